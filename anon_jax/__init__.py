@@ -1,0 +1,1 @@
+"""Text privacy with small local language models."""

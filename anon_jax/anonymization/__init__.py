@@ -1,0 +1,1 @@
+"""The anonymizer, its attacker, its rewards and its evaluation."""

@@ -1,0 +1,1 @@
+"""The `anon-jax` commands, one file each. The only place that knows flags."""

@@ -1,0 +1,1 @@
+"""Records, file readers, data sets, chat tokenization and batching."""

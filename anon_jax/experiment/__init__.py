@@ -1,0 +1,1 @@
+"""Recipes: configs, workdirs and the stages that run in them."""

@@ -1,0 +1,1 @@
+"""Batched sampling and scoring behind one `LanguageModel` interface."""

@@ -1,0 +1,1 @@
+"""The Flax decoder, its sharding, and Hugging Face import and export."""

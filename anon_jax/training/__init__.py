@@ -1,0 +1,1 @@
+"""One training loop and the objectives that it runs."""

@@ -1,0 +1,48 @@
+"""Installs anon_jax. The recipes in configs/ ship inside the package as anon_jax.configs."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="anon_jax",
+    version="0.1.0",
+    description="Text privacy with small local language models, in JAX and Flax.",
+    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["anon_jax", "anon_jax.*"]), "anon_jax.configs"],
+    package_dir={"anon_jax.configs": "configs"},
+    package_data={"": ["*.toml", "py.typed"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "array-record>=0.7",
+        "etils[epath]>=1.12",
+        "flax>=0.12.8",
+        "huggingface-hub>=1.0",
+        "importlib-resources",  # tensorflow-datasets imports it without declaring it.
+        "jax>=0.10.2",
+        "jinja2>=3.1",
+        "ml-collections>=1.1",
+        "numpy>=2.0",
+        "optax>=0.2.6",
+        "orbax-checkpoint>=0.12.13",
+        "rouge-score>=0.1.2",
+        "sacrebleu>=2.4",
+        "safetensors>=0.6",
+        "sentencepiece>=0.2",
+        "tensorboardX>=2.6",
+        "tensorflow-datasets>=4.9.10",
+        "tokenizers>=0.22",
+        "tqdm>=4.66",
+        "transformers>=5.27,<6",
+    ],
+    extras_require={
+        "cuda": ["jax[cuda12]"],
+        "tpu": ["jax[tpu]"],
+        # PyTorch, PEFT and TRL are the tests' oracles. Nothing needs them at run time.
+        "test": ["pytest>=8", "torch==2.13.0", "peft>=0.22,<0.23", "trl>=1.20,<1.21"],
+        "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter>=2.18"],
+    },
+    entry_points={"console_scripts": ["anon-jax = anon_jax.cli.main:main"]},
+)
