@@ -1,0 +1,45 @@
+"""Finds records by a data set's name or a file's path."""
+
+import functools
+import os
+from collections.abc import Callable
+
+from anon_jax.data import user_records
+from anon_jax.data.records import SPLITS, Record
+from anon_jax.errors import require_choice
+
+
+def _builtin(split: str, data_dir: str) -> list[Record]:
+    from anon_jax.data import corpus
+
+    return list(corpus.generate(split))
+
+
+def _public(name: str, split: str, data_dir: str) -> list[Record]:
+    from anon_jax.data import builders  # TFDS is slow to import.
+
+    return builders.load(name, split, data_dir)
+
+
+SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
+    "builtin": _builtin,
+    "reddit": functools.partial(_public, "reddit"),
+    "reddit_rewrites": functools.partial(_public, "reddit_rewrites"),
+    "synthpai": functools.partial(_public, "synthpai"),
+}
+
+
+def load(source: str, split: str, data_dir: str = "") -> list[Record]:
+    """One split of a data set, which may be empty.
+
+    Args:
+      source: A name in `SOURCES`, or the path of the user's own file.
+      split: A name in `SPLITS`.
+      data_dir: A folder that holds the public data sets. If empty, they are downloaded.
+    """
+    require_choice("split", split, SPLITS)
+    is_path = source == "-" or "." in source or os.sep in source or os.path.isfile(source)
+    if is_path and source not in SOURCES:
+        return user_records.load(os.path.expanduser(source), split)
+    require_choice("data set", source, SOURCES)
+    return SOURCES[source](split, data_dir)

@@ -1,0 +1,87 @@
+"""Reads a user's own file into records."""
+
+from typing import Any
+
+from anon_jax.data import files
+from anon_jax.data.records import ATTRIBUTES, SPLITS, Record
+from anon_jax.errors import UserError, require
+
+_SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("dev", "val", "valid"), "validation")
+
+
+def load(path: str, split: str) -> list[Record]:
+    """The file's records in `split`, or all of them if it has no `split` field. Empty texts are skipped."""
+    table = files.read_table(path)
+    keys = {name: table.column(name) for name in ("author", "profile", "leaks", "split") if table.has(name)}
+    records = []
+    first_seen: dict[str, tuple[str, int]] = {}
+    for row, text, rewrite in zip(table.rows, table.texts("text"), _rewrites(table), strict=True):
+        if not text.strip():
+            continue
+        fields = {name: row.fields.get(key) for name, key in keys.items()}
+        try:
+            author = _scalar(fields.get("author"), "'author'")
+            profile = _profile(fields.get("profile"))
+            leaks = _leaks(fields.get("leaks"), profile)
+            row_split = _split(fields["split"]) if "split" in fields else split
+            other, line = first_seen.setdefault(author, (row_split, row.line))
+            require(
+                not author or other == row_split,
+                f"this author is in {row_split} here and in {other} on line {line}; keep each in one split",
+            )
+        except UserError as error:
+            raise UserError(f"{table.name}, line {row.line}: {error}") from None
+        if row_split == split:
+            records.append(Record(text, author, profile, leaks, rewrite))
+    return records
+
+
+def _rewrites(table: files.Table) -> list[str | None]:
+    """Each row's rewrite, or None where it is absent, null or blank."""
+    key = table.column("rewrite") if table.has("rewrite") else "rewrite"
+    rows = [files.Row(row.line, {key: row.fields.get(key)}) for row in table.rows]
+    return [text if text.strip() else None for text in files.Table(table.name, table.format, rows).texts(key)]
+
+
+def _scalar(value: Any, what: str) -> str:
+    is_scalar = isinstance(value, str | int | float | None) and not isinstance(value, bool)
+    require(is_scalar, f"{what} must be a string or a number")
+    # Dataframes write a missing value as NaN and then turn the column's integers into floats.
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def _attribute(name: Any, what: str) -> str:
+    require(
+        isinstance(name, str) and files.fold(name) in ATTRIBUTES,
+        f"{what} names an unknown attribute; choose from {', '.join(ATTRIBUTES)}",
+    )
+    return files.fold(name)
+
+
+def _profile(value: Any) -> dict[str, str]:
+    require(isinstance(value, dict | None), "'profile' must be an object, such as {\"age\": 31}")
+    profile = {}
+    for key, item in (value or {}).items():
+        name = _attribute(key, "'profile'")
+        require(name not in profile, f"'profile' gives {name!r} twice")
+        profile[name] = _scalar(item, f"the profile's {name!r}")
+    return {name: item for name, item in profile.items() if item}
+
+
+def _leaks(value: Any, profile: dict[str, str]) -> tuple[str, ...]:
+    if value is None:
+        return tuple(name for name in ATTRIBUTES if name in profile)
+    require(isinstance(value, str | list), "'leaks' must be an attribute's name or a list of them")
+    names = [value] if isinstance(value, str) else value
+    leaks = tuple(dict.fromkeys(_attribute(name, "'leaks'") for name in names))
+    for name in leaks:
+        require(name in profile, f"'leaks' names {name!r}, which 'profile' does not give")
+    return leaks
+
+
+def _split(value: Any) -> str:
+    require(value is not None, "no 'split', though the file uses that field; give every row one, or no row")
+    require(files.fold(str(value)) in _SPLIT_NAMES, "'split' must be train, validation or test")
+    return _SPLIT_NAMES[files.fold(value)]
