@@ -94,6 +94,10 @@ def read_table(path: str, *, text_column: str = "text") -> Table:
         f"{name}: {suffix} files are not supported; use JSON Lines (.jsonl) or plain text (.txt)",
     )
     format = _FORMATS[suffix] if suffix else _sniff(_lines(name, data))
+    return parse_table(name, format, data, text_column=text_column)
+
+
+def parse_table(name: str, format: str, data: bytes, *, text_column: str = "text") -> Table:
     return Table(name, format, list(_PARSERS[format](name, data, text_column)))
 
 
@@ -130,6 +134,7 @@ def _lines(name: str, data: bytes) -> list[str]:
 
 
 def _json_object(line: str, where: str) -> dict[str, Any]:
+    require(not line.lstrip().startswith("["), f"{where}: a JSON array; JSON Lines holds one object a line")
     try:
         value = json.loads(line, object_pairs_hook=_unique, parse_float=_Number)
         if isinstance(value, dict):

@@ -1,5 +1,6 @@
 """Reads a user's own file into records."""
 
+import math
 from typing import Any
 
 from anon_jax.data import files
@@ -13,10 +14,12 @@ def load(path: str, split: str) -> list[Record]:
     """The file's records in `split`, or all of them if it has no `split` field. Empty texts are skipped."""
     table = files.read_table(path)
     keys = {name: table.column(name) for name in ("author", "profile", "leaks", "split") if table.has(name)}
+    texts = [text.strip() for text in table.texts("text")]
+    require(any(texts), f"{table.name}: holds no text")
     records = []
     first_seen: dict[str, tuple[str, int]] = {}
-    for row, text, rewrite in zip(table.rows, table.texts("text"), _rewrites(table), strict=True):
-        if not text.strip():
+    for row, text, rewrite in zip(table.rows, texts, _rewrites(table), strict=True):
+        if not text:
             continue
         fields = {name: row.fields.get(key) for name, key in keys.items()}
         try:
@@ -40,12 +43,12 @@ def _rewrites(table: files.Table) -> list[str | None]:
     """Each row's rewrite, or None where it is absent, null or blank."""
     key = table.column("rewrite") if table.has("rewrite") else "rewrite"
     rows = [files.Row(row.line, {key: row.fields.get(key)}) for row in table.rows]
-    return [text if text.strip() else None for text in files.Table(table.name, table.format, rows).texts(key)]
+    return [text.strip() or None for text in files.Table(table.name, table.format, rows).texts(key)]
 
 
 def _scalar(value: Any, what: str) -> str:
     is_scalar = isinstance(value, str | int | float | None) and not isinstance(value, bool)
-    require(is_scalar, f"{what} must be a string or a number")
+    require(is_scalar and value not in (math.inf, -math.inf), f"{what} must be a string or a number")
     # Dataframes write a missing value as NaN and then turn the column's integers into floats.
     if value is None or value != value:
         return ""

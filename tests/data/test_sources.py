@@ -1,0 +1,25 @@
+import pytest
+
+from anon_jax.data import sources
+from anon_jax.data.records import Record
+from anon_jax.errors import UserError
+
+
+@pytest.mark.parametrize("name", ["own.txt", "own"])
+def test_a_path_is_the_users_own_file(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text("one\n\ntwo\n")
+    assert sources.load(name, "test") == [Record("one"), Record("two")]
+
+
+@pytest.mark.parametrize(
+    ("source", "split", "message"),
+    [
+        ("synthpia", "train", "did you mean 'synthpai'"),
+        ("builtin", "tset", "did you mean 'test'"),
+        ("absent.jsonl", "train", "cannot read absent.jsonl"),
+    ],
+)
+def test_mistakes(source, split, message):
+    with pytest.raises(UserError, match=message):
+        sources.load(source, split)
