@@ -35,7 +35,7 @@ def load(path: str, split: str) -> list[Record]:
         except UserError as error:
             raise UserError(f"{table.name}, line {row.line}: {error}") from None
         if row_split == split:
-            records.append(Record(text, author, profile, leaks, rewrite))
+            records.append(Record(text, author, profile, leaks, rewrite, f"{table.name}, line {row.line}"))
     return records
 
 

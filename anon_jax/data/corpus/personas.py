@@ -49,8 +49,11 @@ class Persona:
 
 
 def vocabulary() -> dict[str, tuple[str, ...]]:
-    """Every "City, Country" under "location" and every job title under "occupation"."""
+    """The values that "location", "occupation" and "education" can take."""
+    titles = [*(title for title, _ in _DEGREES.values()), "studying towards a Bachelors"]
+    degrees = (f"{t} in {subject.title()}" for t in titles for subject in tables.load("subjects")["courses"])
     return {
+        "education": ("High School Diploma", "no high school diploma", *degrees),
         "location": tuple(_place_name(place) for place in tables.rows("places")),
         "occupation": tuple(job["occupation"] for job in tables.rows("jobs")),
     }

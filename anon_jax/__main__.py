@@ -1,0 +1,3 @@
+from anon_jax.cli.main import main
+
+main()

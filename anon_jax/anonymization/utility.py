@@ -1,0 +1,38 @@
+"""How much of a text its rewrite keeps, from 0 to 1."""
+
+import functools
+from collections.abc import Callable
+
+import regex
+import sacrebleu
+from nltk.stem import porter
+from rouge_score import rouge_scorer
+
+_stem = functools.lru_cache(2**16)(porter.PorterStemmer().stem)
+
+
+class _Words:
+    """rouge-score's own tokens on ASCII. It drops every other letter, so that Greek would score 0."""
+
+    def tokenize(self, text: str) -> list[str]:
+        words = regex.findall(r"\p{Han}|[^\W_\p{Han}]+", text.lower())
+        return [_stem(word) if len(word) > 3 else word for word in words]
+
+
+def _rouge(kind: str, original: str, rewrite: str) -> float:
+    if original == rewrite:
+        return 1.0
+    return rouge_scorer.RougeScorer([kind], tokenizer=_Words()).score(original, rewrite)[kind].fmeasure
+
+
+def bleu(original: str, rewrite: str) -> float:
+    return min(1.0, sacrebleu.sentence_bleu(rewrite, [original]).score / 100)
+
+
+rouge1 = functools.partial(_rouge, "rouge1")
+
+METRICS: dict[str, Callable[[str, str], float]] = {
+    "rouge1": rouge1,
+    "rougeL": functools.partial(_rouge, "rougeL"),
+    "bleu": bleu,
+}

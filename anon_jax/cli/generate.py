@@ -1,0 +1,66 @@
+"""Complete prompts.
+
+Each JSON Lines row holds "prompt" (raw text) or "messages" (a chat), and gains "completion".
+"""
+
+import logging
+
+from absl import flags
+
+from anon_jax.cli.common import Flags
+from anon_jax.data import files
+from anon_jax.errors import require
+
+_log = logging.getLogger(__name__)
+
+
+def define(values: flags.FlagValues) -> None:
+    own = Flags(values, __name__)
+    own.model()
+    own.files()
+    own.add("max_new_tokens", 128, "The most tokens in a completion.")
+    own.add("temperature", 0.0, "0 is greedy.")
+    own.add("top_k", 0, "Sample from this many likeliest tokens. 0 keeps all.")
+    own.add("top_p", 1.0, "Sample from the fewest tokens that hold this much probability.")
+    own.add("seed", 0, "The same seed gives the same samples.")
+    own.dtype()
+
+
+def run(values: flags.FlagValues) -> None:
+    files.check_output(values.output, values.input)
+    table = files.read_table(values.input, text_column="prompt")
+    rows = [row for row in table.rows if table.format != "text" or row.fields["prompt"].strip()]
+    places = [f"{table.name}, line {row.line}" for row in rows]
+    keys = [table.column(name) if table.has(name) else name for name in ("prompt", "messages")]
+    prompts = [_prompt(*map(row.fields.get, keys), place) for row, place in zip(rows, places, strict=True)]
+    require(
+        not table.has("completion"), f"{table.name} already has a 'completion' field; rename or remove it"
+    )
+
+    from anon_jax.api import load_model
+    from anon_jax.inference.language_model import naming
+
+    options = {
+        name: values[name].value for name in ("max_new_tokens", "temperature", "top_k", "top_p", "seed")
+    }
+    with naming(places):
+        completions = load_model(values.model, dtype=values.dtype).generate(prompts, **options)
+    done = (row.fields | {"completion": c.text} for row, c in zip(rows, completions, strict=True))
+    files.write_table(values.output, "jsonl", done)
+    if cut_off := sum(not completion.finished for completion in completions):
+        _log.info("%d of %d completions reached --max_new_tokens", cut_off, len(completions))
+
+
+def _prompt(text: object, messages: object, place: str) -> str | list[dict[str, str]]:
+    require((text is None) != (messages is None), f"{place}: a row needs either 'prompt' or 'messages'")
+    if isinstance(text, str):
+        return text
+    require(text is None, f"{place}: 'prompt' must be a string")
+    turns = messages if isinstance(messages, list) else []
+    valid = all(
+        isinstance(m, dict) and all(isinstance(m.get(k), str) for k in ("role", "content")) for m in turns
+    )
+    require(
+        turns and valid, f"{place}: 'messages' must be a list of objects with a text 'role' and 'content'"
+    )
+    return turns

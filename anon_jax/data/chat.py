@@ -1,0 +1,89 @@
+"""The one path from prompts and replies to token ids, for sampling, scoring and training alike."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from anon_jax.errors import UserError, require
+
+Message = Mapping[str, str]
+# Raw text, or chat messages. A last message from the assistant is the start of the reply.
+Prompt = str | Sequence[Message]
+Tokens = tuple[int, ...]
+
+# Two Unicode noncharacters. Text is tokenized separately on either side of them.
+_CUT = "\ufdd0\ufdd1"
+
+
+class ChatTokenizer:
+    """A Hugging Face tokenizer with its chat template and stop ids.
+
+    A message that spells a control token, such as `<|im_end|>`, is tokenized as ordinary text, so that
+    nothing a user writes can end a turn.
+    """
+
+    def __init__(self, tokenizer: Any, stop_ids: Iterable[int] = ()):
+        self.hf = tokenizer
+        control = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))) or "(?!)")
+        self.end_of_turn = self._find_end_of_turn()
+        self.stop_ids = tuple(sorted({*stop_ids, self.end_of_turn, tokenizer.eos_token_id} - {None}))
+
+    def encode(self, prompt: Prompt) -> Tokens:
+        return self._encode(prompt, "")
+
+    def encode_continuation(self, prompt: Prompt, text: str) -> Tokens:
+        """The tokens of `text` as they stand after `prompt`, which may differ from its tokens alone."""
+        text = self._as_text(text)
+        before, whole = self._encode(prompt, ""), self._encode(prompt, text)
+        return whole[len(before) :] if whole[: len(before)] == before else self._ids(text)
+
+    def encode_reply(self, prompt: Prompt, reply: str) -> Tokens:
+        """A training target: the reply and the token that ends its turn."""
+        require(reply.strip(), "an example has an empty reply, so there is nothing to learn from it")
+        return (*self.encode_continuation(prompt, reply), self.end_of_turn)
+
+    def decode(self, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
+        """The text that `tokens` add to `after`. SentencePiece would drop a leading space without it."""
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        before = self.hf.decode(list(after[-8:]), **options)
+        return self.hf.decode([*after[-8:], *tokens], **options).removeprefix(before)
+
+    def _encode(self, prompt: Prompt, suffix: str) -> Tokens:
+        if isinstance(prompt, str):
+            ids = self._ids(prompt + suffix)
+            added = self.hf.encode("")[:1]
+            needs_bos = added == [self.hf.bos_token_id] and list(ids[:1]) != added
+            return (*added, *ids) if needs_bos else ids
+        messages = [{**message, "content": self._as_text(message["content"])} for message in prompt]
+        begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
+        return self._ids(self._render(messages, add_generation_prompt=True) + begun + suffix)
+
+    def _as_text(self, text: str) -> str:
+        return self._control.sub(lambda match: match[0][0] + _CUT + match[0][1:], text)
+
+    def _ids(self, text: str) -> Tokens:
+        text = text.encode(errors="replace").decode()  # JSON can hold half a surrogate pair; UTF-8 cannot.
+        parts = self.hf(text.split(_CUT), add_special_tokens=False, verbose=False)["input_ids"]
+        return tuple(token for part in parts for token in part)
+
+    def _render(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
+        require(self.hf.chat_template, "the model has no chat template; use an instruction-tuned model")
+        try:
+            return self.hf.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=add_generation_prompt
+            )
+        except (jinja2.TemplateError, ValueError):
+            raise UserError("the model's chat template refuses this order of roles") from None
+
+    def _find_end_of_turn(self) -> int:
+        """The control token that the template puts after a reply. Stock templates mark no reply span."""
+        if self.hf.chat_template:
+            turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _CUT}]
+            after_reply = self._render(turns, add_generation_prompt=False).rpartition(_CUT)[2]
+            if closing := self._control.search(after_reply):
+                return self.hf.convert_tokens_to_ids(closing[0])
+        require(self.hf.eos_token_id is not None, "the tokenizer has no end token")
+        return self.hf.eos_token_id

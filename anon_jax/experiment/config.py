@@ -1,0 +1,86 @@
+"""Finds a recipe, applies overrides to it, and resolves it into settings and stages."""
+
+import dataclasses
+import importlib.resources
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from anon_jax.errors import UserError, require, require_choice
+from anon_jax.experiment import schema
+from anon_jax.experiment.run import Settings
+from anon_jax.experiment.stages import KINDS, Stage
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    settings: Settings
+    stages: dict[str, Stage]  # In the order they run.
+
+    def to_dict(self) -> dict[str, Any]:
+        kinds = {cls: kind for kind, cls in KINDS.items()}
+        sections = {name: {"kind": kinds[type(s)], **vars(s)} for name, s in self.stages.items()}
+        return _plain(vars(self.settings) | sections)
+
+
+def defaults() -> ConfigDict:
+    """Every top-level key at its default."""
+    return ConfigDict(dataclasses.asdict(Settings()))
+
+
+def stage(kind: str) -> ConfigDict:
+    """A section for a stage of this kind, with every key at its default."""
+    require_choice("stage kind", kind, KINDS)
+    return ConfigDict({"kind": kind, **dataclasses.asdict(KINDS[kind]())}).lock()
+
+
+def load(name: str, overrides: Mapping[str, str]) -> Recipe:
+    """`name` is a recipe that ships with the package, or a Python file that defines `get_config()`."""
+    values = _read(name)
+    for key, text in overrides.items():
+        schema.override(values, key, text)
+    return resolve(values)
+
+
+def resolve(values: Mapping[str, Any]) -> Recipe:
+    sections = {k: dict(v) for k, v in values.items() if isinstance(v, Mapping) and "kind" in v}
+    for key in values:
+        require_choice("config key", key, [*sections, *vars(Settings())])
+    settings = schema.build(Settings, {k: v for k, v in values.items() if k not in sections})
+    stages = {}
+    for name, section in sections.items():
+        require(name.isidentifier(), f"the stage name {name!r} must be letters, digits and underscores")
+        kind = section.pop("kind")
+        require_choice("stage kind", kind, KINDS)
+        stages[name] = schema.build(KINDS[kind], section, name)
+    for name in settings.stages:
+        require_choice("stage", name, stages)
+    return Recipe(settings, {name: stages[name] for name in settings.stages})
+
+
+def _read(name: str) -> dict[str, Any]:
+    shipped = {
+        Path(entry.name).stem: Path(str(entry))
+        for entry in importlib.resources.files("anon_jax.configs").iterdir()
+        if entry.name.endswith(".py") and entry.name not in ("__init__.py", "base.py")
+    }
+    if "/" in name or name.endswith(".py"):
+        path = Path(name).expanduser()
+        path = path if path.exists() or "/" in name else shipped.get(path.stem, path)
+        require(path.is_file(), f"no config file at {name}")
+    else:
+        require_choice("recipe", name, sorted(shipped))
+        path = shipped[name]
+    try:
+        return ConfigDict(runpy.run_path(str(path))["get_config"]()).to_dict()
+    except Exception as error:  # The file is the user's own code.
+        raise UserError(f"cannot get a config from {name}: {type(error).__name__}: {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else value

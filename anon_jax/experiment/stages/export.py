@@ -1,0 +1,29 @@
+"""Writes the run's latest model as a Hugging Face folder."""
+
+import dataclasses
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from anon_jax.experiment import exporting, loading
+from anon_jax.experiment.run import Run
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportStage:
+    adapter: bool = False  # Write a PEFT adapter instead of merged weights.
+
+    def check(self, run: Run, name: str) -> None:
+        """Any model can be exported."""
+
+    def run(self, run: Run, name: str) -> None:
+        exporting.discard(run.workdir.path / name)
+        loader = loading.Loader(mesh=run.settings.mesh)
+        exporting.export(run.latest, str(run.workdir.path / name), self.adapter, loader)
+
+    def summary(self, run: Run, name: str) -> str:
+        folder, script = run.workdir.path / name, Path(sys.executable).with_name("anon-jax")
+        program = str(script) if script.exists() and shutil.which("anon-jax") != str(script) else "anon-jax"
+        command = shlex.join([program, "anonymize", f"--model={folder}", "--input=notes.txt", "--output=-"])
+        return f"The model is in {folder}. To anonymize your own text, one text a line:\n\n  {command}\n"

@@ -1,0 +1,86 @@
+"""What training stages have in common: their data settings, and the model that they take and leave."""
+
+import dataclasses
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from anon_jax.data.chat import ChatTokenizer
+from anon_jax.data.packing import Example
+from anon_jax.data.records import Record, unseen
+from anon_jax.errors import require
+from anon_jax.experiment import exporting, loading
+from anon_jax.experiment.run import Run
+from anon_jax.inference.local import LocalModel
+from anon_jax.models import hf_export
+from anon_jax.models.architecture import Lora
+from anon_jax.models.model import Model
+from anon_jax.training.optimizer import Optimization
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingStage(Optimization):
+    data: tuple[str, ...] = ("builtin",)  # Data set names or JSON Lines files.
+    weights: tuple[float, ...] = ()  # One for each of `data`. Empty mixes them by size.
+    lora: Lora = dataclasses.field(default_factory=Lora)
+    max_length: int = 1024  # Tokens in an example. A longer one is refused, never cut.
+    validation_size: int = 32
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.data, "data must name at least one data set or file")
+        require(len(self.weights) in (0, len(self.data)), "give one weight for each of data, or none")
+        require(all(weight > 0 for weight in self.weights), "weights must be positive")
+        require(self.validation_size >= 0, "validation_size must be 0 or more")
+
+    def check(self, run: Run, name: str) -> None:
+        for source in self.data:
+            require(run.records(source, "train"), f"{source} has no training rows")
+            run.trained_on += run.records(source, "train")
+        run.trained_stages.append(name)
+
+    def summary(self, run: Run, name: str) -> str:
+        return ""
+
+    def held_out(self, run: Run, source: str) -> list[Record]:
+        return unseen(run.records(source, "validation"), run.records(source, "train"))
+
+    def policy(self, run: Run) -> LocalModel:
+        """The latest model, ready to train."""
+        latest = run.loader.language_model(run.latest)
+        return dataclasses.replace(latest, model=latest.model.with_lora(self.lora, run.settings.seed))
+
+    def example(self, run: Run, tokenizer: ChatTokenizer, record: Record, context: int) -> Example:
+        prompt = run.settings.anonymizer.prompt(record.text)
+        example = Example(tokenizer.encode(prompt), tokenizer.encode_reply(prompt, record.rewrite or ""))
+        self.require_fits(record, len(example.prompt) + len(example.target), context)
+        return example
+
+    def require_fits(self, record: Record, tokens: int, context: int) -> None:
+        limit = f"max_length, {self.max_length}" if self.max_length <= context else f"the model's {context}"
+        require(
+            tokens <= min(self.max_length, context),
+            f"{record.origin or 'training data'}: an example is too long: {tokens} tokens against {limit}",
+        )
+
+    def save(self, run: Run, name: str, model: Model) -> None:
+        """Leaves the stage's model as a PEFT adapter, or as a whole model after full fine-tuning."""
+        previous, target = run.loader.pretrained(run.latest), run.workdir.model_of(name)
+        base = previous.base if previous.model.spec.lora == self.lora else loading.canonical(run.latest)
+        if Path(base).is_relative_to(run.workdir.path):  # So that the workdir can move.
+            base = os.path.relpath(base, target)
+        exporting.discard(target)
+        with exporting.whole_folder(target) as folder:
+            write = hf_export.save_adapter if self.lora.rank else hf_export.save_merged
+            write(dataclasses.replace(previous, model=model, base=base), folder)
+            run.settings.anonymizer.save(folder)
+
+
+def fingerprint(examples: Any) -> str:
+    return hashlib.sha256(ascii(examples).encode()).hexdigest()
+
+
+def interleave(lists: list[list[Record]], count: int) -> list[Record]:
+    """Up to `count` records, taken from each list in turn."""
+    return [found[i] for i in range(count) for found in lists if i < len(found)][:count]

@@ -1,0 +1,110 @@
+"""The decoder's parts. Weights start as shapes with logical axes, in Hugging Face's [out, in] layout.
+
+Matrix products take their inputs in the compute type and accumulate in float32. All else is float32.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from anon_jax.models.architecture import Lora, Rope
+from anon_jax.models.sharding import Axis
+
+
+def weight(shape: tuple[int, ...], *axes: Axis) -> Any:
+    return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32), logical_axes=axes)
+
+
+def _product(spec: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
+    return jnp.einsum(spec, a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 3))
+def product(spec: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
+    """An einsum of two arrays. JAX's own gradient would run in float32, the output's type."""
+    return _product(spec, a, b, dtype)
+
+
+def _product_backward(spec: str, dtype: str, saved: Any, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+    (a, b), (left, right, out) = saved, spec.replace("->", ",").split(",")
+    return (
+        _product(f"{out},{right}->{left}", gradient, b, dtype).astype(a.dtype),
+        _product(f"{out},{left}->{right}", gradient, a, dtype).astype(b.dtype),
+    )
+
+
+product.defvjp(lambda spec, a, b, dtype: (_product(spec, a, b, dtype), (a, b)), _product_backward)
+
+
+def project(x_TI: jax.Array, weight_OI: jax.Array, dtype: str) -> jax.Array:
+    if len(x_TI) == 1 and dtype == "bfloat16":  # XLA's CPU kernels run two such rows far faster than one.
+        return project(jnp.tile(x_TI, (2, 1)), weight_OI, dtype)[:1]
+    return product("ti,oi->to", x_TI, weight_OI, dtype)
+
+
+class Table(nnx.Module):
+    """One vector for each token: the embedding, or the output head."""
+
+    def __init__(self, vocab: int, width: int):
+        self.weight = weight((vocab, width), ("vocab", vocab), ("width", width))
+
+
+class Linear(nnx.Module):
+    def __init__(
+        self, shape: tuple[int, int], axes: tuple[Axis, Axis], *, bias: bool, lora: Lora, dtype: str
+    ):
+        self.dtype = dtype
+        self.weight = weight(shape, *axes)
+        self.bias = weight(shape[:1], axes[0]) if bias else None
+        self.lora_scale = lora.alpha / lora.rank if lora.rank else 0.0
+        if lora.rank:
+            self.lora_A = weight((lora.rank, shape[1]), None, axes[1])
+            self.lora_B = weight((shape[0], lora.rank), axes[0], None)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        rows = x.reshape(-1, x.shape[-1])
+        y = project(rows, self.weight[...], self.dtype)
+        if self.lora_scale:
+            low = product("ti,ri->tr", rows, self.lora_A[...], self.dtype) * self.lora_scale
+            y += product("tr,or->to", low, self.lora_B[...], self.dtype)
+        if self.bias is not None:
+            y += self.bias[...]
+        return y.reshape(*x.shape[:-1], -1)
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, width: int, eps: float):
+        self.eps = eps
+        self.weight = weight((width,), None)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.eps) * self.weight[...]
+
+
+def rope_frequencies(rope: Rope, head_dim: int) -> np.ndarray:
+    frequencies = rope.rope_theta ** -(np.arange(0, head_dim, 2) / head_dim)
+    if rope.rope_type == "linear":
+        frequencies /= rope.factor
+    if rope.rope_type == "llama3":  # Slow waves are stretched, fast ones kept, and those between blended.
+        turns = rope.original_max_position_embeddings * frequencies / (2 * np.pi)
+        kept = np.clip((turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0, 1)
+        frequencies *= kept + (1 - kept) / rope.factor
+    return frequencies.astype(np.float32)
+
+
+def rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
+    first, second = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+
+def attend(q_BHTD: jax.Array, k_BKSD: jax.Array, v_BKSD: jax.Array, visible_BTS: jax.Array) -> jax.Array:
+    """Grouped-query attention, in the keys' type. Each query must see at least one key."""
+    (B, H, T, D), K, dtype = q_BHTD.shape, k_BKSD.shape[1], k_BKSD.dtype.name
+    scores = product("bkqd,bksd->bkqs", q_BHTD.reshape(B, K, -1, D) * D**-0.5, k_BKSD, dtype)
+    scores = jnp.where(visible_BTS[:, None], scores.reshape(B, H, T, -1), -1e30)
+    weights = jax.nn.softmax(scores).reshape(B, K, H // K * T, -1)
+    return product("bkqs,bksd->bkqd", weights, v_BKSD, dtype).reshape(B, H, T, D)

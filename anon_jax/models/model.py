@@ -1,0 +1,99 @@
+"""A model as a value: a static spec and a flat dict of sharded weights, fit for plain JAX transforms."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.sharding import NamedSharding
+
+from anon_jax.models.architecture import NO_LORA, Lora
+from anon_jax.models.decoder import Decoder, Spec
+from anon_jax.models.sharding import sharding
+
+Weights = dict[str, jax.Array]
+
+
+class Slot(NamedTuple):
+    shape: tuple[int, ...]
+    sharding: NamedSharding
+
+
+@functools.cache
+def _skeleton(spec: Spec) -> tuple[Any, dict[str, tuple[Any, Any]]]:
+    graph, state = nnx.split(Decoder(spec))
+    return graph, {".".join(map(str, path)): (path, param) for path, param in nnx.to_flat_state(state)}
+
+
+def layout(spec: Spec) -> dict[str, Slot]:
+    """The name, shape and sharding of each weight. Nothing is allocated."""
+    return {
+        name: Slot(param.get_value().shape, sharding(spec.mesh, *param.logical_axes))
+        for name, (_, param) in _skeleton(spec)[1].items()
+    }
+
+
+def is_adapter(name: str) -> bool:
+    return name.endswith((".lora_A", ".lora_B"))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """Models derived from one another share the arrays that they have in common."""
+
+    weights: Weights = dataclasses.field(repr=False)
+    spec: Spec = dataclasses.field(metadata={"static": True})
+
+    def decoder(self) -> Decoder:
+        graph, params = _skeleton(self.spec)
+        flat = {path: param.replace(self.weights[name]) for name, (path, param) in params.items()}
+        return nnx.merge(graph, nnx.from_flat_state(flat))
+
+    def split(self) -> tuple[Weights, "Model"]:
+        """The trainable weights (the adapter, or everything if there is none) and the frozen rest."""
+        trainable = {k: w for k, w in self.weights.items() if is_adapter(k) or not self.spec.lora.rank}
+        return trainable, Model({k: w for k, w in self.weights.items() if k not in trainable}, self.spec)
+
+    def update(self, weights: Weights) -> "Model":
+        return Model(self.weights | weights, self.spec)
+
+    def constrain(self, like_weights: Weights) -> Weights:
+        """Pins arrays named after weights, such as gradients, to those weights' shardings."""
+        slots = layout(self.spec)
+        return {k: jax.lax.with_sharding_constraint(x, slots[k].sharding) for k, x in like_weights.items()}
+
+    def without_lora(self) -> "Model":
+        weights = {name: w for name, w in self.weights.items() if not is_adapter(name)}
+        return Model(weights, dataclasses.replace(self.spec, lora=NO_LORA))
+
+    def merged_weight(self, name: str) -> jax.Array:
+        """A base weight with the adapter's product added, if it has one."""
+        stem, lora, base = name.removesuffix("weight"), self.spec.lora, self.weights[name]
+        if stem + "lora_A" not in self.weights:
+            return base
+        delta = jnp.matmul(self.weights[stem + "lora_B"], self.weights[stem + "lora_A"], precision="highest")
+        return jax.device_put((base + lora.alpha / lora.rank * delta).astype(base.dtype), base.sharding)
+
+    def merged(self) -> "Model":
+        base = self.without_lora()
+        return base.update({name: self.merged_weight(name) for name in base.weights})
+
+    def with_lora(self, lora: Lora, seed: int) -> "Model":
+        """The same function, ready to train `lora`. An equal adapter is continued, and another merged."""
+        if lora == self.spec.lora:
+            return self
+        base = self.merged()
+        if not lora.rank:
+            return base
+        spec, rng = dataclasses.replace(self.spec, lora=lora), np.random.default_rng(seed)
+        adapter = {}
+        for name, slot in layout(spec).items():
+            if is_adapter(name):  # As in PEFT: A is uniform within 1 / sqrt(inputs), and B is zero.
+                bound = slot.shape[1] ** -0.5 if name.endswith("A") else 0.0
+                values = rng.uniform(-bound, bound, slot.shape).astype(np.float32)
+                adapter[name] = jax.device_put(values, slot.sharding)
+        return Model(base.weights | adapter, spec)

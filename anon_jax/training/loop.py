@@ -1,0 +1,119 @@
+"""The one training loop. It is handed a source of batches and a gradient rule, and knows no method."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+import tqdm
+from etils import epath
+
+from anon_jax.errors import UserError
+from anon_jax.models import sharding
+from anon_jax.models.model import Model, Weights
+from anon_jax.training.checkpoints import Checkpoints, TrainState
+from anon_jax.training.gradients import Batch, GradientRule, mean_gradient
+from anon_jax.training.journal import Journal
+from anon_jax.training.optimizer import Optimization
+
+# The batch for a step, counted from 0. It depends on the step and the current model, and on nothing else.
+BatchSource = Callable[[int, Model], Batch]
+
+
+class Validation(NamedTuple):
+    metrics: dict[str, float]
+    samples: list[dict[str, Any]]
+
+
+def train(
+    model: Model,
+    batches: BatchSource,
+    settings: Optimization,
+    directory: epath.Path,
+    *,
+    validate: Callable[[Model], Validation] | None = None,
+    gradient_rule: GradientRule = mean_gradient,
+    updates_per_step: int = 1,
+) -> Model:
+    """Trains from the latest checkpoint in `directory`, if there is one, to `settings.steps`."""
+    trainable, frozen = model.split()
+    optimizer, rate = settings.optimizer(updates_per_step), settings.rate()
+    state = _initial_state(trainable, optimizer, model)
+
+    def apply(state: TrainState, gradient: Weights) -> tuple[TrainState, jax.Array]:
+        updates, moments = optimizer.update(gradient, state.optimizer, state.trainable)
+        return TrainState(optax.apply_updates(state.trainable, updates), moments), optax.tree.norm(gradient)
+
+    update = jax.jit(apply, donate_argnums=0, out_shardings=(jax.tree.map(lambda x: x.sharding, state), None))
+
+    directory.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(directory / "checkpoints")))
+        done, state = checkpoints.restore(state)
+        journal = stack.enter_context(contextlib.closing(Journal(directory, done + 1 if done else 0)))
+        bar = stack.enter_context(tqdm.tqdm(desc=directory.name, total=settings.steps, initial=done))
+        pending: list[tuple[int, dict[str, Any]]] = []
+
+        def report() -> None:
+            """Metrics are fetched a step late, so that the device does not wait for the host."""
+            while pending:
+                step, on_device = pending.pop()
+                metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
+                _require_finite(metrics, step, directory.name)
+                journal.scalars("metrics", step, metrics)
+                bar.set_postfix({k: metrics[k] for k in ("loss", "reward") if k in metrics}, refresh=False)
+                bar.update()
+
+        def run_validation(step: int) -> None:
+            if validate and settings.validate_every:
+                result = validate(frozen.update(state.trainable))
+                journal.scalars("validation", step, result.metrics)
+                journal.rows("samples", step, result.samples)
+
+        if done == 0:
+            run_validation(0)
+        for step in range(done + 1, settings.steps + 1):
+            started = time.perf_counter()
+            batch = batches(step - 1, frozen.update(state.trainable))
+            for _ in range(updates_per_step):
+                gradient, metrics = gradient_rule(frozen.update(state.trainable), batch.terms)
+                state, norm = update(state, gradient)
+            report()
+            timing = {"learning_rate": rate(step - 1), "seconds": time.perf_counter() - started}
+            pending.append((step, metrics | batch.metrics | {"gradient_norm": norm} | timing))
+
+            last = step == settings.steps
+            if last or (settings.validate_every and step % settings.validate_every == 0):
+                report()
+                run_validation(step)
+            if last or step % settings.checkpoint_every == 0:
+                report()
+                finite = jax.jit(_all_finite)(state.trainable)
+                _require_finite({"weights": 0.0 if finite else math.nan}, step, directory.name)
+                checkpoints.save(step, state)
+    return frozen.update(state.trainable)
+
+
+def _initial_state(trainable: Weights, optimizer: optax.GradientTransformation, model: Model) -> TrainState:
+    # Float32 copies: updates donate their buffers, and the caller may keep the model as a reference.
+    masters = {name: jnp.array(weight, jnp.float32, copy=True) for name, weight in trainable.items()}
+    everywhere = sharding.sharding(model.spec.mesh)
+    moments = jax.tree.map(lambda x: x if x.ndim else jax.device_put(x, everywhere), optimizer.init(masters))
+    return TrainState(masters, moments)
+
+
+def _all_finite(weights: Weights) -> jax.Array:
+    return jnp.array([jnp.isfinite(weight).all() for weight in weights.values()]).all()
+
+
+def _require_finite(metrics: dict[str, float], step: int, stage: str) -> None:
+    for name in ("loss", "gradient_norm", "weights"):
+        if not math.isfinite(metrics.get(name, 0.0)):
+            raise UserError(
+                f"{stage}: non-finite {name.replace('_', ' ')} at step {step}, which was not saved;"
+                " try a lower learning_rate in a new workdir"
+            )

@@ -1,0 +1,81 @@
+"""Losses over arrays. Each returns a sum and a count, so that the loop can divide once for a whole batch.
+
+Token arrays are [rows, entries] as in `data.packing`; `sequence` says which example an entry belongs to.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+VARIANTS = ("grpo", "dr_grpo", "dapo", "gspo")
+
+
+class Mean(NamedTuple):
+    total: Any
+    size: Any
+
+
+def masked_mean(values: jax.Array, mask: jax.Array) -> Mean:
+    return Mean(jnp.where(mask, values, 0.0).sum(), mask.sum(dtype=jnp.float32))
+
+
+def sequence_sum(values: jax.Array, sequence: jax.Array) -> jax.Array:
+    """Gives each entry the sum of `values` over its sequence."""
+    return jax.vmap(lambda x, ids: jax.ops.segment_sum(x, ids, len(ids))[ids])(values, sequence)
+
+
+def sft(log_probs: jax.Array, mask: jax.Array) -> Mean:
+    """Cross-entropy over the reply's tokens."""
+    return masked_mean(-log_probs, mask)
+
+
+def group_advantages(rewards: np.ndarray, standardize: bool = True) -> np.ndarray:
+    """A = (R - mean R) / (std R + 1e-4) along the last axis, and exactly 0 where all R are equal."""
+    rewards = np.asarray(rewards, np.float64)
+    advantages = rewards - rewards.mean(-1, keepdims=True)
+    if standardize:
+        advantages /= rewards.std(-1, ddof=1, keepdims=True) + 1e-4
+    return np.where(np.ptp(rewards, axis=-1, keepdims=True) > 0, advantages, 0.0)
+
+
+def grpo(
+    log_probs: jax.Array,
+    old_log_probs: jax.Array,
+    reference_log_probs: jax.Array,
+    advantages: jax.Array,
+    mask: jax.Array,
+    sequence: jax.Array,
+    *,
+    variant: str,
+    clip_low: float,
+    clip_high: float,
+    beta: float,
+    max_length: int,
+) -> dict[str, Mean]:
+    """Per token, -min(r A, clip(r, 1 - low, 1 + high) A) + beta (exp(d) - d - 1).
+
+    r is the policy's probability over the sampling policy's, and d = log reference - log policy.
+
+    grpo: the mean over each sequence, then over sequences.
+    gspo: as grpo, with r the geometric mean of a sequence's ratios.
+    dr_grpo: the sum over tokens, divided by sequences x `max_length`.
+    dapo: the mean over tokens.
+    """
+    share = mask / jnp.maximum(sequence_sum(mask.astype(jnp.float32), sequence), 1)  # 1 / sequence length
+    log_ratio = jnp.where(mask, log_probs - old_log_probs, 0.0)
+    ratio = jnp.exp(sequence_sum(log_ratio * share, sequence) if variant == "gspo" else log_ratio)
+    free, clipped = ratio * advantages, jnp.clip(ratio, 1 - clip_low, 1 + clip_high) * advantages
+    d = jnp.where(mask, reference_log_probs - log_probs, 0.0)
+    kl = jnp.expm1(d) - d
+    per_token = -jnp.minimum(free, clipped) + beta * kl
+
+    if variant == "dapo":
+        loss = masked_mean(per_token, mask)
+    elif variant == "dr_grpo":
+        loss = Mean(masked_mean(per_token, mask).total, share.sum() * max_length)
+    else:
+        loss = Mean((per_token * share).sum(), share.sum())
+    metrics = {"ratio": ratio, "clipped": clipped < free} | ({"kl": kl} if beta else {})
+    return {"loss": loss} | {name: masked_mean(values, mask) for name, values in metrics.items()}

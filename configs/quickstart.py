@@ -1,0 +1,18 @@
+"""SmolLM2-135M-Instruct on the built-in corpus, sized for two CPU cores."""
+
+from anon_jax.configs import base
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.model.dtype = "bfloat16"
+
+    config.sft.update(steps=40, batch_size=8, learning_rate=1e-3, validate_every=0)
+
+    config.grpo.update(steps=4, batch_size=4, group_size=4, learning_rate=5e-5, schedule="constant")
+    config.grpo.update(validate_every=0, min_leakage=0.5, limit=16)
+
+    config.evaluate.update(limit=32, show=4, attributes=("location", "birthplace", "education", "occupation"))
+    config.evaluate.methods = ("grpo",)
+    return config

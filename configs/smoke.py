@@ -1,0 +1,22 @@
+"""Every stage on a tiny random model, with no download. It proves the code, and anonymizes nothing."""
+
+from anon_jax.configs import base
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.model.source = "random"
+    config.batching.row_length = 128
+
+    config.sft.update(steps=60, learning_rate=1e-2, checkpoint_every=20, validate_every=30, samples=4)
+    config.sft.lora.rank = 0
+
+    config.grpo.update(steps=4, batch_size=2, group_size=4, learning_rate=1e-3, checkpoint_every=2)
+    config.grpo.update(validate_every=4, validation_size=4, max_new_tokens=48, limit=64)
+    config.grpo.lora.update(rank=4, alpha=8.0)
+    # A model this small fails the default guards on every reply, and would get no signal.
+    config.grpo.reward.update(utility_floor=0.0, length_band=(0.0, 4.0), forbid_invention=False)
+
+    config.evaluate.update(attacker="", limit=4, methods=("grpo",))
+    return config
