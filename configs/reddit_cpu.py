@@ -26,12 +26,12 @@ def get_config() -> ConfigDict:
     config.grpo.update(variant="dapo", checkpoint_every=12, validate_every=12, validation_size=64)
     config.grpo.reward.update(weights=(0.4, 0.6), utility_floor=0.4)
 
-    config.evaluate.update(data=("reddit_rewrites",), pairs="profile", attributes=_ATTACKED)
+    # The headline asks about what each text is labelled as giving away. Few test texts have a strong-model
+    # rewrite, so the comparison with those asks all four attributes of each.
+    config.evaluate.update(data=("reddit", "synthpai"), limit=150, attributes=_ATTACKED)
     with config.unlocked():
-        config.evaluate_synthpai = stage("evaluate")
-    config.evaluate_synthpai.update(
-        data=("synthpai",), limit=200, attributes=_ATTACKED, methods=("sft", "grpo")
-    )
+        config.compare = stage("evaluate")
+    config.compare.update(data=("reddit_rewrites",), pairs="profile", attributes=_ATTACKED)
 
-    config.stages = ("sft", "grpo", "evaluate", "evaluate_synthpai", "export")
+    config.stages = ("sft", "grpo", "evaluate", "compare", "export")
     return config

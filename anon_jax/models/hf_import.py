@@ -1,6 +1,7 @@
 """Loads a Hugging Face model or PEFT adapter, from the hub or a folder, without PyTorch."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -51,11 +52,23 @@ def locate(source: str) -> Path:
         return path.resolve()
     is_path = source.startswith((".", "/", "~")) or source.count("/") > 1 or not source
     require(not is_path, f"no model folder at {source!r}")
+    return _download(source)
+
+
+@functools.cache
+def _download(name: str) -> Path:
     try:
-        return Path(huggingface_hub.snapshot_download(source, allow_patterns=_HUB_FILES))
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_HUB_FILES, tqdm_class=_Progress))
     except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
         cause = type(error).__name__
-        raise UserError(f"model {source!r} is no folder, and the hub did not provide it ({cause})") from error
+        raise UserError(f"model {name!r} is no folder, and the hub did not provide it ({cause})") from error
+
+
+class _Progress(huggingface_hub.utils.tqdm):
+    """A bar only for a download that takes time, so that a cached model loads in silence."""
+
+    def __init__(self, *args: Any, **options: Any):
+        super().__init__(*args, **options | {"delay": 2})
 
 
 def read_json(path: Path) -> dict[str, Any]:
