@@ -19,7 +19,9 @@ def mesh(data=1, fsdp=1, tensor=1):
 
 
 def save_llama(folder, **changes):
-    tokenizer = tiny.train_tokenizer(["the user and the assistant live in a small town by the sea"] * 3, VOCAB)
+    tokenizer = tiny.train_tokenizer(
+        ["the user and the assistant live in a small town by the sea"] * 3, VOCAB
+    )
     settings = {
         "vocab_size": VOCAB,
         "hidden_size": 32,
@@ -98,7 +100,9 @@ def random_groups(seed, groups=3, size=4, vocab=VOCAB):
     for _ in range(groups):
         prompt = instruction + random_tokens(rng, rng.integers(1, 12), vocab)
         opening = random_tokens(rng, 4, vocab)
-        targets = (opening[: rng.integers(5)] + random_tokens(rng, rng.integers(1, 7), vocab) for _ in range(size))
+        targets = (
+            opening[: rng.integers(5)] + random_tokens(rng, rng.integers(1, 7), vocab) for _ in range(size)
+        )
         result.append([Example(prompt, target) for target in targets])
     return result
 

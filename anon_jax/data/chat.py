@@ -28,7 +28,7 @@ class ChatTokenizer:
         self.hf = tokenizer
         control = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))) or "(?!)")
-        self.end_of_turn = self._find_end_of_turn()
+        self._gap, self.end_of_turn = self._frame_of_reply()
         self.stop_ids = tuple(sorted({*stop_ids, self.end_of_turn, tokenizer.eos_token_id} - {None}))
 
     def encode(self, prompt: Prompt) -> Tokens:
@@ -59,7 +59,8 @@ class ChatTokenizer:
             return (*added, *ids) if needs_bos else ids
         messages = [{**message, "content": self._as_text(message["content"])} for message in prompt]
         begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
-        return self._ids(self._render(messages, add_generation_prompt=True) + begun + suffix)
+        reply = begun + suffix
+        return self._ids(self._render(messages, add_generation_prompt=True) + (reply and self._gap + reply))
 
     def _as_text(self, text: str) -> str:
         return self._control.sub(lambda match: match[0][0] + _CUT + match[0][1:], text)
@@ -78,12 +79,16 @@ class ChatTokenizer:
         except (jinja2.TemplateError, ValueError):
             raise UserError("the model's chat template refuses this order of roles") from None
 
-    def _find_end_of_turn(self) -> int:
-        """The control token that the template puts after a reply. Stock templates mark no reply span."""
+    def _frame_of_reply(self) -> tuple[str, int]:
+        """What the template puts around a reply: any white space before it, and the token that ends it.
+
+        Stock templates mark no reply span, so this renders a turn and looks.
+        """
         if self.hf.chat_template:
             turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _CUT}]
-            after_reply = self._render(turns, add_generation_prompt=False).rpartition(_CUT)[2]
-            if closing := self._control.search(after_reply):
-                return self.hf.convert_tokens_to_ids(closing[0])
+            before, _, after = self._render(turns, add_generation_prompt=False).rpartition(_CUT)
+            gap = before.removeprefix(self._render(turns[:1], add_generation_prompt=True))
+            if closing := self._control.search(after):
+                return gap if gap.isspace() else "", self.hf.convert_tokens_to_ids(closing[0])
         require(self.hf.eos_token_id is not None, "the tokenizer has no end token")
-        return self.hf.eos_token_id
+        return "", self.hf.eos_token_id

@@ -1,12 +1,13 @@
 """What a decoder looks like, read from a Hugging Face `config.json`."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import transformers
 
-from anon_jax.errors import require, require_choice
+from anon_jax.errors import UserError, require, require_choice
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
@@ -42,7 +43,10 @@ class Architecture:
     @classmethod
     def from_config(cls, raw: Mapping[str, Any]) -> "Architecture":
         require_choice("architecture", str(raw.get("model_type")), ["llama"])
-        config = transformers.AutoConfig.for_model(**raw)  # Fills defaults, and reads both RoPE spellings.
+        try:
+            config = transformers.AutoConfig.for_model(**copy.deepcopy(raw))  # Reads both RoPE spellings.
+        except Exception as error:  # Its validators share no narrower base class.
+            raise UserError(f"the model's config.json is not valid: {error}") from error
         require_choice("activation", config.hidden_act, ["silu"])
         require("quantization_config" not in raw, "quantized weights are not supported")
         rope = config.rope_parameters

@@ -96,9 +96,13 @@ def load(
     spec = Spec(Architecture.from_config(config), mesh, dtype, remat)
     index = folder / "model.safetensors.index.json"
     files = set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
-    # Some checkpoints hold a copy of a tied head, or RoPE's frequencies. Both are derived.
-    derived = ("rotary_emb.inv_freq", *(["lm_head.weight"] if spec.arch.tied else []))
-    weights = _read_weights([folder / name for name in sorted(files)], layout(spec), dtype, derived)
+    slots, paths = layout(spec), [folder / name for name in sorted(files)]
+    # Some checkpoints hold a copy of a tied head.
+    spare = {"lm_head.weight": slots["embed_tokens.weight"]} if spec.arch.tied else {}
+    weights = _read_weights(paths, slots, dtype, spare)
+    if spare and (head := weights.pop("lm_head.weight", None)) is not None:
+        same = jnp.array_equal(head, weights["embed_tokens.weight"])
+        require(same, f"the config in {folder} ties the embeddings, but its lm_head differs from them")
     base = str(folder) if Path(source).expanduser().exists() else source
     return Pretrained(Model(weights, spec), _load_tokenizer(folder, config), config, base)
 
@@ -136,8 +140,9 @@ def _load_tokenizer(folder: Path, config: dict[str, Any]) -> ChatTokenizer:
 
 
 def _read_weights(
-    files: Iterable[Path], slots: dict[str, Slot], dtype: str, derived: tuple[str, ...] = ()
+    files: Iterable[Path], slots: dict[str, Slot], dtype: str, optional: dict[str, Slot] | None = None
 ) -> Weights:
+    required, slots = slots, slots | (optional or {})
     wanted = {hf_name(name): name for name in slots}
     weights = {}
     for path in files:
@@ -149,9 +154,10 @@ def _read_weights(
             if key in wanted:
                 weights[wanted[key]] = _read_shards(file.get_slice(key), key, slots[wanted[key]], dtype)
             else:
-                require(key.endswith(derived), f"{path} holds a tensor that the model does not use: {key}")
-    for key, name in wanted.items():
-        require(name in weights, f"the weights in {path.parent} lack the tensor {key}")
+                is_derived = key.endswith("rotary_emb.inv_freq")
+                require(is_derived, f"{path} holds a tensor that the model does not use: {key}")
+    for name in required:
+        require(name in weights, f"the weights in {path.parent} lack the tensor {hf_name(name)}")
     return weights
 
 

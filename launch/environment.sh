@@ -1,0 +1,18 @@
+# Sourced by the other scripts. `environment DIR REQUIREMENT...` makes a virtual environment, installs into
+# it. PYTHON chooses the interpreter.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+environment() {
+  local folder=$1 python=${PYTHON:-python3}
+  shift
+  if [ ! -x "$folder/bin/pip" ]; then
+    if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+      echo "anon_jax needs Python 3.11 or newer. Set PYTHON to one." >&2
+      exit 1
+    fi
+    "$python" -m venv "$folder"
+  fi
+  echo "Installing into $folder" >&2
+  # Python compiles the few modules that are used on first import, which is faster than compiling them all.
+  "$folder/bin/pip" install --quiet --no-compile "$@"
+}

@@ -1,0 +1,121 @@
+import jax
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+import transformers
+
+from anon_jax.data.packing import Example
+from anon_jax.inference import sampler
+from anon_jax.inference.sampler import Sampling
+from anon_jax.inference.scorer import Batching
+from tests import support
+
+BATCHING = Batching(row_length=32)
+PROMPTS = [support.random_tokens(np.random.default_rng(n), n) for n in (9, 1, 40, 17, 3)]
+
+
+@pytest.fixture(scope="module")
+def model(llama):
+    return support.load(llama).model
+
+
+def draw(model, prompts=PROMPTS, limit=12, sampling=Sampling(), stop_ids=(), batching=BATCHING, **options):  # noqa: B008
+    limits = np.broadcast_to(limit, len(prompts)).tolist()
+    groups = sampler.sample(model, prompts, limits, sampling, stop_ids, batching, **options)
+    return [sample for group in groups for sample in group]
+
+
+def test_greedy_batch_of_uneven_prompts_matches_transformers(llama, model):
+    theirs = support.oracle(llama)
+    theirs.generation_config.eos_token_id = None
+    for prompt, sample in zip(PROMPTS, draw(model), strict=True):
+        expected = theirs.generate(torch.tensor([prompt]), max_new_tokens=12, do_sample=False)
+        assert list(sample.tokens) == expected[0, len(prompt) :].tolist()
+        assert not sample.finished
+
+
+def test_any_stop_id_ends_a_row_and_is_kept(model):
+    free = draw(model)
+    stop_ids = (free[0].tokens[2], free[2].tokens[7])
+    for whole, sample in zip(free, draw(model, stop_ids=stop_ids), strict=True):
+        stops = [i + 1 for i, token in enumerate(whole.tokens) if token in stop_ids]
+        assert sample.tokens == whole.tokens[: min(stops, default=12)]
+        assert sample.finished == bool(stops)
+
+
+def test_each_row_has_its_own_limit(model):
+    assert [len(sample.tokens) for sample in draw(model, limit=[3, 12, 1, 7, 5])] == [3, 12, 1, 7, 5]
+
+
+def test_samples_depend_on_the_seed_and_not_on_the_batch(model):
+    def tokens(**options):
+        return [sample.tokens for sample in draw(model, sampling=Sampling(1.0), samples=3, **options)]
+
+    together = tokens()
+    assert len(set(together)) == 15
+    assert tokens(batching=Batching(row_length=64, sequences=1)) == together
+    assert tokens(prompts=PROMPTS[:1]) == together[:3]
+    assert not set(tokens(seed=1)) & set(together)
+
+
+def test_log_probs_hold_the_temperature_and_precede_truncation(llama, model):
+    """Also shows that samples sharing a cache row never see one another."""
+    theirs, sampling = support.oracle(llama), Sampling(0.7, top_k=5, top_p=0.9)
+    for i, sample in enumerate(draw(model, sampling=sampling, samples=3)):
+        expected = support.oracle_log_probs(theirs, Example(PROMPTS[i // 3], sample.tokens), 0.7)
+        np.testing.assert_allclose(sample.log_probs, expected.detach(), atol=1e-4)
+
+
+def test_top_k_of_one_is_greedy(model):
+    assert [s.tokens for s in draw(model, sampling=Sampling(2.0, top_k=1))] == [s.tokens for s in draw(model)]
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(5, 1.0), (0, 0.6), (12, 0.8), (999, 0.01)])
+def test_truncation_matches_transformers(top_k, top_p):
+    scores = np.random.default_rng(0).normal(0, 2, (16, 50)).astype(np.float32)
+    expected = transformers.TopKLogitsWarper(top_k or 50)(None, torch.tensor(scores))
+    expected = transformers.TopPLogitsWarper(top_p)(None, expected)
+    np.testing.assert_array_equal(sampler.truncate(scores, Sampling(1.0, top_k, top_p)), expected)
+
+
+def test_draws_follow_the_distribution():
+    rng, tokens, probs = (
+        np.random.default_rng(0),
+        [0, 3, 255, 256, 400, 599],
+        [0.3, 0.05, 0.2, 0.1, 0.05, 0.3],
+    )
+    weights = np.zeros((5000, 600), np.float32)
+    weights[:, tokens] = 0.5 * np.array(probs)
+    uniforms = rng.random((5000, 2), np.float32)
+    uniforms[:2] = [[0, 0], [1 - 2**-24] * 2]
+    counts = np.bincount(jax.jit(sampler.categorical)(weights, uniforms), minlength=600)[tokens]
+    assert counts.sum() == 5000
+    assert scipy.stats.chisquare(counts, 5000 * np.array(probs)).pvalue > 0.01
+
+
+def test_new_lengths_do_not_recompile(model):
+    rng, compiled = np.random.default_rng(0), []
+
+    def listen(event, seconds, **_):
+        compiled.extend([event] if event.endswith("jaxpr_to_mlir_module_duration") else [])
+
+    def run(length):
+        draw(
+            model,
+            [support.random_tokens(rng, length)] * 2,
+            limit=length,
+            stop_ids=(123,),
+            batching=Batching(),
+            seed=length,
+        )
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        run(2)
+        first = len(compiled)
+        for length in range(3, 60, 4):
+            run(length)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(compiled) == first > 0

@@ -1,0 +1,77 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+from anon_jax.data.packing import Example, pack
+from anon_jax.inference import scorer
+from anon_jax.inference.language_model import PromptError
+from anon_jax.inference.local import LocalModel
+from anon_jax.models.model import Model, layout
+from tests import support
+
+
+def test_shared_prefixes_give_the_values_and_gradient_of_unshared_examples(llama):
+    groups = support.random_groups(0, groups=12)
+    model, theirs = support.load(llama).model, support.oracle(llama)
+    (packed,) = pack(groups, 512)
+    assert (packed.rows.predictors >= 0).sum() > scorer.HEAD_CHUNK
+
+    expected = [support.oracle_log_probs(theirs, example) for group in groups for example in group]
+    for ours, alone in zip(scorer.score(model, groups, scorer.Batching(512)), expected, strict=True):
+        np.testing.assert_allclose(ours, alone.detach(), atol=1e-4)
+    torch.cat(expected).mean().backward()
+    gradient = jax.jit(jax.grad(lambda m: scorer.log_probs(m, packed.rows).sum() / packed.rows.mask.sum()))(
+        model
+    )
+    support.assert_gradients_match(gradient.weights, theirs)
+
+
+def gradient_memory(spec, rows):
+    model = Model({name: jax.ShapeDtypeStruct(s.shape, np.float32) for name, s in layout(spec).items()}, spec)
+    compiled = jax.jit(jax.grad(lambda m: scorer.log_probs(m, rows).sum())).lower(model).compile()
+    return compiled.memory_analysis().temp_size_in_bytes
+
+
+def test_the_logits_of_a_whole_row_never_exist(llama):
+    spec, length, vocab = support.load(llama).model.spec, 2048, 200_000
+    spec = dataclasses.replace(spec, arch=dataclasses.replace(spec.arch, vocab=vocab, layers=1))
+    (packed,) = pack([[Example((1,), (2,) * length)]], length)
+    assert gradient_memory(spec, packed.rows) < 0.5 * length * vocab * 4
+
+
+def test_remat_saves_activations_and_keeps_the_gradient(llama):
+    (packed,) = pack(support.random_groups(0), 128)
+    kept, gradients = [], []
+    for remat in (False, True):
+        model = support.load(llama, remat=remat).model
+        _, backward = jax.vjp(lambda m: scorer.log_probs(m, packed.rows).mean(), model)
+        kept.append(sum(leaf.nbytes for leaf in jax.tree.leaves(backward)))
+        gradients.append(backward(1.0)[0].weights)
+    assert kept[1] < kept[0] / 2
+    support.assert_trees_close(*gradients)
+
+
+def test_candidates_are_scored_as_continuations(llama):
+    pretrained, theirs = support.load(llama), support.oracle(llama)
+    hf, turn = pretrained.tokenizer.hf, {"role": "user", "content": "by the sea"}
+    prompts = [[turn, {"role": "assistant", "content": stem}] for stem in ("the user", "live in")] + ["a"]
+    rendered = [
+        f"<|turn|>user\nby the sea<|end|><|turn|>assistant\n{stem}" for stem in ("the user", "live in")
+    ]
+    candidates = [[" and", " and the sea", " x"], [], [" town"]]
+    scores = LocalModel(pretrained.model, pretrained.tokenizer).score(prompts, candidates)
+    for text, options, values in zip([*rendered, "a"], candidates, scores, strict=True):
+        examples = [Example(tuple(hf.encode(text)), tuple(hf.encode(option))) for option in options]
+        expected = [support.oracle_log_probs(theirs, example).sum().item() for example in examples]
+        np.testing.assert_allclose(values, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("prompt", "cause"), [("", "empty"), ("secret " * 600, "context of 512")])
+def test_a_prompt_that_cannot_run_is_named_by_its_index(llama, prompt, cause):
+    pretrained = support.load(llama)
+    with pytest.raises(PromptError, match=f"prompt 2: .*{cause}") as error:
+        LocalModel(pretrained.model, pretrained.tokenizer).generate(["fine", prompt])
+    assert "secret" not in str(error.value)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from anon_jax.errors import UserError
+from anon_jax.inference import sampler
+from anon_jax.inference.scorer import Batching
+from anon_jax.models.sharding import MeshShape
+from anon_jax.training import sft
+from anon_jax.training.gradients import mean_gradient
+from tests import support
+
+BATCHING = Batching(row_length=32)
+EXAMPLES = [example for group in support.random_groups(0, groups=5, size=2) for example in group]
+
+
+def results(model):
+    gradient, metrics = mean_gradient(model, [sft.term(EXAMPLES, model, BATCHING)])
+    prompts = [example.prompt for example in EXAMPLES[::2]]
+    drawn = sampler.sample(model, prompts, [6] * 5, sampler.Sampling(1.0), (0,), BATCHING, samples=2)
+    return gradient | metrics, [sample.tokens for group in drawn for sample in group]
+
+
+@pytest.mark.parametrize(("shape", "lora"), [((4, 1, 1), True), ((1, 2, 2), False), ((1, 1, 4), True)])
+def test_four_devices_equal_one(llama, shape, lora):
+    """Five prompts do not divide over the devices, nor do two key-value heads over four."""
+    models = [support.load(llama, on).model for on in (support.mesh(), support.mesh(*shape))]
+    one, four = (results(support.with_random_lora(model) if lora else model) for model in models)
+    support.assert_trees_close(four[0], one[0])
+    assert four[1] == one[1]
+
+
+def test_weights_and_gradients_are_cut_into_shards(llama):
+    model = support.load(llama, support.mesh(fsdp=2, tensor=2)).model
+    gradient, _ = mean_gradient(model, [sft.term(EXAMPLES, model, BATCHING)])
+    for array in (*model.weights.values(), *gradient.values()):
+        assert array.addressable_shards[0].data.size == array.size // (4 if array.ndim == 2 else 1)
+
+
+def test_heads_that_do_not_divide_are_replicated(llama):
+    weights = support.load(llama, support.mesh(tensor=4)).model.weights
+    assert weights["layers.0.self_attn.k_proj.weight"].is_fully_replicated
+    assert not weights["layers.0.self_attn.q_proj.weight"].is_fully_replicated
+
+
+def test_mesh_takes_the_remaining_devices_or_says_why_not():
+    assert np.shape(MeshShape(tensor=2).build().devices) == (2, 1, 2)
+    with pytest.raises(UserError, match="does not fit 4 device"):
+        MeshShape(fsdp=3).build()
