@@ -50,7 +50,7 @@ class _Prompts(NamedTuple):
     last: jax.Array  # [P] the prompt's last token, which is not in the cache yet
     cached: jax.Array  # [P] how many tokens precede it
     limit: jax.Array  # [P] 0 for padding
-    index: jax.Array  # [P]
+    number: jax.Array  # [P] its index among all prompts
 
 
 class _State(NamedTuple):
@@ -116,7 +116,7 @@ def _decode(
         def uniforms(index: jax.Array, sample: jax.Array) -> jax.Array:
             return jax.random.uniform(functools.reduce(jax.random.fold_in, (index, sample, step), key), (2,))
 
-        noise = jax.vmap(jax.vmap(uniforms, (None, 0)), (0, None))(prompts.index, branch)
+        noise = jax.vmap(jax.vmap(uniforms, (None, 0)), (0, None))(prompts.number, branch)
         return categorical(jnp.exp(truncate(log_probs, sampling)), noise)
 
     def advance(state: _State) -> _State:

@@ -73,7 +73,7 @@ def _log_normalizers(decoder: Decoder, hidden_RNW: jax.Array, needed_RN: jax.Arr
 
 def score(model: Model, groups: Sequence[Sequence[packing.Example]], batching: Batching) -> list[np.ndarray]:
     """The log-probability of each target token of each example, in order through all groups."""
-    results = {}
+    results: dict[int, np.ndarray] = {}
     for packed in batching.pack(groups, model):
         values = np.asarray(log_probs(model, sharding.shard_batch(packed.rows, model.spec.mesh)))
         results |= {place.example: values[place.row, place.entries] for place in packed.places}

@@ -33,7 +33,7 @@ def save_merged(pretrained: Pretrained, folder: Path, shard_bytes: int = SHARD_B
             room = shard_bytes
         shards[-1].append(name)
         room -= weight.nbytes
-    files = {}
+    files: dict[str, str] = {}
     for number, names in enumerate(shards, 1):
         part = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
         _save_tensors(

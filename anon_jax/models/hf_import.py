@@ -132,7 +132,7 @@ def _load_tokenizer(folder: Path, config: dict[str, Any]) -> ChatTokenizer:
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read the tokenizer in {folder} ({type(error).__name__})") from error
     generation = folder / "generation_config.json"
-    stop_ids = []
+    stop_ids: list[Any] = []
     for settings in (config, read_json(generation) if generation.exists() else {}):
         ids = settings.get("eos_token_id")
         stop_ids += ids if isinstance(ids, list) else [ids]
