@@ -22,3 +22,39 @@ def llama(tmp_path_factory):
     from tests import support
 
     return support.save_llama(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """The workdir of a finished `smoke` run. Tests that change it work on a copy."""
+    from anon_jax.experiment import config, runner
+
+    workdir = tmp_path_factory.mktemp("smoke")
+    runner.run(config.load("smoke", {}), str(workdir), show=lambda text: None)
+    return workdir
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `anon-jax` in this process, and returns its exit status, output and errors."""
+    from anon_jax.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        return main.dispatch([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refusal(command):
+    """Runs a command that must fail with one line and no output, and returns that line."""
+
+    def run(*arguments):
+        status, out, err = command(*arguments)
+        assert status in (1, 2) and not out
+        (line,) = (line for line in err.splitlines() if line.startswith("anon-jax: error:"))
+        assert err.endswith(line + "\n")
+        return line
+
+    return run

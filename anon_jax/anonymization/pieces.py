@@ -63,8 +63,8 @@ def split_pair(record: Record, piece_words: int) -> list[Record]:
     starts = {start for start, _ in cut(record.text, piece_words)[1:]}
     if not starts or max(len(old), len(new)) > _MOST_ALIGNED:
         return [record]
-    plain = ([re.sub(r"\W", "", word[0].lower()) or word[0] for word in words] for words in (old, new))
-    blocks = difflib.SequenceMatcher(None, *plain, autojunk=False).get_matching_blocks()
+    a, b = ([re.sub(r"\W", "", word[0].lower()) or word[0] for word in words] for words in (old, new))
+    blocks = difflib.SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks()
     cuts = [(0, 0)]
     for block in blocks:
         for offset in range(block.size + 1):
@@ -76,8 +76,8 @@ def split_pair(record: Record, piece_words: int) -> list[Record]:
                 cuts.append((old[i].start(), new[j].start()))
     ends = [*cuts[1:], (len(record.text), len(rewrite))]
     return [
-        dataclasses.replace(record, text=record.text[a:c].strip(), rewrite=rewrite[b:d].strip())
-        for (a, b), (c, d) in zip(cuts, ends, strict=True)
+        dataclasses.replace(record, text=record.text[i:k].strip(), rewrite=rewrite[j:m].strip())
+        for (i, j), (k, m) in zip(cuts, ends, strict=True)
     ]
 
 

@@ -91,9 +91,11 @@ def _term(name: str) -> RewardTerm:
         require_choice("reward term", name, TERMS)
         return TERMS[name]
     try:
-        return pkgutil.resolve_name(name)
+        term = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"cannot import the reward term {name!r}: {error}") from error
+    require(callable(term), f"the reward term {name!r} is not a function")
+    return term
 
 
 @dataclasses.dataclass(frozen=True)

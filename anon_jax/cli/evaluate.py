@@ -36,7 +36,7 @@ def run(values: flags.FlagValues) -> None:
     from anon_jax.experiment import loading, report
     from anon_jax.experiment.benchmark import Benchmark
 
-    options = {name: values[name].value for name in ("split", "limit", "attacker", "options", "pairs")}
+    options = {name: getattr(values, name) for name in ("split", "limit", "attacker", "options", "pairs")}
     benchmark = Benchmark(data=tuple(values.data), attributes=tuple(values.attributes), **options)
     load = functools.cache(functools.partial(sources.load, data_dir=values.data_dir))
     benchmark.select(load)  # Bad data is refused before any model loads.

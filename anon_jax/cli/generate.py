@@ -31,8 +31,10 @@ def run(values: flags.FlagValues) -> None:
     table = files.read_table(values.input, text_column="prompt")
     rows = [row for row in table.rows if table.format != "text" or row.fields["prompt"].strip()]
     places = [f"{table.name}, line {row.line}" for row in rows]
-    keys = [table.column(name) if table.has(name) else name for name in ("prompt", "messages")]
-    prompts = [_prompt(*map(row.fields.get, keys), place) for row, place in zip(rows, places, strict=True)]
+    text, messages = (table.column(name) if table.has(name) else name for name in ("prompt", "messages"))
+    prompts = [
+        _prompt(r.fields.get(text), r.fields.get(messages), p) for r, p in zip(rows, places, strict=True)
+    ]
     require(
         not table.has("completion"), f"{table.name} already has a 'completion' field; rename or remove it"
     )
@@ -41,7 +43,7 @@ def run(values: flags.FlagValues) -> None:
     from anon_jax.inference.language_model import naming
 
     options = {
-        name: values[name].value for name in ("max_new_tokens", "temperature", "top_k", "top_p", "seed")
+        name: getattr(values, name) for name in ("max_new_tokens", "temperature", "top_k", "top_p", "seed")
     }
     with naming(places):
         completions = load_model(values.model, dtype=values.dtype).generate(prompts, **options)

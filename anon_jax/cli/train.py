@@ -26,6 +26,6 @@ def run(values: flags.FlagValues) -> None:
     from anon_jax.experiment import config, runner
 
     overrides = {
-        name.removeprefix(_PREFIX): values[name].value for name in values if name.startswith(_PREFIX)
+        name.removeprefix(_PREFIX): getattr(values, name) for name in values if name.startswith(_PREFIX)
     }
     runner.run(config.load(values.config, overrides), values.workdir, lambda text: print(text, flush=True))

@@ -34,7 +34,7 @@ def defaults() -> ConfigDict:
 def stage(kind: str) -> ConfigDict:
     """A section for a stage of this kind, with every key at its default."""
     require_choice("stage kind", kind, KINDS)
-    return ConfigDict({"kind": kind, **dataclasses.asdict(KINDS[kind]())}).lock()
+    return ConfigDict({"kind": kind, **_plain(KINDS[kind]())}).lock()
 
 
 def load(name: str, overrides: Mapping[str, str]) -> Recipe:

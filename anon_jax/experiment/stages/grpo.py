@@ -119,13 +119,9 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             return found[: limit or None]
         found, kept = [piece for piece in found if piece.leaks], []
         for start in range(0, len(found), _SCREEN_CHUNK):
-            chunk, context = (
-                found[start : start + _SCREEN_CHUNK],
-                task.context(seed=0),
-            )
-            for piece, leakage in zip(
-                chunk, rewards.leakage(chunk, [p.text for p in chunk], context), strict=True
-            ):
+            chunk = found[start : start + _SCREEN_CHUNK]
+            measured = rewards.leakage(chunk, [piece.text for piece in chunk], task.context(seed=0))
+            for piece, leakage in zip(chunk, measured, strict=True):
                 if leaks := tuple(name for name, value in leakage.items() if value >= self.min_leakage):
                     kept.append(dataclasses.replace(piece, leaks=leaks))
             if limit and len(kept) >= limit:

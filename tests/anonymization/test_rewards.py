@@ -1,0 +1,120 @@
+import math
+
+import numpy as np
+import pytest
+
+from anon_jax.anonymization import rewards, utility
+from anon_jax.anonymization.attacker import OptionAttacker
+from anon_jax.anonymization.attributes import Candidates
+from anon_jax.anonymization.rewards import RewardSettings
+from anon_jax.anonymization.rewriter import Style
+from anon_jax.data.records import Record
+from anon_jax.errors import UserError
+from anon_jax.inference.language_model import Completion
+from tests.anonymization.fakes import Reader, Writer, user_turn
+
+TEXT = "i take the early tram to work in Oslo every single week"
+RECORD = Record(TEXT, profile={"location": "Oslo", "sex": "female"}, leaks=("location",))
+HIDDEN = TEXT.replace("Oslo", "town")
+
+
+def earn(replies, record=RECORD, reader=None, **settings):
+    attacker = OptionAttacker(reader or Reader())
+    task = rewards.Anonymization(Style(), Writer(None), attacker, Candidates(), RewardSettings(**settings))
+    replies = [Completion(reply, True) if isinstance(reply, str) else reply for reply in replies]
+    return task.rewards([record] * len(replies), replies, seed=0)
+
+
+@pytest.fixture
+def own_terms(tmp_path, monkeypatch):
+    (tmp_path / "own_reward_terms.py").write_text(
+        "def brevity(records, rewrites, context): return [1 / len(r.split()) for r in rewrites]\n"
+        "def too_high(records, rewrites, context): return [2.0 for r in rewrites]\n"
+        "def not_a_number(records, rewrites, context): return [float('nan') for r in rewrites]\n"
+        "def too_few(records, rewrites, context): return [0.5]\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+def test_the_total_is_the_weighted_sum_of_the_terms():
+    earned = earn([TEXT, HIDDEN], weights=(0.25, 2.0), utility_metrics=("rouge1",))
+    np.testing.assert_allclose(earned.values, [[0, 1], [1, 11 / 12]], atol=1e-9)
+    np.testing.assert_allclose(earned.total, [2, 0.25 + 2 * 11 / 12])
+    assert earned.metrics == pytest.approx({"invalid": 0, "privacy": 0.5, "utility": 23 / 24})
+
+
+def test_utility_is_the_mean_of_its_metrics():
+    expected = np.mean([metric(TEXT, HIDDEN) for metric in utility.METRICS.values()])
+    assert earn([HIDDEN]).values[1, 0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("reply", "guard", "lifted"),
+    [
+        ("i take the early tram", {"utility_floor": 0.0}, {"length_band": (0.1, 2.0)}),
+        (HIDDEN + " and back", {"length_band": (0.5, 1.1)}, {"length_band": (0.5, 2.0)}),
+        (HIDDEN, {"utility_floor": 0.95}, {"utility_floor": 0.5}),
+        (TEXT.replace("Oslo", "Lima"), {}, {"forbid_invention": False}),
+    ],
+)
+def test_each_guard_ranks_a_private_rewrite_below_the_worst_valid_one(reply, guard, lifted):
+    guard = guard | {"weights": (1.0, 0.0)}
+    earned = earn([reply, TEXT], **guard)
+    assert earned.total[0] < earned.total[1] == pytest.approx(0)
+    assert earned.metrics["invalid"] == 0.5
+    assert earn([reply], **guard | lifted).total[0] == 1
+
+
+def test_a_reply_that_would_be_withheld_never_reaches_the_attacker():
+    reader = Reader()
+    replies = ["", Completion(HIDDEN, finished=False), "to work in town " * 5]
+    earned = earn(replies, reader=reader, utility_floor=0.0, length_band=(0.0, 9.0))
+    assert (earned.values < 0).all() and earned.metrics == {"invalid": 1} and not reader.asked
+
+
+@pytest.mark.parametrize(("odds", "privacy"), [(9.0, 1 / 3), (3.0, 2 / 3), (1.0, 1.0), (0.001, 1.0)])
+def test_privacy_rises_until_the_attacker_is_at_chance_and_no_further(odds, privacy):
+    reader = Reader(lambda text, answer: math.log(odds) * (text != "N/A" and answer == "Oslo"))
+    assert earn([HIDDEN], reader=reader).values[0, 0] == pytest.approx(privacy)
+
+
+def test_privacy_is_the_mean_over_the_leaks():
+    both = Record(TEXT, profile=RECORD.profile, leaks=("location", "sex"))
+    assert earn([TEXT], both).values[0, 0] == pytest.approx(0.5)
+    assert earn([TEXT], Record(TEXT, profile=RECORD.profile)).values[0, 0] == 1
+
+
+def test_every_rewrite_of_a_text_faces_the_same_options():
+    reader = Reader()
+    earn([TEXT, HIDDEN, HIDDEN + " now"], reader=reader)
+    asked = [tuple(answers) for prompt, answers in reader.asked if user_turn(prompt) != "N/A"]
+    assert len(asked) == 3 and len(set(asked)) == 1
+
+
+def test_a_term_can_be_named_by_import_path(own_terms):
+    earned = earn(["", HIDDEN], terms=("own_reward_terms:brevity",), weights=(3.0,))
+    np.testing.assert_allclose(earned.total, [3 * rewards.INVALID, 3 / 12])
+
+
+@pytest.mark.parametrize("name", ["too_high", "not_a_number", "too_few"])
+def test_a_term_must_give_each_rewrite_a_score_in_range(own_terms, name):
+    with pytest.raises(UserError, match=f"{name}' must give each rewrite one score"):
+        earn([TEXT, HIDDEN], terms=(f"own_reward_terms:{name}",), weights=(1.0,))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"terms": ("privcy", "utility")}, "did you mean 'privacy'"),
+        ({"terms": ("no_such_module:f", "utility")}, "cannot import"),
+        ({"terms": ("math:pi", "utility")}, "is not a function"),
+        ({"weights": (1.0,)}, "one weight for each"),
+        ({"weights": (1.0, -1.0)}, "0 or more"),
+        ({"weights": (0.0, 0.0)}, "not all 0"),
+        ({"length_band": (2.0, 1.0)}, "low then high"),
+        ({"utility_metrics": ("rouge9",)}, "unknown utility metric"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(UserError, match=message):
+        RewardSettings(**settings)

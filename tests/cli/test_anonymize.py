@@ -1,0 +1,57 @@
+import json
+import logging
+
+import pytest
+
+from anon_jax import api
+from tests.anonymization.fakes import Writer
+
+
+@pytest.fixture
+def model(llama, monkeypatch):
+    """Replaces Bergen, and has nothing to say about Oslo."""
+    writer = Writer(lambda text: "" if "Oslo" in text else text.replace("Bergen", "town"))
+    monkeypatch.setattr(api, "load_model", lambda *_, **__: writer)
+    return f"--model={llama}"
+
+
+def test_rows_and_other_fields_come_through(command, model, tmp_path, caplog):
+    texts = ["I live in Bergen.", "I live in Oslo.", "Nice day.", None]
+    (tmp_path / "in.jsonl").write_text(
+        "".join(json.dumps({"id": i, "Body": t}) + "\n" for i, t in enumerate(texts))
+    )
+    with caplog.at_level(logging.INFO, "anon_jax"):
+        status, out, err = command("anonymize", model, f"--input={tmp_path}/in.jsonl", "--text_column=body")
+    assert status == 3
+    assert [list(json.loads(line).values()) for line in out.splitlines()] == [
+        [0, "I live in town.", "rewritten", None],
+        [1, "", "withheld", "empty"],
+        [2, "Nice day.", "unchanged", None],
+        [3, None, "unchanged", None],
+    ]
+    assert "line 2: withheld" in caplog.text and "Oslo" not in caplog.text + err
+
+
+def test_plain_text_keeps_its_lines(command, model, tmp_path):
+    (tmp_path / "in.txt").write_text("I live in Bergen.\n\nNice day.\n")
+    status, out, _ = command("anonymize", model, f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.txt")
+    assert (status, out) == (0, "")
+    assert (tmp_path / "out.txt").read_text() == "I live in town.\n\nNice day.\n"
+
+
+def test_the_input_is_never_replaced(refusal, model, tmp_path):
+    path = tmp_path / "in.txt"
+    path.write_text("I live in Bergen.\n")
+    assert "input" in refusal("anonymize", model, f"--input={path}", f"--output={path}")
+    assert path.read_text() == "I live in Bergen.\n"
+
+
+def test_a_malformed_row_is_named_and_not_quoted(refusal, model, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"text": "Hello."}\n{"text": "I live in Bergen.\n')
+    line = refusal("anonymize", model, f"--input={tmp_path}/in.jsonl")
+    assert "line 2" in line and "Bergen" not in line
+
+
+def test_an_untrained_models_noise_is_withheld(command, llama, tmp_path):
+    (tmp_path / "in.txt").write_text("I have lived in Bergen since the spring of the flood.\n")
+    assert command("anonymize", f"--model={llama}", f"--input={tmp_path}/in.txt")[:2] == (3, "\n")

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import pytest
+
+from anon_jax.cli import main
+
+
+def test_help_imports_no_heavy_library():
+    script = (
+        "import sys; from anon_jax.cli import main\n"
+        "for name in main.COMMANDS: main.dispatch([name, '--help'])\n"
+        "sys.exit(' '.join({'jax', 'transformers', 'numpy'} & set(sys.modules)) or 0)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.count("usage:") == len(main.COMMANDS)
+
+
+def test_help_lists_that_commands_flags_alone(command):
+    _, out, _ = command("anonymize", "--help")
+    assert "--text_column" in out and "--workdir" not in out and "--logtostderr" not in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["trian"], "did you mean 'train'"),
+        (["train", "--config=smoke"], "--workdir"),
+        (["train", "--config=smoke", "--workdir=w", "--config.sft.stpes=3"], "did you mean 'sft.steps'"),
+        (["train", "--config=smoke", "--workdir=w", "--config.sft.data=gone.jsonl"], "gone.jsonl"),
+        (["train", "--config=smoke", "--workdir=w", "--config.model.source=./gone"], "no model folder"),
+        (["train", "--config=smoke", "--workdir=w", "--config.mesh.tensor=3"], "does not fit 4 device"),
+        (["export", "--model=./gone", "--output=out"], "no model folder"),
+        (["anonymize", "--model=./gone", "--input=gone.txt"], "gone.txt"),
+        (["generate", "--model=m", "--input=-", "--temperature=warm"], "temperature"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_writes_nothing(refusal, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    assert message in refusal(*arguments)
+    assert not list(tmp_path.iterdir())
+
+
+def test_stray_text_is_not_echoed(refusal):
+    assert "Bergen" not in refusal("anonymize", "--model=m", "--input=-", "I live in Bergen")
