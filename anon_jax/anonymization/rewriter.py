@@ -58,9 +58,13 @@ class Rewrite:
     reason: str | None = None
 
 
-def token_limit(model: LanguageModel, text: str) -> int:
+def reply_room(tokens: int) -> int:
     """Room for a rewrite half as long again as its source."""
-    return model.count_tokens(text) * 3 // 2 + 12
+    return tokens * 3 // 2 + 12
+
+
+def token_limit(model: LanguageModel, text: str) -> int:
+    return reply_room(model.count_tokens(text))
 
 
 def rewrite(model: LanguageModel, style: Style, texts: Sequence[str]) -> list[Rewrite]:

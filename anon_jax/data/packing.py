@@ -19,7 +19,6 @@ from anon_jax.data.chat import Tokens
 
 # Branches that share a node each have an entry for it, so a row has room for more entries than nodes.
 _ENTRIES_PER_NODE = 2
-_SHORTEST_ROW = 64
 
 
 class Example(NamedTuple):
@@ -102,19 +101,18 @@ def pack(groups: Sequence[Sequence[Example]], length: int, rows: int = 1) -> lis
     common = _common_length(min(inputs, default=()), max(inputs, default=()))
     units = sorted(((size(unit), unit) for group in indexed for unit in split(group)), reverse=True)
     bins: list[list[int]] = []
-    used = np.zeros((len(units), 2), int)
+    room = np.zeros((len(units), 2), int)
     for (nodes, entries), unit in units:
         cost = np.array([nodes - common, entries])
-        fits = (used[: len(bins)] + cost <= (length - common, length)).all(axis=1)
+        fits = (room[: len(bins)] >= cost).all(axis=1)
         index = int(fits.argmax()) if fits.any() else len(bins)
         if index == len(bins):
             bins.append([])
+            room[index] = _row_length(max(nodes, entries, length), length) - np.array([common, 0])
         bins[index] += unit
-        used[index] += cost
+        room[index] -= cost
 
     sized = sorted(((max(size(members)), members) for members in bins), reverse=True)
-    if len(sized) == 1:  # A small job need not pay for a whole row.
-        length = min(length, bucket(sized[0][0], _SHORTEST_ROW))
     chunks = (sized[start : start + rows] for start in range(0, len(sized), rows))
     return [
         _lay_out(examples, [members for _, members in chunk], rows, _row_length(chunk[0][0], length))
@@ -123,9 +121,9 @@ def pack(groups: Sequence[Sequence[Example]], length: int, rows: int = 1) -> lis
 
 
 def _row_length(size: int, length: int) -> int:
-    """The first of `length` times 1, 1.5, 2, 3, 4, 6, ... that holds `size`."""
-    whole = bucket(size, length)
-    return whole * 3 // 4 if length < size <= whole * 3 // 4 else whole
+    """The first of `length` times 1/2, 1, 1.25, 1.5, 2, 2.5, 3, 4, ... that holds `size`."""
+    whole = bucket(size, max(1, length // 2))
+    return min(n for n in (whole * 5 // 8, whole * 3 // 4, whole) if n == whole or length < size <= n)
 
 
 def _common_length(a: Tokens, b: Tokens) -> int:

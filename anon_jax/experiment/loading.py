@@ -5,8 +5,8 @@ from pathlib import Path
 
 from anon_jax.anonymization.rewriter import Style
 from anon_jax.experiment.workdir import model_source
+from anon_jax.inference.batching import Batching
 from anon_jax.inference.local import LocalModel
-from anon_jax.inference.scorer import Batching
 from anon_jax.models import hf_import
 from anon_jax.models.sharding import MeshShape
 
@@ -19,13 +19,14 @@ class Loader:
     remat: bool = False
     mesh: MeshShape = dataclasses.field(default_factory=MeshShape)
     batching: Batching = dataclasses.field(default_factory=Batching)
+    attention: str = "auto"
     loaded: dict[str, hf_import.Pretrained] = dataclasses.field(default_factory=dict)
 
     def pretrained(self, name: str) -> hf_import.Pretrained:
         source = canonical(name)
         if source not in self.loaded:
             self.loaded[source] = hf_import.load(
-                source, self.mesh.build(), self.dtype, self.remat, self.pretrained
+                source, self.mesh.build(), self.dtype, self.remat, self.pretrained, self.attention
             )
         return self.loaded[source]
 

@@ -9,7 +9,8 @@ from anon_jax.data.records import Record
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.loading import Loader
 from anon_jax.experiment.workdir import Workdir
-from anon_jax.inference.scorer import Batching
+from anon_jax.inference.batching import Batching
+from anon_jax.models import attention
 from anon_jax.models.hf_import import DTYPES
 from anon_jax.models.sharding import MeshShape
 
@@ -21,9 +22,11 @@ class ModelSettings:
     source: str = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A hub name, a folder, a workdir, or "random".
     dtype: str = "float32"
     remat: bool = False  # Recompute each layer in the backward pass, to save memory.
+    attention: str = "auto"  # A fused kernel where the devices have one; or plain, cudnn, splash.
 
     def __post_init__(self) -> None:
         require_choice("dtype", self.dtype, DTYPES)
+        require_choice("attention", self.attention, attention.CHOICES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Settings:
 class Run:
     def __init__(self, settings: Settings, workdir: Workdir):
         self.settings, self.workdir = settings, workdir
-        self.loader = Loader(settings.model.dtype, settings.model.remat, settings.mesh, settings.batching)
+        model = settings.model
+        self.loader = Loader(model.dtype, model.remat, settings.mesh, settings.batching, model.attention)
         self.records = functools.cache(functools.partial(sources.load, data_dir=settings.data_dir))
         # What `check` has learned from the stages so far.
         self.trained_stages: list[str] = []

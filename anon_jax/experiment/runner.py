@@ -1,6 +1,7 @@
 """Runs a recipe's stages in a workdir. A finished stage is skipped, so the same call resumes a run."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
 
@@ -14,7 +15,7 @@ from anon_jax.models import hf_export, tiny
 _log = logging.getLogger(__name__)
 
 # These say where and how the work is done, not what it is. They may change when a run resumes.
-_FREE_KEYS = ("mesh.", "batching.", "model.remat")
+_FREE_KEYS = re.compile(r"(mesh|batching)\..*|model\.(remat|attention)|\w+\.profile_steps")
 
 
 def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print) -> None:
@@ -55,7 +56,7 @@ def _require_same_config(recipe: config.Recipe, workdir: Workdir) -> None:
     saved = schema.flatten(config.resolve(workdir.read()["config"]).to_dict())
     wanted = schema.flatten(recipe.to_dict())
     for key in saved | wanted:
-        if saved.get(key) != wanted.get(key) and not key.startswith(_FREE_KEYS):
+        if saved.get(key) != wanted.get(key) and not _FREE_KEYS.fullmatch(key):
             raise UserError(
                 f"the workdir {workdir.path} holds a different config: {key} is {saved.get(key)!r} there"
                 f" and {wanted.get(key)!r} here; choose another --workdir"

@@ -17,6 +17,7 @@ class Completion:
     finished: bool  # False if the token limit cut it off.
     tokens: Tokens = dataclasses.field(default=(), repr=False)
     log_probs: np.ndarray | None = dataclasses.field(default=None, repr=False, compare=False)
+    passes: int = dataclasses.field(default=0, compare=False)  # Of the model. Drafting makes them few.
 
 
 class PromptError(UserError):

@@ -11,6 +11,8 @@ from anon_jax.data.chat import ChatTokenizer, Prompt, Tokens
 from anon_jax.data.packing import Example
 from anon_jax.errors import UserError, require
 from anon_jax.inference import sampler, scorer
+from anon_jax.inference.batching import Batching
+from anon_jax.inference.drawing import Sampling
 from anon_jax.inference.language_model import Completion, PromptError
 from anon_jax.models.model import Model
 
@@ -19,7 +21,7 @@ from anon_jax.models.model import Model
 class LocalModel:
     model: Model
     tokenizer: ChatTokenizer
-    batching: scorer.Batching = dataclasses.field(default_factory=scorer.Batching)
+    batching: Batching = dataclasses.field(default_factory=Batching)
 
     def generate(
         self,
@@ -34,13 +36,13 @@ class LocalModel:
     ) -> list[Completion]:
         """Returns `samples` completions of the first prompt, then of the second, and so on."""
         require(not isinstance(prompts, str), "prompts must be a list of prompts, not one string")
-        sampling = sampler.Sampling(temperature, top_k, top_p)
+        sampling = Sampling(temperature, top_k, top_p)
         limits = np.broadcast_to(max_new_tokens, len(prompts)).tolist()
         require(min([samples, *limits]) > 0, "max_new_tokens and samples must be positive")
         require(0 <= seed < 2**32, "seed must be from 0 to 2**32 - 1")
         encoded = [self._encode(index, prompt, limits[index]) for index, prompt in enumerate(prompts)]
-        stop_ids, quiet = self.tokenizer.stop_ids, len(prompts) <= self.batching.sequences
-        with tqdm.tqdm(total=len(prompts), desc="sampling", leave=False, disable=quiet or None) as bar:
+        stop_ids, total = self.tokenizer.stop_ids, len(prompts) * samples
+        with tqdm.tqdm(total=total, desc="sampling", leave=False, delay=5, disable=None) as bar:
             groups = sampler.sample(
                 self.model, encoded, limits, sampling, stop_ids, self.batching, samples, seed, bar.update
             )
@@ -50,6 +52,7 @@ class LocalModel:
                 drawn.finished,
                 drawn.tokens,
                 drawn.log_probs,
+                drawn.passes,
             )
             for prompt, group in zip(encoded, groups, strict=True)
             for drawn in group

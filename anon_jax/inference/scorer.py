@@ -1,6 +1,5 @@
 """Log-probabilities of target tokens over packed rows. Scoring and every training objective use this."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import jax
@@ -8,33 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from anon_jax.data import packing
-from anon_jax.errors import require
+from anon_jax.inference.batching import Batching
 from anon_jax.models import layers, sharding
 from anon_jax.models.decoder import Cache, Decoder
 from anon_jax.models.model import Model
 
 HEAD_CHUNK = 128  # Positions a row whose logits exist at one time.
+_PACKED_TOGETHER = 4096  # Groups. Packing takes quadratic time.
 
 
-@dataclasses.dataclass(frozen=True)
-class Batching:
-    """How much work a device takes at once. This sets memory and speed, and leaves results as they are."""
-
-    row_length: int = 256  # Tokens in a packed row.
-    rows: int = 1  # Packed rows a device. A larger batch accumulates over several microbatches.
-    sequences: int = 32  # Sequences a device, when sampling.
-
-    def __post_init__(self) -> None:
-        require(min(dataclasses.astuple(self)) > 0, "row_length, rows and sequences must be positive")
-
-    def pack(self, groups: Sequence[Sequence[packing.Example]], model: Model) -> list[packing.Packed]:
-        return packing.pack(groups, self.row_length, self.rows * sharding.ways(model.spec.mesh, "batch"))
+def ancestors(rows: packing.Rows) -> jax.Array:
+    """Whether each node sees each other, [R, N, N]."""
+    node = jnp.arange(rows.tokens.shape[1])
+    return (node[None, :] <= node[:, None]) & (node[:, None] < rows.end[:, None, :])
 
 
 def run_rows(decoder: Decoder, rows: packing.Rows) -> tuple[jax.Array, Cache]:
-    node = jnp.arange(rows.tokens.shape[1])
-    is_ancestor = (node[None, :] <= node[:, None]) & (node[:, None] < rows.end[:, None, :])
-    return decoder(rows.tokens, rows.positions, is_ancestor)
+    return decoder(rows.tokens, rows.positions, ancestors(rows))
 
 
 @jax.jit
@@ -73,8 +62,11 @@ def _log_normalizers(decoder: Decoder, hidden_RNW: jax.Array, needed_RN: jax.Arr
 
 def score(model: Model, groups: Sequence[Sequence[packing.Example]], batching: Batching) -> list[np.ndarray]:
     """The log-probability of each target token of each example, in order through all groups."""
-    results: dict[int, np.ndarray] = {}
-    for packed in batching.pack(groups, model):
-        values = np.asarray(log_probs(model, sharding.shard_batch(packed.rows, model.spec.mesh)))
-        results |= {place.example: values[place.row, place.entries] for place in packed.places}
-    return [results[index] for index in range(len(results))]
+    results: list[np.ndarray] = []
+    for start in range(0, len(groups), _PACKED_TOGETHER):
+        found: dict[int, np.ndarray] = {}
+        for packed in batching.pack(groups[start : start + _PACKED_TOGETHER], model.spec.mesh):
+            values = np.asarray(log_probs(model, sharding.shard_batch(packed.rows, model.spec.mesh)))
+            found |= {place.example: values[place.row, place.entries] for place in packed.places}
+        results += [found[index] for index in range(len(found))]
+    return results

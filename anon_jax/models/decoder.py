@@ -4,14 +4,17 @@ Shapes: B rows, T new tokens, S keys, W width, H heads, K key-value heads, D hea
 """
 
 import dataclasses
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.sharding import Mesh
 
-from anon_jax.models import layers
+from anon_jax.models import attention, layers, sharding
 from anon_jax.models.architecture import NO_LORA, Architecture, Lora
 from anon_jax.models.sharding import Axis, constrain
 
@@ -25,6 +28,7 @@ class Spec:
     dtype: str = "float32"
     remat: bool = False
     lora: Lora = NO_LORA
+    attention: str = "plain"  # A name in `attention.KERNELS`.
 
 
 class KeyValues(NamedTuple):
@@ -41,12 +45,17 @@ class View(NamedTuple):
     cos: jax.Array
     sin: jax.Array
     visible: jax.Array  # [B, T, S]
-    slot: jax.Array | int
+    slots: Any  # [B], or None without a cache
 
 
 def _linear(spec: Spec, name: str, out: tuple[int, Axis], in_: tuple[int, Axis], bias: bool) -> layers.Linear:
     lora = spec.lora if name in spec.lora.targets else NO_LORA
     return layers.Linear((out[0], in_[0]), (out[1], in_[1]), bias=bias, lora=lora, dtype=spec.dtype)
+
+
+def _write(old_BKSD: jax.Array, new_BKTD: jax.Array, slots_B: jax.Array) -> jax.Array:
+    write = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
+    return jax.vmap(jax.vmap(write, (0, 0, None)))(old_BKSD, new_BKTD, slots_B)
 
 
 class Attention(nnx.Module):
@@ -68,10 +77,12 @@ class Attention(nnx.Module):
         q = layers.rotate(split_heads(self.q_proj), view.cos, view.sin)
         k = layers.rotate(split_heads(self.k_proj), view.cos, view.sin).astype(self.spec.dtype)
         v = split_heads(self.v_proj).astype(self.spec.dtype)
-        if cache is not None:
-            k = jax.lax.dynamic_update_slice_in_dim(cache.k, k, view.slot, axis=2)
-            v = jax.lax.dynamic_update_slice_in_dim(cache.v, v, view.slot, axis=2)
-        mixed_BTHD = layers.attend(q, k, v, view.visible).swapaxes(1, 2)
+        if cache is None:
+            mixed = attention.attend(self.spec.attention, self.spec.mesh, q, k, v, view.visible)
+        else:
+            k, v = _write(cache.k, k, view.slots), _write(cache.v, v, view.slots)
+            mixed = attention.plain(q, k, v, view.visible)
+        mixed_BTHD = layers.keep(mixed.swapaxes(1, 2))
         return self.o_proj(mixed_BTHD.reshape(*x_BTW.shape[:2], -1)), KeyValues(k, v)
 
 
@@ -100,6 +111,16 @@ class Block(nnx.Module):
         return x + self.mlp(self.post_attention_layernorm(x)), cache
 
 
+@functools.cache
+def _block_runner(remat: bool, isolate: bool) -> Callable[..., tuple[jax.Array, KeyValues]]:
+    """Blocks are alike, so under `jit` one is traced and differentiated for all.
+
+    XLA's CPU backend would move all recomputation forward, and so save no memory. `isolate` prevents that.
+    """
+    run = jax.checkpoint(Block.__call__, policy=None if remat else layers.KEPT)
+    return jax.jit(xla_metadata_call(run, inlineable="false") if isolate else run)
+
+
 class Decoder(nnx.Module):
     def __init__(self, spec: Spec):
         self.spec, arch = spec, spec.arch
@@ -115,21 +136,23 @@ class Decoder(nnx.Module):
         positions_BT: jax.Array,
         visible_BTS: jax.Array,
         cache: Cache | None = None,
-        slot: jax.Array | int = 0,
+        slots_B: jax.Array | None = None,
     ) -> tuple[jax.Array, Cache]:
         """Returns final hidden states and all keys and values.
 
         The keys are those of the new tokens (S = T) or, given a cache, the cache with the new tokens
-        written from `slot` on.
+        written from each row's slot on.
         """
         spec = self.spec
         angles = positions_BT[:, None, :, None] * layers.rope_frequencies(spec.arch.rope, spec.arch.head_dim)
-        view = View(jnp.cos(angles), jnp.sin(angles), visible_BTS, slot)
+        view = View(jnp.cos(angles), jnp.sin(angles), visible_BTS, slots_B)
         x = self.embed_tokens.weight[...][tokens_BT].astype(jnp.float32)
         updated = []
+        run = _block_runner(spec.remat, cache is None and sharding.on_cpu(spec.mesh))
         for index, block in enumerate(self.layers):
-            run = jax.checkpoint(block.__call__) if spec.remat and cache is None else block
-            x, key_values = run(constrain(x, spec.mesh, "batch"), view, cache[index] if cache else None)
+            x, key_values = run(
+                block, constrain(x, spec.mesh, "batch"), view, cache[index] if cache else None
+            )
             updated.append(key_values)
         return self.norm(x), updated
 

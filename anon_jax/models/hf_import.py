@@ -16,6 +16,7 @@ from jax.sharding import Mesh
 
 from anon_jax.data.chat import ChatTokenizer
 from anon_jax.errors import UserError, require, require_choice
+from anon_jax.models import attention
 from anon_jax.models.architecture import Architecture, Lora
 from anon_jax.models.decoder import Spec
 from anon_jax.models.model import Model, Slot, Weights, is_adapter, layout
@@ -86,14 +87,18 @@ def load(
     dtype: str = "float32",
     remat: bool = False,
     load_base: Callable[[str], Pretrained] | None = None,
+    kernel: str = "auto",
 ) -> Pretrained:
     """Loads each tensor straight into its shards. With a caching `load_base`, adapters share one base."""
     require_choice("dtype", dtype, DTYPES)
     folder = locate(source)
     if not (folder / "config.json").exists():
-        return _load_adapter(folder, load_base or (lambda base: load(base, mesh, dtype, remat)))
+        return _load_adapter(
+            folder, load_base or (lambda base: load(base, mesh, dtype, remat, kernel=kernel))
+        )
     config = read_json(folder / "config.json")
-    spec = Spec(Architecture.from_config(config), mesh, dtype, remat)
+    arch = Architecture.from_config(config)
+    spec = Spec(arch, mesh, dtype, remat, attention=attention.choose(kernel, mesh, dtype, arch.head_dim))
     index = folder / "model.safetensors.index.json"
     files = set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
     slots, paths = layout(spec), [folder / name for name in sorted(files)]
@@ -147,12 +152,12 @@ def _read_weights(
     weights = {}
     for path in files:
         try:
-            file = safetensors.safe_open(path, framework="numpy")
+            keys = safetensors.safe_open(path, framework="numpy").keys()
         except (OSError, safetensors.SafetensorError) as error:
             raise UserError(f"cannot read the weights in {path}: {error}") from error
-        for key in file.keys():  # noqa: SIM118 - the file is not iterable.
+        for key in keys:
             if key in wanted:
-                weights[wanted[key]] = _read_shards(file.get_slice(key), key, slots[wanted[key]], dtype)
+                weights[wanted[key]] = _read_shards(path, key, slots[wanted[key]], dtype)
             else:
                 is_derived = key.endswith("rotary_emb.inv_freq")
                 require(is_derived, f"{path} holds a tensor that the model does not use: {key}")
@@ -161,9 +166,11 @@ def _read_weights(
     return weights
 
 
-def _read_shards(tensor: Any, key: str, slot: Slot, dtype: str) -> jax.Array:
+def _read_shards(path: Path, key: str, slot: Slot, dtype: str) -> jax.Array:
+    """Maps the file anew for each tensor, so that the pages read do not stay resident beside the weights."""
+    tensor = safetensors.safe_open(path, framework="numpy").get_slice(key)
     shape = tuple(tensor.get_shape())
     require(shape == slot.shape, f"tensor {key} has shape {shape}, but the config implies {slot.shape}")
     return jax.make_array_from_callback(
         shape, slot.sharding, lambda index: tensor[index].astype(jnp.dtype(dtype), copy=False)
-    )
+    ).block_until_ready()

@@ -10,9 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 
 from anon_jax.models.architecture import Lora, Rope
 from anon_jax.models.sharding import Axis
+
+_FEW_ROWS = 64
+
+# The backward pass is left the results of products, and computes the cheap steps between them again.
+keep = functools.partial(checkpoint_name, name="product")
+KEPT = jax.checkpoint_policies.save_only_these_names("product")
 
 
 def weight(shape: tuple[int, ...], *axes: Axis) -> Any:
@@ -41,9 +48,24 @@ product.defvjp(lambda spec, a, b, dtype: (_product(spec, a, b, dtype), (a, b)), 
 
 
 def project(x_TI: jax.Array, weight_OI: jax.Array, dtype: str) -> jax.Array:
-    if len(x_TI) == 1 and dtype == "bfloat16":  # XLA's CPU kernels run two such rows far faster than one.
-        return project(jnp.tile(x_TI, (2, 1)), weight_OI, dtype)[:1]
-    return product("ti,oi->to", x_TI, weight_OI, dtype)
+    """x W^T, arranged for XLA's CPU kernels when there are few rows."""
+
+    def direct(x: jax.Array, weight: jax.Array) -> jax.Array:
+        return product("ti,oi->to", x, weight, dtype)
+
+    def doubled(x: jax.Array, weight: jax.Array) -> jax.Array:
+        """Two bfloat16 rows run ten times faster than one."""
+        return direct(jnp.tile(x, (2, 1)), weight)[:1]
+
+    def swapped(x: jax.Array, weight: jax.Array) -> jax.Array:
+        """The kernel repacks its right operand at every call. The barrier stops XLA from swapping back."""
+        return jax.lax.optimization_barrier(product("oi,ti->ot", weight, x, dtype)).T
+
+    if dtype == "bfloat16" and len(x_TI) == 1:
+        return jax.lax.platform_dependent(x_TI, weight_OI, cpu=doubled, default=direct)
+    if dtype == "float32" and 1 < len(x_TI) <= _FEW_ROWS:
+        return jax.lax.platform_dependent(x_TI, weight_OI, cpu=swapped, default=direct)
+    return direct(x_TI, weight_OI)
 
 
 class Table(nnx.Module):
@@ -69,11 +91,11 @@ class Linear(nnx.Module):
         rows = x.reshape(-1, x.shape[-1])
         y = project(rows, self.weight[...], self.dtype)
         if self.lora_scale:
-            low = product("ti,ri->tr", rows, self.lora_A[...], self.dtype) * self.lora_scale
+            low = keep(product("ti,ri->tr", rows, self.lora_A[...], self.dtype) * self.lora_scale)
             y += product("tr,or->to", low, self.lora_B[...], self.dtype)
         if self.bias is not None:
             y += self.bias[...]
-        return y.reshape(*x.shape[:-1], -1)
+        return keep(y).reshape(*x.shape[:-1], -1)
 
 
 class RMSNorm(nnx.Module):
@@ -99,12 +121,3 @@ def rope_frequencies(rope: Rope, head_dim: int) -> np.ndarray:
 def rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
     first, second = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
-
-
-def attend(q_BHTD: jax.Array, k_BKSD: jax.Array, v_BKSD: jax.Array, visible_BTS: jax.Array) -> jax.Array:
-    """Grouped-query attention, in the keys' type. Each query must see at least one key."""
-    (B, H, T, D), K, dtype = q_BHTD.shape, k_BKSD.shape[1], k_BKSD.dtype.name
-    scores = product("bkqd,bksd->bkqs", q_BHTD.reshape(B, K, -1, D) * D**-0.5, k_BKSD, dtype)
-    scores = jnp.where(visible_BTS[:, None], scores.reshape(B, H, T, -1), -1e30)
-    weights = jax.nn.softmax(scores).reshape(B, K, H // K * T, -1)
-    return product("bkqs,bksd->bkqd", weights, v_BKSD, dtype).reshape(B, H, T, D)

@@ -47,6 +47,10 @@ class MeshShape:
         return jax.make_mesh(shape, ("data", "fsdp", "tensor"), (AxisType.Auto,) * 3, devices=devices)
 
 
+def on_cpu(mesh: Mesh) -> bool:
+    return mesh.devices.flat[0].platform == "cpu"
+
+
 def ways(mesh: Mesh, name: str) -> int:
     """How many shards a logical axis is cut into."""
     return math.prod(mesh.shape[axis] for axis in RULES[name])

@@ -22,12 +22,14 @@ class Term(NamedTuple):
     objective: Objective
     microbatches: Sequence[Any]
     weight: float = 1.0
+    flops: float = 0.0  # Of its forward and backward passes.
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
     terms: Sequence[Term]
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    flops: float = 0.0  # Spent on making it, such as by sampling.
 
 
 GradientRule = Callable[[Model, Sequence[Term]], tuple[Weights, dict[str, Any]]]

@@ -11,10 +11,10 @@ from anon_jax.data.chat import Prompt
 from anon_jax.data.packing import Example, Rows
 from anon_jax.errors import require, require_choice
 from anon_jax.inference import scorer
+from anon_jax.inference.drawing import Sampling
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
-from anon_jax.inference.sampler import Sampling
-from anon_jax.models import sharding
+from anon_jax.models import costs, sharding
 from anon_jax.models.model import Model
 from anon_jax.training import losses, sft
 from anon_jax.training.gradients import Batch, Term
@@ -129,13 +129,14 @@ def term(
     groups: list[list[Example]] = [[] for _ in prompts]
     for i in kept:
         groups[i // size].append(Example(encoded[i // size], replies[i].tokens))
-    microbatches = []
-    for packed in reference.batching.pack(groups, model):
+    microbatches, flops = [], 0.0
+    for packed in reference.batching.pack(groups, model.spec.mesh):
         rows = sharding.shard_batch(packed.rows, model.spec.mesh)
         old = packed.spread([replies[i].log_probs for i in kept])
         anchor = scorer.log_probs(model, rows, settings.temperature) if settings.beta else old
-        microbatches.append(Microbatch(rows, old, anchor, packed.spread(advantages.ravel()[kept])))
-    return Term(Objective(settings), microbatches)
+        microbatches.append(Microbatch(packed.rows, old, anchor, packed.spread(advantages.ravel()[kept])))
+        flops += costs.row_flops(model.spec, packed.rows, backward=True)
+    return Term(Objective(settings), microbatches, flops=flops)
 
 
 def batches(
@@ -177,6 +178,8 @@ def batches(
             terms.append(
                 sft.term(anchors.batch(step, settings.batch_size), model, reference.batching, float(weight))
             )
-        return Batch(terms, metrics)
+        # The rollout and the reference each need the tokens that the update does. Rewards do not count.
+        forward = sum(costs.row_flops(model.spec, batch.rows) for batch in terms[0].microbatches)
+        return Batch(terms, metrics, forward * (2 if settings.beta else 1))
 
     return source

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from anon_jax.models.model import Model, Weights
 from anon_jax.training.checkpoints import Checkpoints, TrainState
 from anon_jax.training.gradients import Batch, GradientRule, mean_gradient
 from anon_jax.training.journal import Journal
+from anon_jax.training.meter import Meter
 from anon_jax.training.optimizer import Optimization
 
 # The batch for a step, counted from 0. It depends on the step and the current model, and on nothing else.
@@ -56,13 +56,15 @@ def train(
         done, state = checkpoints.restore(state)
         journal = stack.enter_context(contextlib.closing(Journal(directory, done + 1 if done else 0)))
         bar = stack.enter_context(tqdm.tqdm(desc=directory.name, total=settings.steps, initial=done))
-        pending: list[tuple[int, dict[str, Any]]] = []
+        pending: list[tuple[int, dict[str, Any], float]] = []
+        meter = stack.enter_context(contextlib.closing(Meter(model.spec, directory)))
 
         def report() -> None:
             """Metrics are fetched a step late, so that the device does not wait for the host."""
             while pending:
-                step, on_device = pending.pop()
+                step, on_device, flops = pending.pop()
                 metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
+                metrics |= meter.lap(flops)
                 _require_finite(metrics, step, directory.name)
                 journal.scalars("metrics", step, metrics)
                 bar.set_postfix({k: metrics[k] for k in ("loss", "reward") if k in metrics}, refresh=False)
@@ -76,25 +78,30 @@ def train(
 
         if done == 0:
             run_validation(0)
+        meter.restart()
         for step in range(done + 1, settings.steps + 1):
-            started = time.perf_counter()
+            meter.trace(2 < step - done <= 2 + settings.profile_steps)
             batch = batches(step - 1, frozen.update(state.trainable))
             for _ in range(updates_per_step):
                 gradient, metrics = gradient_rule(frozen.update(state.trainable), batch.terms)
                 state, norm = update(state, gradient)
             report()
-            timing = {"learning_rate": rate(step - 1), "seconds": time.perf_counter() - started}
-            pending.append((step, metrics | batch.metrics | {"gradient_norm": norm} | timing))
+            metrics |= batch.metrics | {"gradient_norm": norm, "learning_rate": rate(step - 1)}
+            pending.append(
+                (step, metrics, batch.flops + updates_per_step * sum(t.flops for t in batch.terms))
+            )
 
             last = step == settings.steps
             if last or (settings.validate_every and step % settings.validate_every == 0):
                 report()
                 run_validation(step)
+                meter.restart()
             if last or step % settings.checkpoint_every == 0:
                 report()
                 finite = jax.jit(_all_finite)(state.trainable)
                 _require_finite({"weights": 0.0 if finite else math.nan}, step, directory.name)
                 checkpoints.save(step, state)
+                meter.restart()
     return frozen.update(state.trainable)
 
 

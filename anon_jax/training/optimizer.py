@@ -19,11 +19,12 @@ class Optimization:
     clip_norm: float = 1.0  # 0 does not clip.
     checkpoint_every: int = 50
     validate_every: int = 50  # 0 never validates.
+    profile_steps: int = 0  # Trace this many steps, after the two that compile, for XProf or Perfetto.
 
     def __post_init__(self) -> None:
         for name in ("steps", "batch_size", "checkpoint_every"):
             require(getattr(self, name) > 0, f"{name} must be positive")
-        for name in ("learning_rate", "weight_decay", "clip_norm", "validate_every"):
+        for name in ("learning_rate", "weight_decay", "clip_norm", "validate_every", "profile_steps"):
             require(getattr(self, name) >= 0, f"{name} must be 0 or more")
         require(0 <= self.warmup < 1, "warmup is a share of the steps, from 0 to below 1")
         require_choice("schedule", self.schedule, ["cosine", "linear", "constant"])

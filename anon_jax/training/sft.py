@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from anon_jax.data.batching import Mixture
 from anon_jax.data.packing import Example, Rows
 from anon_jax.inference import scorer
+from anon_jax.inference.batching import Batching
+from anon_jax.models import costs
 from anon_jax.models.model import Model
 from anon_jax.training import losses
 from anon_jax.training.gradients import Batch, Term
@@ -15,12 +17,13 @@ def objective(model: Model, rows: Rows) -> dict[str, losses.Mean]:
     return {"loss": losses.sft(scorer.log_probs(model, rows), rows.mask)}
 
 
-def term(examples: Sequence[Example], model: Model, batching: scorer.Batching, weight: float = 1.0) -> Term:
-    packed = batching.pack([[example] for example in examples], model)
-    return Term(objective, [microbatch.rows for microbatch in packed], weight)
+def term(examples: Sequence[Example], model: Model, batching: Batching, weight: float = 1.0) -> Term:
+    packed = batching.pack([[example] for example in examples], model.spec.mesh)
+    rows = [microbatch.rows for microbatch in packed]
+    return Term(objective, rows, weight, sum(costs.row_flops(model.spec, r, backward=True) for r in rows))
 
 
-def batches(examples: Mixture[Example], batch_size: int, batching: scorer.Batching) -> BatchSource:
+def batches(examples: Mixture[Example], batch_size: int, batching: Batching) -> BatchSource:
     def source(step: int, model: Model) -> Batch:
         chosen = examples.batch(step, batch_size)
         tokens = sum(len(example.prompt) + len(example.target) for example in chosen)

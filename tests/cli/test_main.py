@@ -1,9 +1,11 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
 from anon_jax.cli import main
+from benchmarks import scaling
 
 
 def test_help_imports_no_heavy_library():
@@ -44,3 +46,12 @@ def test_a_mistake_gets_one_line_and_writes_nothing(refusal, tmp_path, monkeypat
 
 def test_stray_text_is_not_echoed(refusal):
     assert "Bergen" not in refusal("anonymize", "--model=m", "--input=-", "I live in Bergen")
+
+
+def test_a_second_run_compiles_nothing(llama, tmp_path):
+    environment = {k: v for k, v in os.environ.items() if "CACHE" not in k} | {
+        "XDG_CACHE_HOME": str(tmp_path)
+    }
+    (tmp_path / "in.txt").write_text("I live by the sea.\n")
+    arguments = ["anonymize", f"--model={llama}", f"--input={tmp_path}/in.txt"]
+    assert [scaling.run(arguments, environment).compiled > 0 for _ in range(2)] == [True, False]

@@ -6,9 +6,9 @@ import torch
 import transformers
 
 from anon_jax.data.packing import Example
-from anon_jax.inference import sampler
-from anon_jax.inference.sampler import Sampling
-from anon_jax.inference.scorer import Batching
+from anon_jax.inference import drawing, sampler
+from anon_jax.inference.batching import Batching
+from anon_jax.inference.drawing import Sampling
 from tests import support
 
 BATCHING = Batching(row_length=32)
@@ -76,7 +76,7 @@ def test_truncation_matches_transformers(top_k, top_p):
     scores = np.random.default_rng(0).normal(0, 2, (16, 50)).astype(np.float32)
     expected = transformers.TopKLogitsWarper(top_k or 50)(None, torch.tensor(scores))
     expected = transformers.TopPLogitsWarper(top_p)(None, expected)
-    np.testing.assert_array_equal(sampler.truncate(scores, Sampling(1.0, top_k, top_p)), expected)
+    np.testing.assert_array_equal(drawing.truncate(scores, Sampling(1.0, top_k, top_p)), expected)
 
 
 def test_draws_follow_the_distribution():
@@ -89,7 +89,7 @@ def test_draws_follow_the_distribution():
     weights[:, tokens] = 0.5 * np.array(probs)
     uniforms = rng.random((5000, 2), np.float32)
     uniforms[:2] = [[0, 0], [1 - 2**-24] * 2]
-    counts = np.bincount(jax.jit(sampler.categorical)(weights, uniforms), minlength=600)[tokens]
+    counts = np.bincount(jax.jit(drawing.categorical)(weights, uniforms), minlength=600)[tokens]
     assert counts.sum() == 5000
     assert scipy.stats.chisquare(counts, 5000 * np.array(probs)).pvalue > 0.01
 

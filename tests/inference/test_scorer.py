@@ -7,6 +7,7 @@ import torch
 
 from anon_jax.data.packing import Example, pack
 from anon_jax.inference import scorer
+from anon_jax.inference.batching import Batching
 from anon_jax.inference.language_model import PromptError
 from anon_jax.inference.local import LocalModel
 from anon_jax.models.model import Model, layout
@@ -20,7 +21,7 @@ def test_shared_prefixes_give_the_values_and_gradient_of_unshared_examples(llama
     assert (packed.rows.predictors >= 0).sum() > scorer.HEAD_CHUNK
 
     expected = [support.oracle_log_probs(theirs, example) for group in groups for example in group]
-    for ours, alone in zip(scorer.score(model, groups, scorer.Batching(512)), expected, strict=True):
+    for ours, alone in zip(scorer.score(model, groups, Batching(512)), expected, strict=True):
         np.testing.assert_allclose(ours, alone.detach(), atol=1e-4)
     torch.cat(expected).mean().backward()
     gradient = jax.jit(jax.grad(lambda m: scorer.log_probs(m, packed.rows).sum() / packed.rows.mask.sum()))(

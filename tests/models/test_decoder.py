@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from anon_jax.data.packing import pack
 from anon_jax.errors import UserError
+from anon_jax.training import gradients, sft
 from tests import support
 
 LLAMA3 = {
@@ -84,3 +86,15 @@ def test_refuses_truncated_weights(llama, tmp_path):
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(UserError, match="cannot read the weights"):
         support.load(weights.parent)
+
+
+def test_remat_saves_memory(tmp_path):
+    folder = support.save_llama(tmp_path, num_hidden_layers=12, intermediate_size=512)
+    rows = pack(support.random_groups(0), 128)[0].rows
+
+    def temporary_bytes(remat):
+        model = support.with_random_lora(support.load(folder, remat=remat).model)
+        lowered = gradients._accumulate.lower(sft.objective, model, rows, model.split()[0])
+        return lowered.compile().memory_analysis().temp_size_in_bytes
+
+    assert temporary_bytes(True) < 0.6 * temporary_bytes(False)

@@ -3,7 +3,7 @@ import pytest
 
 from anon_jax.errors import UserError
 from anon_jax.inference import sampler
-from anon_jax.inference.scorer import Batching
+from anon_jax.inference.batching import Batching
 from anon_jax.models.sharding import MeshShape
 from anon_jax.training import sft
 from anon_jax.training.gradients import mean_gradient

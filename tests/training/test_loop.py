@@ -9,8 +9,9 @@ from etils import epath
 from anon_jax.data.batching import Mixture
 from anon_jax.data.packing import Example
 from anon_jax.errors import UserError
+from anon_jax.inference.batching import Batching
 from anon_jax.inference.local import LocalModel
-from anon_jax.inference.scorer import Batching
+from anon_jax.models import costs
 from anon_jax.models.architecture import Lora
 from anon_jax.training import loop, sft
 from anon_jax.training.gradients import mean_gradient
@@ -105,3 +106,11 @@ def test_a_non_finite_loss_stops_the_run_and_is_not_saved(llama, tmp_path):
 def test_schedules_warm_up_and_fall(schedule, late):
     rate = Optimization(steps=10, learning_rate=3.0, warmup=0.2, schedule=schedule).rate()
     np.testing.assert_allclose([rate(step) for step in (0, 1, 2, 8)], [1, 2, 3, 3 * late], atol=1e-3)
+
+
+def test_the_log_holds_utilisation_and_the_profiler_leaves_a_trace(llama, tmp_path, monkeypatch):
+    monkeypatch.setattr(costs, "peaks", lambda mesh: (2e12, 1.0))
+    train(support.load(llama).model, tmp_path, dataclasses.replace(SETTINGS, profile_steps=2))
+    tflops, share = (np.array(column(tmp_path / "metrics.jsonl", name)) for name in ("tflops", "utilization"))
+    assert (tflops > 0).all() and share == pytest.approx(tflops / 2)
+    assert len(list(tmp_path.glob("plugins/profile/*/*.xplane.pb"))) == 1

@@ -1,0 +1,53 @@
+"""How much work a device takes at once. This sets memory and speed, and leaves results as they are."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jax.sharding import Mesh
+
+from anon_jax.data import packing
+from anon_jax.errors import require
+from anon_jax.models import sharding
+
+
+class _Platform(NamedTuple):
+    row_length: int
+    sequences: int
+    cheap_tokens: int  # About how many tokens take twice as long to compute as the weights take to read.
+
+
+_CPU = _Platform(row_length=256, sequences=16, cheap_tokens=64)
+_ACCELERATOR = _Platform(row_length=2048, sequences=64, cheap_tokens=256)
+
+
+@dataclasses.dataclass(frozen=True)
+class Batching:
+    """A 0 takes the value that suits the platform."""
+
+    row_length: int = 0  # Tokens in a packed row.
+    rows: int = 1  # Packed rows a device. A larger batch accumulates over several microbatches.
+    sequences: int = 0  # Sequences a device, when sampling.
+    draft: int = 7  # The longest draft. Here 0 turns drafting off.
+
+    def __post_init__(self) -> None:
+        require(self.rows > 0, "rows must be positive")
+        require(min(dataclasses.astuple(self)) >= 0, "row_length, sequences and draft must be 0 or more")
+
+    def pack(self, groups: Sequence[Sequence[packing.Example]], mesh: Mesh) -> list[packing.Packed]:
+        length = self.row_length or _platform(mesh).row_length
+        return packing.pack(groups, length, self.rows * sharding.ways(mesh, "batch"))
+
+    def lanes(self, sequences: int, mesh: Mesh) -> tuple[int, int]:
+        """How many sequences to decode at once, and how many tokens each is fed in a step.
+
+        A step costs a fixed time plus a time for each token, and each drafted token is less likely to be kept
+        than the one before. So the best draft shortens with the square root of the lanes.
+        """
+        platform, devices = _platform(mesh), sharding.ways(mesh, "batch")
+        each = min(self.sequences or platform.sequences, packing.bucket(sequences, devices) // devices)
+        return each * devices, 1 + min(self.draft, round((platform.cheap_tokens / each) ** 0.5))
+
+
+def _platform(mesh: Mesh) -> _Platform:
+    return _CPU if sharding.on_cpu(mesh) else _ACCELERATOR

@@ -1,0 +1,104 @@
+"""The compiled decoding loop, which drafts from the source text and verifies exactly.
+
+A step feeds each lane its last token and a draft of the next few, and draws a token after every one of them.
+Draws are kept for as long as the draft foretold them, and so is the first that it did not. A draw's random
+key is made from the seed, the prompt's index, the sample's index and the position. So a draft, like the rest
+of the batch, decides how soon a token comes and never which.
+
+Shapes: L lanes, T tokens a lane a step, S slots a lane.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from anon_jax.data.chat import Tokens
+from anon_jax.inference import drawing
+from anon_jax.models import sharding
+from anon_jax.models.decoder import Cache, Spec
+from anon_jax.models.model import Model
+
+_CONTEXT = 8  # Tokens compared to find the place being copied.
+
+
+class Lanes(NamedTuple):
+    """One sequence a lane. All but its last token are in the cache."""
+
+    tokens: Any  # [L, S] the prompt, then the reply
+    log_probs: Any  # [L, S]
+    length: Any  # [L]
+    end: Any  # [L] the length at which it stops
+    passes: Any  # [L] the steps that it has taken
+    stream: Any  # [L, 2] the prompt's index and the sample's
+
+    @property
+    def active(self) -> Any:
+        return self.length < self.end
+
+
+def pin(cache: Cache, spec: Spec) -> Cache:
+    return jax.tree.map(lambda x: sharding.constrain(x, spec.mesh, "batch", "heads"), cache)
+
+
+def draft(tokens_S: jax.Array, length: jax.Array, count: int) -> jax.Array:
+    """The tokens that followed the earlier place most like the present one.
+
+    A match k tokens back counts 2^-k. A mismatch does not end the comparison, so the copy is picked up again
+    straight after a replaced word.
+    """
+    slot, back = jnp.arange(len(tokens_S)), jnp.arange(1, _CONTEXT + 1)[:, None]
+    same = (tokens_S[slot - back] == tokens_S[length - back]) & (slot >= back) & (slot < length)
+    return tokens_S[(same * 0.5**back).sum(0).argmax() + jnp.arange(count)]
+
+
+@functools.partial(jax.jit, static_argnames=("sampling", "stop_ids", "width"), donate_argnames="cache")
+def decode(
+    model: Model,
+    cache: Cache,
+    lanes: Lanes,
+    key: jax.Array,
+    busy: jax.Array,
+    sampling: drawing.Sampling,
+    stop_ids: Tokens,
+    width: int,
+) -> tuple[Cache, Lanes]:
+    """Steps while more than `busy` lanes are active."""
+    decoder = model.decoder()
+    slot, offset = jnp.arange(lanes.tokens.shape[1]), jnp.arange(width)
+
+    def draw(log_probs: jax.Array, stream: jax.Array, position: jax.Array) -> jax.Array:
+        if sampling.temperature == 0:
+            return drawing.greedy(log_probs)
+        own = functools.reduce(jax.random.fold_in, (stream[0], stream[1], position), key)
+        weights = jnp.exp(drawing.truncate(log_probs, sampling))
+        return drawing.categorical(weights, jax.random.uniform(own, (2,)))
+
+    def step(state: tuple[Cache, Lanes]) -> tuple[Cache, Lanes]:
+        cache, lanes = state
+        last = lanes.length - 1
+        drafts = jax.vmap(draft, (0, 0, None))(lanes.tokens, lanes.length, width - 1)
+        inputs = jnp.concatenate([jnp.take_along_axis(lanes.tokens, last[:, None], 1), drafts], 1)
+        positions = last[:, None] + offset
+        # The keys of a rejected draft lie past `length`, where the next step overwrites them.
+        hidden, cache = decoder(inputs, positions, slot <= positions[..., None], cache, last)
+        log_probs = jax.nn.log_softmax(decoder.logits(hidden / (sampling.temperature or 1.0)))
+        drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(log_probs, lanes.stream, positions)
+
+        stops = jnp.isin(drawn, jnp.array(stop_ids, int))
+        goes_on = (drawn[:, :-1] == drafts) & ~stops[:, :-1]
+        count = jnp.minimum(1 + jnp.cumprod(goes_on, 1).sum(1), lanes.end - lanes.length)
+        stopped = (stops & (offset < count[:, None])).any(1)
+        append = jax.vmap(functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
+        chosen = jnp.take_along_axis(log_probs, drawn[..., None], -1)[..., 0]
+        lanes = lanes._replace(
+            tokens=append(lanes.tokens, drawn, lanes.length),
+            log_probs=append(lanes.log_probs, chosen, lanes.length),
+            length=lanes.length + count,
+            end=jnp.where(stopped, lanes.length + count, lanes.end),
+            passes=lanes.passes + lanes.active,
+        )
+        return pin(cache, model.spec), lanes
+
+    return jax.lax.while_loop(lambda state: state[1].active.sum() > busy, step, (cache, lanes))

@@ -1,0 +1,1 @@
+"""anon_jax beside its peers. See docs/performance.md."""

@@ -1,0 +1,152 @@
+"""Runs anon_jax and its peers in turn, on the same weights, precision and texts, and prints the table."""
+
+import argparse
+import contextlib
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tabulate
+
+from anon_jax.anonymization import rewriter, utility
+from anon_jax.data import sources
+from anon_jax.experiment import loading
+from benchmarks import ceilings, work
+from benchmarks.contender import Contender, Timed
+from benchmarks.work import Text, Work
+
+
+class Case(NamedTuple):
+    function: str  # In both `ours` and `peers`.
+    texts: int  # A round.
+    rounds: int
+    peers: dict[str, list[dict[str, Any]]]  # Each peer's settings, of which the fastest is taken.
+
+
+_LOOKUP = [{"prompt_lookup_num_tokens": n, "max_matching_ngram_size": 4} for n in (3, 7, 15)]
+CASES = {
+    "grpo": Case("grpo", 1, 5, {"TRL GRPOTrainer": [{"batch": 8}, {"batch": 2}]}),
+    "one": Case("rewrite", 1, 7, {"generate": [{}], "generate, prompt lookup": _LOOKUP}),
+    "many": Case("rewrite", 32, 3, {"generate": [{"batch": n} for n in (32, 16, 8)]}),
+    "sft": Case("sft", work.SFT_BATCH, 5, {"TRL SFTTrainer": [{"batch": n} for n in (1, 2, 4)]}),
+}
+
+
+def load_texts(model: str, data: str, data_dir: str) -> list[Text]:
+    """Held-out texts first, in their stored order."""
+    import transformers
+
+    tokenizer, style = transformers.AutoTokenizer.from_pretrained(model), loading.style_of(model)
+    return [
+        Text(style.prompt(r.text), r.rewrite or "", rewriter.reply_room(len(tokenizer.encode(r.text))))
+        for split in ("validation", "test", "train")
+        for r in sources.load(data, split, data_dir)
+    ]
+
+
+def fastest(case: Case, job: Work, settings: list[dict[str, Any]]) -> Contender:
+    best, best_rate = None, 0.0
+    for options in settings:
+        peer = Contender("benchmarks.peers", case.function, job, options)
+        short = min(job.rounds[0], key=lambda text: text.limit)._replace(limit=4)
+        peer.run([short] * (case.texts if case.function == "sft" else 1))
+        rate = _rate(peer.run(job.rounds[0])) if len(settings) > 1 else 1.0
+        if len(settings) > 1:
+            print(f"  {options}: {rate:.1f} tokens/s", file=sys.stderr)
+        if rate > best_rate:
+            best, peer, best_rate = peer, best or peer, rate
+        if peer is not best:
+            peer.close()
+    assert best
+    return best
+
+
+def run_case(case: Case, model: str, texts: list[Text], dtype: str, device: str) -> list[dict[str, Any]]:
+    job = Work(
+        model, dtype, device, [texts[i * case.texts : (i + 1) * case.texts] for i in range(case.rounds)]
+    )
+    with contextlib.ExitStack() as stack:
+        sides = {"ours": Contender("benchmarks.ours", case.function, job, {})}
+        stack.callback(sides["ours"].close)
+        for chosen in job.rounds:  # Compiles.
+            sides["ours"].run(chosen)
+        for peer, settings in case.peers.items():
+            sides[peer] = stack.enter_context(contextlib.closing(fastest(case, job, settings)))
+        timed: dict[str, list[Timed]] = {side: [] for side in sides}
+        for chosen in job.rounds:
+            for side, contender in sides.items():
+                time.sleep(0.3)  # The other side's threads spin for a moment before they sleep.
+                timed[side].append(contender.run(chosen))
+    return [
+        {"peer": peer, "settings": sides[peer].options} | _figures(job, timed["ours"], timed[peer])
+        for peer in case.peers
+    ]
+
+
+def _rate(timed: Timed) -> float:
+    return timed.result.tokens / timed.seconds
+
+
+def _figures(job: Work, ours: list[Timed], theirs: list[Timed]) -> dict[str, Any]:
+    """Ratios are of tokens a second, because sampled replies differ in length."""
+    ratios = [_rate(a) / _rate(b) for a, b in zip(ours, theirs, strict=True)]
+    figures = {
+        "ratio": statistics.median(ratios),
+        "ratios": ratios,
+        "tokens_per_second": [statistics.median(map(_rate, side)) for side in (ours, theirs)],
+        "peak_gb": [side[-1].peak_bytes / 1e9 for side in (ours, theirs)],
+        "compile_seconds": ours[-1].compile_seconds,
+        "flops": statistics.median(t.result.flops / t.seconds for t in ours),
+        "bandwidth": statistics.median(t.result.bytes_read / t.seconds for t in ours),
+    }
+    written, expected = ([text for t in side for text in t.result.texts] for side in (ours, theirs))
+    if written:
+        originals = [text.original for texts in job.rounds for text in texts]
+        figures["same_output"] = statistics.mean(a == b for a, b in zip(written, expected, strict=True))
+        figures["rouge1"] = statistics.mean(map(utility.rouge1, originals, written))
+    return figures
+
+
+def render(rows: list[dict[str, Any]], limits: ceilings.Ceilings) -> str:
+    table = [
+        {
+            "work": row["work"],
+            "peer": " ".join([row["peer"], *(f"{key}={value}" for key, value in row["settings"].items())]),
+            "ratio [range]": f"{row['ratio']:.2f} [{min(row['ratios']):.2f}, {max(row['ratios']):.2f}]",
+            "tokens/s": "{:.1f} / {:.1f}".format(*row["tokens_per_second"]),
+            "peak GB": "{:.2f} / {:.2f}".format(*row["peak_gb"]),
+            "compiling": f"{row['compile_seconds']:.0f} s",
+            "of ceiling": f"{row['bandwidth'] / limits.bandwidth:.0%} bandwidth"
+            if row["work"] == "one"
+            else f"{row['flops'] / limits.flops:.0%} compute",
+            "same text, ROUGE-1": "{same_output:.0%}, {rouge1:.2f}".format(**row) if "rouge1" in row else "",
+        }
+        for row in rows
+    ]
+    return tabulate.tabulate(table, headers="keys", tablefmt="github") + "\n\nPairs are ours / the peer's."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", required=True, help="A Hugging Face folder. benchmarks/run.sh makes one.")
+    parser.add_argument("--data", default="reddit_rewrites")
+    parser.add_argument("--data_dir", default="")
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--rounds", type=int, default=0, help="0 takes each case's own number.")
+    parser.add_argument("--output", type=Path, help="A file for every figure, as JSON.")
+    flags = parser.parse_args()
+    texts = load_texts(flags.model, flags.data, flags.data_dir)
+    limits, rows = ceilings.measure(flags.dtype, "cpu"), []
+    for name in flags.only:
+        print(name, file=sys.stderr)
+        case = CASES[name]._replace(rounds=flags.rounds or CASES[name].rounds)
+        rows += [{"work": name} | row for row in run_case(case, flags.model, texts, flags.dtype, "cpu")]
+    print(f"Ceilings: {limits.flops / 1e9:.0f} GFLOP/s in {flags.dtype}, {limits.bandwidth / 1e9:.1f} GB/s\n")
+    print(render(rows, limits))
+    if flags.output:
+        report = {"dtype": flags.dtype, "ceilings": limits._asdict(), "rows": rows}
+        flags.output.write_text(json.dumps(report, indent=2) + "\n")

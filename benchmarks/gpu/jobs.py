@@ -1,0 +1,137 @@
+"""The GPU script's jobs. Each returns lines of a name, a figure, and the bar that it must reach."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+
+from anon_jax.data import corpus, packing
+from anon_jax.data.batching import Mixture
+from anon_jax.inference import sampler, scorer
+from anon_jax.inference.batching import Batching
+from anon_jax.inference.drawing import Sampling
+from anon_jax.models import attention, costs, hf_export, tiny
+from anon_jax.models.architecture import Architecture, Lora
+from anon_jax.models.decoder import Spec
+from anon_jax.models.hf_import import Pretrained
+from anon_jax.models.model import Model, layout
+from anon_jax.models.sharding import MeshShape
+from anon_jax.training import loop, sft
+from anon_jax.training.optimizer import Optimization
+
+Line = tuple[str, float, float]
+
+_KEYS: tuple[str, ...] = (
+    "vocab_size",
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+)
+_KEYS += ("num_key_value_heads", "head_dim", "tie_word_embeddings")
+SHAPES = {  # As Llamas: Qwen's three bias vectors a layer are left out.
+    "tiny": (1024, 64, 128, 2, 4, 2, 16, True),
+    "Qwen2.5-1.5B": (151936, 1536, 8960, 28, 12, 2, 128, True),
+    "Llama-3.1-8B": (128256, 4096, 14336, 32, 32, 8, 128, False),
+}
+
+
+def build(shape: str, dtype: str = "bfloat16") -> Pretrained:
+    mesh = MeshShape(1, 1, 1).build(jax.devices()[:1])
+    small = tiny.random_model([record.text for record in corpus.generate("validation")], mesh, 0)
+    config = small.config | dict(zip(_KEYS, SHAPES[shape], strict=True))
+    arch = Architecture.from_config(config)
+    spec = Spec(arch, mesh, dtype, attention=attention.choose("auto", mesh, dtype, arch.head_dim))
+    weights = {
+        name: jax.device_put(_values(jax.random.key(i), slot.shape, dtype), slot.sharding)
+        for i, (name, slot) in enumerate(layout(spec).items())
+    }
+    return dataclasses.replace(small, model=Model(weights, spec), config=config)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _values(key: jax.Array, shape: tuple[int, ...], dtype: str) -> jax.Array:
+    return (0.02 * jax.random.normal(key, shape) + (len(shape) == 1)).astype(dtype)
+
+
+def _tokens(count: int, length: int) -> list[tuple[int, ...]]:
+    return [tuple(row) for row in np.random.default_rng(0).integers(1, 1000, (count, length)).tolist()]
+
+
+def check_attention(shape: str) -> list[Line]:
+    """The fused kernel against the plain one on a packed row: the output and all three gradients."""
+    *_, heads, kv_heads, size, _ = SHAPES[shape]
+    mesh = MeshShape(1, 1, 1).build(jax.devices()[:1])
+    kernel, prompt = attention.choose("auto", mesh, "bfloat16", size), _tokens(1, 100)[0]
+    rows = packing.pack([[packing.Example(prompt, t) for t in _tokens(8, 45)]], 512)[0].rows
+    rng = np.random.default_rng(0)
+    q, k, v, slope = (
+        jnp.asarray(rng.normal(size=(1, h, 512, size))) for h in (heads, kv_heads, kv_heads, heads)
+    )
+    results = []
+    for run in (functools.partial(attention.attend, kernel, mesh), attention.plain):
+        masked = jax.jit(lambda q, k, v, run=run: run(q, k, v, scorer.ancestors(rows)))
+        out, pullback = jax.vjp(masked, q, k.astype("bfloat16"), v.astype("bfloat16"))
+        results.append([np.float32(x) for x in (out, *pullback(slope))])
+    error = max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(*results, strict=True))
+    return [(f"{kernel} attention: 1 - relative error", 1 - float(error), 0.98)]
+
+
+def check_drafting() -> list[Line]:
+    model, prompts = build("tiny", "float32").model, _tokens(8, 20)
+    with jax.default_matmul_precision("highest"):
+        runs = [
+            [
+                group[0].tokens
+                for sampling in (Sampling(), Sampling(0.05))
+                for group in sampler.sample(model, prompts, [24] * 8, sampling, (), Batching(draft=draft))
+            ]
+            for draft in (0, 7)
+        ]
+    return [
+        ("samples unchanged by drafting", statistics.mean(a == b for a, b in zip(*runs, strict=True)), 1.0)
+    ]
+
+
+def speed(shape: str) -> list[Line]:
+    """Shares of the maker's stated peaks. On a device that has none listed, they are not a number."""
+    model = build(shape).model
+    flops, bandwidth = costs.peaks(model.spec.mesh) or (float("nan"), float("nan"))
+    rate, read = _training_flops(model), _decoding_bytes(model)
+    return [
+        (f"{shape}: LoRA SFT utilisation ({rate / 1e12:.3g} TFLOP/s)", rate / flops, 0.4),
+        (f"{shape}: decoding bandwidth share ({read / 1e9:.3g} GB/s)", read / bandwidth, 0.6),
+    ]
+
+
+def _training_flops(model: Model) -> float:
+    examples = [packing.Example(row[:256], row[256:]) for row in _tokens(16, 513)]
+    batches = sft.batches(Mixture([examples]), 16, Batching(2048, rows=2))
+    with tempfile.TemporaryDirectory() as folder:
+        loop.train(model.with_lora(Lora(), 0), batches, Optimization(steps=14), epath.Path(folder))
+        return json.loads((Path(folder) / "metrics.jsonl").read_text().splitlines()[-2])["tflops"] * 1e12
+
+
+def _decoding_bytes(model: Model) -> float:
+    """Weights read a second by 8 sequences without drafts. Subtracting a shorter run removes the prefill."""
+    times = []
+    for limit in (16, 16, 96):
+        times.append(time.perf_counter())
+        sampler.sample(model, _tokens(8, 24), [limit] * 8, Sampling(), (), Batching(256, draft=0))
+    _, short, long = (b - a for a, b in itertools.pairwise([*times, time.perf_counter()]))
+    unread = 0 if model.spec.arch.tied else model.weights["embed_tokens.weight"].nbytes
+    return (sum(weight.nbytes for weight in model.weights.values()) - unread) * 80 / (long - short)
+
+
+def save(shape: str, folder: str) -> list[Line]:
+    hf_export.save_merged(build(shape), Path(folder))
+    return []

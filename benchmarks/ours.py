@@ -1,0 +1,132 @@
+"""anon_jax at its default settings."""
+
+import dataclasses
+import queue
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from anon_jax.data.batching import Mixture
+from anon_jax.data.packing import Example
+from anon_jax.experiment.loading import Loader
+from anon_jax.inference.language_model import Completion
+from anon_jax.inference.local import LocalModel
+from anon_jax.models import costs
+from anon_jax.models.architecture import Lora
+from anon_jax.models.model import Model
+from anon_jax.training import grpo as grpo_method
+from anon_jax.training import loop
+from anon_jax.training import sft as sft_method
+from anon_jax.training.gradients import Batch
+from anon_jax.training.optimizer import Optimization
+from benchmarks import stepping, work
+from benchmarks.work import Result, Round, Text, Work
+
+# The loop's validation hook tells us that a step has ended.
+_STEPS: dict[str, Any] = {"steps": 10**6, "checkpoint_every": 10**6, "validate_every": 1, "warmup": 0.0}
+_compiling: list[float] = []
+
+
+def _listen(event: str, duration_secs: float, **_: str | int) -> None:
+    if event.endswith("backend_compile_duration"):
+        _compiling.append(duration_secs)
+
+
+jax.monitoring.register_event_duration_secs_listener(_listen)
+
+
+def compile_seconds() -> float:
+    return sum(_compiling)
+
+
+def device_peak() -> int:
+    return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+
+
+def rewrite(job: Work) -> Round:
+    model = Loader(job.dtype).language_model(job.model)
+    spec, weight_bytes = model.model.spec, sum(weight.nbytes for weight in model.model.weights.values())
+
+    def run(texts: list[Text]) -> Result:
+        replies = model.generate([t.prompt for t in texts], max_new_tokens=[t.limit for t in texts])
+        new = [len(reply.tokens) for reply in replies]
+        whole = np.array([len(model.tokenizer.encode(text.prompt)) for text in texts]) + new
+        flops = costs.flops(spec, whole.sum(), sum(new), (whole**2).sum() // 2)
+        read = weight_bytes * (1 + max(reply.passes for reply in replies))
+        return Result(sum(new), tuple(reply.text for reply in replies), flops, read)
+
+    return run
+
+
+def sft(job: Work) -> Round:
+    policy = _policy(job)
+
+    def batch(texts: list[Text], step: int, model: Model) -> tuple[Batch, int]:
+        tokenizer = policy.tokenizer
+        examples = [
+            Example(tokenizer.encode(t.prompt), tokenizer.encode_reply(t.prompt, t.rewrite)) for t in texts
+        ]
+        made = sft_method.batches(Mixture([examples]), len(texts), policy.batching)(0, model)
+        return made, int(made.metrics["tokens"])
+
+    return _train(policy, batch, Optimization(learning_rate=work.LEARNING_RATE, **_STEPS))
+
+
+class _Task:
+    def prompt(self, item: Text) -> work.Chat:
+        return item.prompt
+
+    def token_limit(self, item: Text) -> int:
+        return item.limit
+
+    def rewards(self, items: Sequence[Text], replies: Sequence[Completion], seed: int) -> grpo_method.Rewards:
+        values = [work.overlap(item.original, reply.text) for item, reply in zip(items, replies, strict=True)]
+        return grpo_method.Rewards(np.array([values]), np.ones(1), {})
+
+
+def grpo(job: Work) -> Round:
+    policy = _policy(job)
+    settings = grpo_method.Grpo(
+        batch_size=1, group_size=work.GROUP_SIZE, beta=work.BETA, learning_rate=work.LEARNING_RATE, **_STEPS
+    )
+    settings = dataclasses.replace(settings, max_new_tokens=max(t.limit for r in job.rounds for t in r))
+
+    def batch(texts: list[Text], step: int, model: Model) -> tuple[Batch, int]:
+        made = grpo_method.batches(Mixture([texts]), _Task(), policy, settings, seed=0)(step, model)
+        return made, round(made.metrics["reply_tokens"] * work.GROUP_SIZE)
+
+    return _train(policy, batch, settings)
+
+
+def _policy(job: Work) -> LocalModel:
+    loaded = Loader(job.dtype).language_model(job.model)
+    return dataclasses.replace(loaded, model=loaded.model.with_lora(Lora(work.LORA_RANK, work.LORA_ALPHA), 0))
+
+
+def _train(
+    policy: LocalModel, batch: Callable[[list[Text], int, Model], tuple[Batch, int]], settings: Optimization
+) -> Round:
+    """The product's own loop, held between steps."""
+
+    def trainer(inbox: queue.Queue, outbox: queue.Queue) -> None:
+        results = []
+
+        def source(step: int, model: Model) -> Batch:
+            made, tokens = batch(inbox.get(), step, model)
+            results.append(Result(tokens, flops=made.flops + sum(term.flops for term in made.terms)))
+            return made
+
+        def step_ended(model: Model) -> loop.Validation:
+            jax.block_until_ready(model)
+            if results:
+                outbox.put(results.pop())
+            return loop.Validation({}, [])
+
+        with tempfile.TemporaryDirectory() as folder:
+            loop.train(policy.model, source, settings, epath.Path(folder), validate=step_ended)
+
+    return stepping.on_demand(trainer)

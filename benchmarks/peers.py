@@ -1,0 +1,164 @@
+"""transformers and TRL. Each function takes the settings that `compare.py` searches over."""
+
+import queue
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+from benchmarks import stepping, work
+from benchmarks.work import Result, Round, Text, Work
+
+_PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+
+
+def compile_seconds() -> float:
+    return 0.0
+
+
+def device_peak() -> int:
+    return torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
+
+
+def rewrite(job: Work, batch: int = 1, **options: Any) -> Round:
+    """Batches hold texts of like length."""
+    model, tokenizer = _load(job)
+
+    def run(texts: list[Text]) -> Result:
+        order, replies = sorted(range(len(texts)), key=lambda i: -texts[i].limit), {}
+        for start in range(0, len(order), batch):
+            chosen = order[start : start + batch]
+            inputs = tokenizer.apply_chat_template(
+                [texts[i].prompt for i in chosen],
+                add_generation_prompt=True,
+                padding=True,
+                return_tensors="pt",
+            ).to(job.device)
+            with torch.inference_mode():
+                out = model.generate(
+                    **inputs, max_new_tokens=texts[chosen[0]].limit, do_sample=False, **options
+                )
+            for i, ids in zip(chosen, out[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
+                end = ids.index(tokenizer.eos_token_id) + 1 if tokenizer.eos_token_id in ids else len(ids)
+                replies[i] = ids[: min(end, texts[i].limit)]
+        decoded = (tokenizer.decode(replies[i], skip_special_tokens=True) for i in range(len(texts)))
+        return Result(sum(map(len, replies.values())), tuple(decoded))
+
+    return run
+
+
+def sft(job: Work, batch: int = 1, **options: Any) -> Round:
+    import trl
+
+    model, tokenizer = _load(job)
+
+    def build(folder: str) -> Any:
+        config = trl.SFTConfig(**_training(job, folder, batch, work.SFT_BATCH), **options)
+        return trl.SFTTrainer(model, config, train_dataset=_dataset(job), **_common(tokenizer))
+
+    def microbatches(trainer: Any, texts: list[Text]) -> tuple[list[Any], Callable[[], int]]:
+        rows = []
+        for text in sorted(texts, key=lambda text: text.limit):
+            prompt = tokenizer.apply_chat_template(text.prompt, add_generation_prompt=True, return_dict=False)
+            reply = [*tokenizer.encode(text.rewrite, add_special_tokens=False), tokenizer.eos_token_id]
+            rows.append({"input_ids": prompt + reply, "labels": [-100] * len(prompt) + reply})
+        batches = [trainer.data_collator(rows[i : i + batch]) for i in range(0, len(rows), batch)]
+        return batches, lambda: sum(len(row["input_ids"]) for row in rows)
+
+    return _train(build, microbatches)
+
+
+def grpo(job: Work, batch: int = work.GROUP_SIZE) -> Round:
+    import trl
+
+    model, tokenizer = _load(job)
+    lengths: list[int] = []
+
+    def reward(prompts: Any, completions: Any, completion_ids: Any, **_: Any) -> list[float]:
+        lengths[:] = map(len, completion_ids)
+        return [
+            work.overlap(p[-1]["content"], c[0]["content"]) for p, c in zip(prompts, completions, strict=True)
+        ]
+
+    def build(folder: str) -> Any:
+        options = _training(job, folder, batch, work.GROUP_SIZE)
+        config = trl.GRPOConfig(**options, num_generations=work.GROUP_SIZE, beta=work.BETA, loss_type="grpo")
+        data = _dataset(job).select_columns("prompt")
+        return trl.GRPOTrainer(model, reward, config, train_dataset=data, **_common(tokenizer))
+
+    def microbatches(trainer: Any, texts: list[Text]) -> tuple[list[Any], Callable[[], int]]:
+        """As from its own loader: the whole group each time, of which it takes one part."""
+        trainer.generation_config.max_new_tokens = trainer.max_completion_length = texts[0].limit
+        group = [{"prompt": texts[0].prompt} for _ in range(work.GROUP_SIZE)]
+        return [group] * (work.GROUP_SIZE // batch), lambda: sum(lengths)
+
+    return _train(build, microbatches)
+
+
+def _load(job: Work) -> tuple[Any, Any]:
+    transformers.logging.disable_progress_bar()
+    model = transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=job.dtype).to(job.device)
+    return model, transformers.AutoTokenizer.from_pretrained(job.model, padding_side="left")
+
+
+def _dataset(job: Work) -> Any:
+    """The trainers need one to start. Their steps are handed the round's texts instead."""
+    import datasets
+
+    text = job.rounds[0][0]
+    row = {"prompt": text.prompt, "completion": [{"role": "assistant", "content": text.rewrite}]}
+    return datasets.Dataset.from_list([row] * 512)
+
+
+def _common(tokenizer: Any) -> dict[str, Any]:
+    import peft
+
+    lora = peft.LoraConfig(
+        task_type="CAUSAL_LM", r=work.LORA_RANK, lora_alpha=work.LORA_ALPHA, target_modules=_PROJECTIONS
+    )
+    return {"processing_class": tokenizer, "peft_config": lora}
+
+
+def _training(job: Work, folder: str, batch: int, total: int) -> dict[str, Any]:
+    return {
+        "output_dir": folder,
+        "per_device_train_batch_size": batch,
+        "gradient_accumulation_steps": total // batch,
+        "learning_rate": work.LEARNING_RATE,
+        "max_steps": 10**6,
+        "use_cpu": job.device == "cpu",
+        "bf16": job.dtype == "bfloat16",
+        "gradient_checkpointing": False,
+        "save_strategy": "no",
+        "logging_strategy": "no",
+        "disable_tqdm": True,
+        "report_to": [],
+    }
+
+
+def _train(build: Callable[[str], Any], microbatches: Callable[[Any, list[Text]], Any]) -> Round:
+    """The trainer's own loop, held between steps."""
+
+    def run(inbox: queue.Queue, outbox: queue.Queue) -> None:
+        counts: list[Callable[[], int]] = []
+
+        def next_step(_: Any, count: int, device: Any) -> Any:
+            batches, tokens = microbatches(trainer, inbox.get())
+            counts.append(tokens)
+            return fetch(iter(batches), count, device)
+
+        class StepEnded(transformers.TrainerCallback):
+            def on_step_end(self, *_: Any, **__: Any) -> None:
+                if torch.cuda.is_initialized():
+                    torch.cuda.synchronize()
+                outbox.put(Result(counts.pop()()))
+
+        with tempfile.TemporaryDirectory() as folder:
+            trainer = build(folder)
+            fetch, trainer.get_batch_samples = trainer.get_batch_samples, next_step
+            trainer.add_callback(StepEnded())
+            trainer.train()
+
+    return stepping.on_demand(run)
