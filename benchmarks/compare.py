@@ -26,23 +26,23 @@ class Case(NamedTuple):
     peers: dict[str, list[dict[str, Any]]]  # Each peer's settings, of which the fastest is taken.
 
 
-_LOOKUP = [{"prompt_lookup_num_tokens": n, "max_matching_ngram_size": 4} for n in (3, 7, 15)]
+_LOOKUP = [{"prompt_lookup_num_tokens": n, "max_matching_ngram_size": 4} for n in (7, 15, 31)]
 CASES = {
-    "grpo": Case("grpo", 1, 5, {"TRL GRPOTrainer": [{"batch": 8}, {"batch": 2}]}),
+    "grpo": Case("grpo", 1, 3, {"TRL GRPOTrainer": [{"batch": 8}, {"batch": 2}]}),
     "one": Case("rewrite", 1, 7, {"generate": [{}], "generate, prompt lookup": _LOOKUP}),
-    "many": Case("rewrite", 32, 3, {"generate": [{"batch": n} for n in (32, 16, 8)]}),
-    "sft": Case("sft", work.SFT_BATCH, 5, {"TRL SFTTrainer": [{"batch": n} for n in (1, 2, 4)]}),
+    "many": Case("rewrite", 32, 2, {"generate": [{"batch": n} for n in (32, 16, 8)]}),
+    "sft": Case("sft", work.SFT_BATCH, 3, {"TRL SFTTrainer": [{"batch": n} for n in (1, 2, 4)]}),
 }
 
 
 def load_texts(model: str, data: str, data_dir: str) -> list[Text]:
-    """Held-out texts first, in their stored order."""
+    """The texts that the model was not trained on, in their stored order."""
     import transformers
 
     tokenizer, style = transformers.AutoTokenizer.from_pretrained(model), loading.style_of(model)
     return [
         Text(style.prompt(r.text), r.rewrite or "", rewriter.reply_room(len(tokenizer.encode(r.text))))
-        for split in ("validation", "test", "train")
+        for split in ("validation", "test")
         for r in sources.load(data, split, data_dir)
     ]
 
@@ -64,9 +64,15 @@ def fastest(case: Case, job: Work, settings: list[dict[str, Any]]) -> Contender:
     return best
 
 
-def run_case(case: Case, model: str, texts: list[Text], dtype: str, device: str) -> list[dict[str, Any]]:
+def run_case(
+    case: Case, model: str, texts: list[Text], dtype: str, device: str, drafts: bool = True
+) -> list[dict[str, Any]]:
     job = Work(
-        model, dtype, device, [texts[i * case.texts : (i + 1) * case.texts] for i in range(case.rounds)]
+        model,
+        dtype,
+        device,
+        [texts[i * case.texts : (i + 1) * case.texts] for i in range(case.rounds)],
+        drafts,
     )
     with contextlib.ExitStack() as stack:
         sides = {"ours": Contender("benchmarks.ours", case.function, job, {})}
@@ -96,6 +102,7 @@ def _figures(job: Work, ours: list[Timed], theirs: list[Timed]) -> dict[str, Any
     figures = {
         "ratio": statistics.median(ratios),
         "ratios": ratios,
+        "tokens": [sum(t.result.tokens for t in side) for side in (ours, theirs)],
         "tokens_per_second": [statistics.median(map(_rate, side)) for side in (ours, theirs)],
         "peak_gb": [side[-1].peak_bytes / 1e9 for side in (ours, theirs)],
         "compile_seconds": ours[-1].compile_seconds,
@@ -118,7 +125,7 @@ def render(rows: list[dict[str, Any]], limits: ceilings.Ceilings) -> str:
             "ratio [range]": f"{row['ratio']:.2f} [{min(row['ratios']):.2f}, {max(row['ratios']):.2f}]",
             "tokens/s": "{:.1f} / {:.1f}".format(*row["tokens_per_second"]),
             "peak GB": "{:.2f} / {:.2f}".format(*row["peak_gb"]),
-            "compiling": f"{row['compile_seconds']:.0f} s",
+            "XLA compile": f"{row['compile_seconds']:.0f} s",
             "of ceiling": f"{row['bandwidth'] / limits.bandwidth:.0%} bandwidth"
             if row["work"] == "one"
             else f"{row['flops'] / limits.flops:.0%} compute",
@@ -145,8 +152,8 @@ def main() -> None:
         print(name, file=sys.stderr)
         case = CASES[name]._replace(rounds=flags.rounds or CASES[name].rounds)
         rows += [{"work": name} | row for row in run_case(case, flags.model, texts, flags.dtype, "cpu")]
+        if flags.output:
+            report = {"dtype": flags.dtype, "ceilings": limits._asdict(), "rows": rows}
+            flags.output.write_text(json.dumps(report, indent=2) + "\n")
     print(f"Ceilings: {limits.flops / 1e9:.0f} GFLOP/s in {flags.dtype}, {limits.bandwidth / 1e9:.1f} GB/s\n")
     print(render(rows, limits))
-    if flags.output:
-        report = {"dtype": flags.dtype, "ceilings": limits._asdict(), "rows": rows}
-        flags.output.write_text(json.dumps(report, indent=2) + "\n")

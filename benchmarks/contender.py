@@ -22,7 +22,9 @@ class Contender:
     def __init__(self, module: str, function: str, job: Work, options: dict[str, Any]):
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, module, function, job, options))
+        self._process = context.Process(
+            target=_serve, args=(theirs, module, function, job, options), daemon=True
+        )
         self._process.start()
         theirs.close()
         self.options = options

@@ -11,8 +11,9 @@ import numpy as np
 from etils import epath
 
 from anon_jax.data.batching import Mixture
-from anon_jax.data.packing import Example
+from anon_jax.data.packing import Example, common_length
 from anon_jax.experiment.loading import Loader
+from anon_jax.inference.batching import Batching
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
 from anon_jax.models import costs
@@ -48,14 +49,16 @@ def device_peak() -> int:
 
 
 def rewrite(job: Work) -> Round:
-    model = Loader(job.dtype).language_model(job.model)
+    model = _load(job)
     spec, weight_bytes = model.model.spec, sum(weight.nbytes for weight in model.model.weights.values())
 
     def run(texts: list[Text]) -> Result:
         replies = model.generate([t.prompt for t in texts], max_new_tokens=[t.limit for t in texts])
         new = [len(reply.tokens) for reply in replies]
-        whole = np.array([len(model.tokenizer.encode(text.prompt)) for text in texts]) + new
-        flops = costs.flops(spec, whole.sum(), sum(new), (whole**2).sum() // 2)
+        prompts = [model.tokenizer.encode(text.prompt) for text in texts]
+        whole = np.array(list(map(len, prompts))) + new
+        shared = common_length(min(prompts), max(prompts)) * (len(prompts) - 1)
+        flops = costs.flops(spec, whole.sum() - shared, sum(new), (whole**2).sum() // 2)
         read = weight_bytes * (1 + max(reply.passes for reply in replies))
         return Result(sum(new), tuple(reply.text for reply in replies), flops, read)
 
@@ -102,8 +105,14 @@ def grpo(job: Work) -> Round:
     return _train(policy, batch, settings)
 
 
+def _load(job: Work) -> LocalModel:
+    return Loader(job.dtype, batching=Batching() if job.drafts else Batching(draft=0)).language_model(
+        job.model
+    )
+
+
 def _policy(job: Work) -> LocalModel:
-    loaded = Loader(job.dtype).language_model(job.model)
+    loaded = _load(job)
     return dataclasses.replace(loaded, model=loaded.model.with_lora(Lora(work.LORA_RANK, work.LORA_ALPHA), 0))
 
 

@@ -23,7 +23,7 @@ def device_peak() -> int:
 
 
 def rewrite(job: Work, batch: int = 1, **options: Any) -> Round:
-    """Batches hold texts of like length."""
+    """Batches hold texts of like length, and each row stops at its own limit."""
     model, tokenizer = _load(job)
 
     def run(texts: list[Text]) -> Result:
@@ -36,9 +36,18 @@ def rewrite(job: Work, batch: int = 1, **options: Any) -> Round:
                 padding=True,
                 return_tensors="pt",
             ).to(job.device)
+            ends = (
+                torch.tensor([texts[i].limit for i in chosen], device=job.device)
+                + inputs["input_ids"].shape[1]
+            )
+            stop = transformers.StoppingCriteriaList([lambda ids, *_, ends=ends, **__: ids.shape[1] >= ends])
             with torch.inference_mode():
                 out = model.generate(
-                    **inputs, max_new_tokens=texts[chosen[0]].limit, do_sample=False, **options
+                    **inputs,
+                    max_new_tokens=texts[chosen[0]].limit,
+                    stopping_criteria=stop,
+                    do_sample=False,
+                    **options,
                 )
             for i, ids in zip(chosen, out[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
                 end = ids.index(tokenizer.eos_token_id) + 1 if tokenizer.eos_token_id in ids else len(ids)

@@ -29,6 +29,7 @@ class Work:
     dtype: str
     device: str  # cpu or cuda
     rounds: list[list[Text]]  # The texts of each timed round.
+    drafts: bool = True
 
 
 class Result(NamedTuple):

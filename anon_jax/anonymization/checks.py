@@ -22,14 +22,16 @@ _SPECIFIC = re.compile(r"\d+|(?<=[a-z,;] )[A-Z][^\W\d_]+")
 
 def failure(original: str, completion: Completion) -> str | None:
     """Why a rewrite must be withheld, if it must."""
-    words, rewritten = original.lower().split(), completion.text.lower().split()
+    text = completion.text
+    words, rewritten = utility.words(original), utility.words(text)
     if not completion.finished:
         return "cut_off"
-    if not rewritten or (_has_word(original) and not _has_word(completion.text)):
+    if not text.strip() or (words and not rewritten):
         return "empty"
-    if _repeats(rewritten) - _repeats(words) >= max(5, len(rewritten) / 5):
-        return "looping"
-    if len(words) >= 8 and utility.rouge1(original, completion.text) < 0.3:
+    for before, after in ((words, rewritten), (original.split(), text.split())):  # Symbols can loop too.
+        if _repeats(after) - _repeats(before) >= max(5, len(after) / 5):
+            return "looping"
+    if max(len(words), len(rewritten)) >= 8 and utility.rouge1(original, text) < 0.3:
         return "unrelated"  # A reply to the text, or a fragment of it.
     return None
 
@@ -49,10 +51,6 @@ def survival(record: Record, rewrite: str) -> dict[str, bool]:
     if _MARITAL.search(record.text):
         survives["relationship"] = bool(_MARITAL.search(rewrite))
     return survives
-
-
-def _has_word(text: str) -> bool:
-    return any(map(str.isalnum, text))
 
 
 def _repeats(words: list[str]) -> int:

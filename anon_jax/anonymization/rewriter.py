@@ -95,4 +95,4 @@ def _assemble(text: str, spans: list[pieces.Span], completions: list[Completion]
         if reason := checks.failure(text[start:end], completion):
             return Rewrite("", "withheld", reason)
     result = pieces.join(text, spans, [completion.text.strip() for completion in completions])
-    return Rewrite(result, "unchanged" if result == text else "rewritten")
+    return Rewrite(result, "unchanged" if result.split() == text.split() else "rewritten")

@@ -11,12 +11,14 @@ from rouge_score import rouge_scorer
 _stem = functools.lru_cache(2**16)(porter.PorterStemmer().stem)
 
 
-class _Words:
-    """rouge-score's own tokens on ASCII. It drops every other letter, so that Greek would score 0."""
+def words(text: str) -> list[str]:
+    """rouge-score's own words on ASCII. It drops every other letter, so that Greek would score 0."""
+    return regex.findall(r"\p{Han}|[^\W_\p{Han}]+", text.lower())
 
+
+class _Words:
     def tokenize(self, text: str) -> list[str]:
-        words = regex.findall(r"\p{Han}|[^\W_\p{Han}]+", text.lower())
-        return [_stem(word) if len(word) > 3 else word for word in words]
+        return [_stem(word) if len(word) > 3 else word for word in words(text)]
 
 
 def _rouge(kind: str, original: str, rewrite: str) -> float:

@@ -85,7 +85,7 @@ def pack(groups: Sequence[Sequence[Example]], length: int, rows: int = 1) -> lis
 
     def size(members: list[int]) -> tuple[int, int]:
         ordered = sorted(inputs[i] for i in members)
-        shared = sum(itertools.starmap(_common_length, itertools.pairwise(ordered)))
+        shared = sum(itertools.starmap(common_length, itertools.pairwise(ordered)))
         entries = sum(len(examples[i].target) for i in members)
         return sum(map(len, ordered)) - shared, -(-entries // _ENTRIES_PER_NODE)
 
@@ -98,7 +98,7 @@ def pack(groups: Sequence[Sequence[Example]], length: int, rows: int = 1) -> lis
             yield from split(members[len(members) // 2 :])
 
     # First fit, largest first. The prefix common to all examples is paid for once a row.
-    common = _common_length(min(inputs, default=()), max(inputs, default=()))
+    common = common_length(min(inputs, default=()), max(inputs, default=()))
     units = sorted(((size(unit), unit) for group in indexed for unit in split(group)), reverse=True)
     bins: list[list[int]] = []
     room = np.zeros((len(units), 2), int)
@@ -126,7 +126,7 @@ def _row_length(size: int, length: int) -> int:
     return min(n for n in (whole * 5 // 8, whole * 3 // 4, whole) if n == whole or length < size <= n)
 
 
-def _common_length(a: Tokens, b: Tokens) -> int:
+def common_length(a: Tokens, b: Tokens) -> int:
     return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
@@ -143,7 +143,7 @@ def _lay_out(examples: list[Example], members: list[list[int]], rows: int, lengt
         # Sorted order is the tree's depth-first order.
         for number, index in enumerate(sorted(indices, key=lambda i: examples[i].inputs)):
             example, inputs = examples[index], examples[index].inputs
-            shared = _common_length(previous, inputs)
+            shared = common_length(previous, inputs)
             new = np.arange(nodes, nodes + len(inputs) - shared)
             path, previous, nodes = np.concatenate([path[:shared], new]), inputs, nodes + len(new)
             tokens[row, new], positions[row, new] = inputs[shared:], np.arange(shared, len(inputs))

@@ -1,4 +1,4 @@
-"""How much work a device takes at once. This sets memory and speed, and leaves results as they are."""
+"""How much work a device takes at once. This sets memory and speed, and changes results only by rounding."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ class _Platform(NamedTuple):
 
 _CPU = _Platform(row_length=256, sequences=16, cheap_tokens=64)
 _ACCELERATOR = _Platform(row_length=2048, sequences=64, cheap_tokens=256)
+_FULL_SLOTS = 1024  # Longer sequences get fewer lanes, so that the cache grows no further.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +39,15 @@ class Batching:
         length = self.row_length or _platform(mesh).row_length
         return packing.pack(groups, length, self.rows * sharding.ways(mesh, "batch"))
 
-    def lanes(self, sequences: int, mesh: Mesh) -> tuple[int, int]:
+    def lanes(self, sequences: int, slots: int, mesh: Mesh) -> tuple[int, int]:
         """How many sequences to decode at once, and how many tokens each is fed in a step.
 
         A step costs a fixed time plus a time for each token, and each drafted token is less likely to be kept
         than the one before. So the best draft shortens with the square root of the lanes.
         """
         platform, devices = _platform(mesh), sharding.ways(mesh, "batch")
-        each = min(self.sequences or platform.sequences, packing.bucket(sequences, devices) // devices)
+        most = self.sequences or max(1, platform.sequences * _FULL_SLOTS // max(slots, _FULL_SLOTS))
+        each = min(most, packing.bucket(sequences, devices) // devices)
         return each * devices, 1 + min(self.draft, round((platform.cheap_tokens / each) ** 0.5))
 
 

@@ -3,7 +3,7 @@
 A step feeds each lane its last token and a draft of the next few, and draws a token after every one of them.
 Draws are kept for as long as the draft foretold them, and so is the first that it did not. A draw's random
 key is made from the seed, the prompt's index, the sample's index and the position. So a draft, like the rest
-of the batch, decides how soon a token comes and never which.
+of the batch, decides how soon a token comes and, rounding aside, never which.
 
 Shapes: L lanes, T tokens a lane a step, S slots a lane.
 """

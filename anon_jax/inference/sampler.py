@@ -16,6 +16,7 @@ import numpy as np
 
 from anon_jax.data import packing
 from anon_jax.data.chat import Tokens
+from anon_jax.errors import require
 from anon_jax.inference import decoding, scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.drawing import Sampling
@@ -57,9 +58,11 @@ def sample(
 ) -> list[list[Sample]]:
     """Draws `samples` continuations of each prompt, each of at most that prompt's limit."""
     key, results = jax.random.key(seed), {}
-    lanes, width = batching.lanes(len(prompts) * samples, model.spec.mesh)
-    needs = [len(prompt) + limit + width for prompt, limit in zip(prompts, limits, strict=True)]
-    for slots, wave in _waves(needs, lanes):
+    mesh, room = model.spec.mesh, batching.draft + 1
+    needs = [len(prompt) + limit + room for prompt, limit in zip(prompts, limits, strict=True)]
+    most, _ = batching.lanes(len(prompts) * samples, _FEWEST_SLOTS, mesh)
+    for slots, wave in _waves(needs, few=2 * most):
+        lanes, width = batching.lanes(len(wave) * samples, slots, mesh)
         pool = _Pool(model, prompts, limits, lanes, slots)
         jobs, waiting = _prefill(model, prompts, wave, samples, batching, lanes), len(wave) * samples
         while waiting or pool.lanes.active.any():
@@ -72,20 +75,19 @@ def sample(
     return [[results[index, number] for number in range(samples)] for index in range(len(prompts))]
 
 
-def _waves(needs: Sequence[int], lanes: int) -> Iterator[tuple[int, list[int]]]:
+def _waves(needs: Sequence[int], few: int) -> Iterator[tuple[int, list[int]]]:
     """Groups the prompts by the slots that their lanes need, so that one long prompt does not slow them all.
 
     The longest go first: lanes then end together, and a batch too large for memory fails at once. A wave ends
-    with idle lanes, so a small one takes in shorter prompts, and a small remainder joins the wave before it.
+    with idle lanes, so it takes in somewhat shorter prompts while it has few or would leave few.
     """
     order = collections.deque(sorted(range(len(needs)), key=lambda index: -needs[index]))
     while order:
         slots, wave = packing.bucket(needs[order[0]], _FEWEST_SLOTS), [order.popleft()]
-        while order and (
-            len(wave) < 2 * lanes
-            or len(order) < 2 * lanes
-            or packing.bucket(needs[order[0]], _FEWEST_SLOTS) == slots
-        ):
+        while order:
+            own = packing.bucket(needs[order[0]], _FEWEST_SLOTS)
+            if own < (slots // 4 if min(len(wave), len(order)) < few else slots):
+                break
             wave.append(order.popleft())
         yield slots, wave
 
@@ -155,6 +157,9 @@ class _Pool:
             index, number = lanes.stream[lane].tolist()
             reply = slice(len(self._prompts[index]), lanes.length[lane])
             tokens, log_probs = tuple(lanes.tokens[lane, reply].tolist()), lanes.log_probs[lane, reply].copy()
+            require(
+                np.isfinite(log_probs).all(), "the model gives non-finite logits; its weights may be damaged"
+            )
             yield index, number, Sample(tokens, log_probs, tokens[-1] in stop_ids, int(lanes.passes[lane]))
 
 

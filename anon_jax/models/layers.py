@@ -27,7 +27,9 @@ def weight(shape: tuple[int, ...], *axes: Axis) -> Any:
 
 
 def _product(spec: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
-    return jnp.einsum(spec, a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+    precision = "highest" if dtype == "float32" else None  # An accelerator would round float32 inputs.
+    a, b = a.astype(dtype), b.astype(dtype)
+    return jnp.einsum(spec, a, b, precision=precision, preferred_element_type=jnp.float32)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 3))

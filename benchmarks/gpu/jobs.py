@@ -88,15 +88,14 @@ def check_attention(shape: str) -> list[Line]:
 
 def check_drafting() -> list[Line]:
     model, prompts = build("tiny", "float32").model, _tokens(8, 20)
-    with jax.default_matmul_precision("highest"):
-        runs = [
-            [
-                group[0].tokens
-                for sampling in (Sampling(), Sampling(0.05))
-                for group in sampler.sample(model, prompts, [24] * 8, sampling, (), Batching(draft=draft))
-            ]
-            for draft in (0, 7)
+    runs = [
+        [
+            group[0].tokens
+            for sampling in (Sampling(), Sampling(0.05))
+            for group in sampler.sample(model, prompts, [24] * 8, sampling, (), Batching(draft=draft))
         ]
+        for draft in (0, 7)
+    ]
     return [
         ("samples unchanged by drafting", statistics.mean(a == b for a, b in zip(*runs, strict=True)), 1.0)
     ]

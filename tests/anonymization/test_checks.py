@@ -56,3 +56,15 @@ def test_survival_covers_only_what_the_text_states():
     assert checks.survival(stated, "Nurse here.") == {"age": False, "occupation": True, "relationship": False}
     assert checks.survival(Record("Bus 123 was late.", profile=profile), "23, nurse, divorced") == {}
     assert checks.survival(Record("Bus 123 was late."), "Bus 123 was late.") == {}
+
+
+@pytest.mark.parametrize(
+    ("original", "rewrite", "reason"),
+    [
+        ("I am 34, nurse in Leeds.", "I'm sorry, I can't help with that.", "unrelated"),
+        ("我住在上海的一个小区", "的" * 20, "looping"),
+        ("Physics doctorate.", "My own background.", None),
+    ],
+)
+def test_short_and_unspaced_texts_are_checked_too(original, rewrite, reason):
+    assert checks.failure(original, Completion(rewrite, True)) == reason

@@ -62,3 +62,10 @@ def test_a_style_that_cannot_be_read_is_refused(tmp_path, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(UserError, match=message):
         Style.load(tmp_path)
+
+
+def test_a_copy_with_other_spacing_is_unchanged():
+    (result,) = rewriter.rewrite(
+        Writer(lambda text: " ".join(text.split())), rewriter.Style(), ["I live  here."]
+    )
+    assert result.status == "unchanged"

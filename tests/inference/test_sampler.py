@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from anon_jax.data.packing import Example
+from anon_jax.errors import UserError
 from anon_jax.inference import drawing, sampler
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.drawing import Sampling
@@ -119,3 +120,14 @@ def test_new_lengths_do_not_recompile(model):
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert len(compiled) == first > 0
+
+
+def test_one_long_prompt_does_not_enlarge_every_lane():
+    waves = list(sampler._waves([100] * 39 + [5100], few=32))
+    assert [(slots, len(wave)) for slots, wave in waves] == [(8192, 1), (128, 39)]
+    assert [Batching().lanes(100, slots, support.mesh())[0] for slots in (128, 1024, 8192)] == [16, 16, 2]
+
+
+def test_non_finite_logits_are_an_error_and_not_a_finished_reply(model):
+    with pytest.raises(UserError, match="non-finite logits"):
+        draw(model.update({"norm.weight": model.weights["norm.weight"] * np.nan}))

@@ -1,0 +1,22 @@
+"""The benchmarks' code, on a tiny model. These figures mean nothing."""
+
+import pytest
+
+from benchmarks import compare
+from benchmarks.gpu import jobs
+from benchmarks.work import Text
+
+TEXTS = [Text([{"role": "user", "content": "a small town " * n}], "the sea " * n, 3 + n) for n in range(1, 9)]
+
+
+@pytest.mark.parametrize(("name", "settings"), [("many", {"batch": 4}), ("sft", {"batch": 2})])
+def test_both_sides_do_the_same_work(llama, name, settings):
+    case = compare.CASES[name]._replace(texts=8, rounds=1, peers={"peer": [settings]})
+    (row,) = compare.run_case(case, str(llama), TEXTS, "float32", "cpu")
+    assert row["tokens"][0] == row["tokens"][1] > 0
+    assert row.get("same_output", 1) == 1
+
+
+def test_the_gpu_scripts_checks_hold_on_the_cpu():
+    for _, figure, bar in jobs.check_attention("tiny") + jobs.check_drafting():
+        assert figure >= bar
