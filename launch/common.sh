@@ -1,0 +1,110 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Sourced by the launchers. Each defines `usage`, and lists in `options` the variables that its --options set.
+# Whatever changes anything goes through `shell`, which a dry run turns into printing. Keep to Bash 3.2, for macOS.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+shopt -u patsub_replacement 2>/dev/null || true # Bash 5.2 would read \ and & in a replacement as special.
+dry_run='' workdir='' config='' extra=() job=()
+
+say() { printf '%s: %s\n' "${0##*/}" "${*//$'\n'/ }" >&2; }
+
+fail() {
+  say "error: $*"
+  exit 2
+}
+
+# Prints its arguments as one command that any POSIX shell reads back unchanged.
+quote() {
+  local word line='' apostrophe="'\\''" plain='^[A-Za-z0-9_@%+:,./-][A-Za-z0-9_@%+:,./=-]*$'
+  for word; do
+    [[ $word =~ $plain ]] || word=\'${word//\'/$apostrophe}\'
+    line+=" $word"
+  done
+  printf '%s' "${line# }"
+}
+
+# `shell LINE` runs a line of shell, and `run WORD...` a single command.
+shell() { if [[ $dry_run ]]; then printf '%s\n' "$1"; else eval "$1"; fi; }
+run() { shell "$(quote "$@")"; }
+
+# Sets the variables named in `options`. Other options go into `extra`, and what follows -- into `job`.
+parse() {
+  local word key previous=''
+  for word; do
+    [[ -z ${HF_TOKEN:-} || $word != *"$HF_TOKEN"* ]] || fail "an argument holds HF_TOKEN, and would expose it"
+  done
+  while [[ $# -gt 0 && $1 != -- ]]; do
+    key=${1%%=*} && key=${key#--} && key=${key//-/_}
+    case $1 in
+      -h | --help) usage && exit 0 ;;
+      --dry-run) dry_run=1 ;;
+      --dry?run*) fail "write --dry-run, with no value" ;;
+      --*)
+        if [[ " $options " != *" $key "* ]]; then
+          extra+=("$1")
+        elif [[ $1 == *=?* ]]; then
+          printf -v "$key" %s "${1#*=}"
+        else
+          fail "write ${1%%=*}=VALUE"
+        fi
+        ;;
+      *) fail "unexpected '$1': write options as --name=value, and put the command after --" ;;
+    esac
+    shift
+  done
+  [[ ${2:-} == train || ${2:-} == sweep ]] || fail "end with -- train FLAGS or -- sweep FLAGS; see --help"
+  job=("${@:2}")
+  for word in "${job[@]}"; do
+    [[ $previous != --config && $previous != --workdir ]] || word=$previous=$word
+    case $word in
+      --config=*) config=${word#*=} ;;
+      --workdir=*) workdir=${word#*=} ;;
+      --dry?run) fail "put --dry-run before --" ;;
+    esac
+    previous=$word
+  done
+  [[ $config && $workdir ]] || fail "${job[0]} needs --config and --workdir"
+}
+
+require() {
+  local key
+  for key; do [[ ${!key} ]] || fail "--${key//_/-} is required"; done
+}
+
+require_number() {
+  local key
+  for key; do [[ ${!key} =~ ^(0|[1-9][0-9]*)$ ]] || fail "--${key//_/-} must be a whole number"; done
+}
+
+require_tool() { [[ $dry_run ]] || command -v "$1" >/dev/null || fail "$1 is not on PATH"; }
+
+# Installs the checkout for NVIDIA GPUs, and sets `program`.
+install_here() {
+  local extras=cuda
+  [[ ${job[*]} != *gs://* ]] || extras+=,gcs
+  run source "$root/launch/environment.sh"
+  run environment "$root/.venv" --editable "${root}[$extras]"
+  program=$root/.venv/bin/anon-jax
+}
+
+# Refuses a job that machines in the cloud could not run, before any is paid for.
+require_portable_job() {
+  [[ $workdir == gs://?* ]] || fail "--workdir must be a gs:// path, which all hosts share and which outlives them"
+  if [[ $config == */* || $config == *.py ]]; then
+    if [[ $config == /* ]] || ! git -C "$root" ls-files --error-unmatch -- "$config" &>/dev/null; then
+      fail "only tracked files are shipped: git add the config, and give its path from the checkout's root"
+    fi
+  fi
+}
+
+# Sets `id` to a name that no other launch has, and archives the tracked files in a private folder, `stage`.
+pack() {
+  id=$name-$(date +%y%m%d%H%M%S)-$RANDOM
+  stage=${TMPDIR:-/tmp}/$id
+  run mkdir -m 700 "$stage"
+  trap 'run rm -r "$stage"' EXIT
+  shell "$(quote git -C "$root" ls-files -z) | $(quote tar -czf "$stage/source.tgz" -C "$root" --null -T -)"
+}
+unpack_line='mkdir -p checkout && tar -xzf source.tgz -C checkout && cd checkout'
+
+# The token goes from the environment to a private file, and is never an argument.
+save_token() { shell "(umask 077 && printenv HF_TOKEN >$(quote "$1"))"; }

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+usage() {
+  cat <<'END'
+usage: launch/gpu.sh [--dry-run] [options] -- train|sweep --config=C --workdir=DIR [flags]
+
+Installs the checkout into .venv, and runs anon-jax on this machine's NVIDIA GPUs. The same line resumes.
+
+  --dry-run    print the commands, and run none
+  --gpus=0,1   the GPUs to use (default: all)
+END
+}
+
+options=gpus gpus=''
+parse "$@"
+[[ ${#extra[@]} -eq 0 ]] || fail "unknown option ${extra[0]%%=*}"
+require_tool nvidia-smi
+
+# Without a working driver, JAX would train on the CPU.
+run nvidia-smi --list-gpus
+install_here
+line=(env ${gpus:+"CUDA_VISIBLE_DEVICES=$gpus"} "$program" "${job[@]}")
+# With exec, a signal to this script reaches anon-jax. It is not printed, since it would end a user's shell.
+if [[ $dry_run ]]; then run "${line[@]}"; else exec "${line[@]}"; fi
