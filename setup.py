@@ -18,11 +18,13 @@ setup(
         "absl-py>=2.1",
         "array-record>=0.7",
         "etils[epath]>=1.12",
+        "filelock>=3.16",
         "flax>=0.12.8",
         "huggingface-hub>=1.0",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
         "jax>=0.10.2",
         "jinja2>=3.1",
+        "matplotlib>=3.9",
         "ml-collections>=1.1",
         "nltk>=3.9",
         "numpy>=2.0",
@@ -44,8 +46,16 @@ setup(
     extras_require={
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
+        "gcs": ["gcsfs", "google-cloud-storage"],
         # PyTorch, PEFT and TRL are the tests' oracles. Nothing needs them at run time.
-        "test": ["pytest>=8", "torch==2.13.0", "peft>=0.22,<0.23", "trl>=1.20,<1.21"],
+        "test": [
+            "pytest>=8",
+            "gcsfs",
+            "gcp-storage-emulator",
+            "torch==2.13.0",
+            "peft>=0.22,<0.23",
+            "trl>=1.20,<1.21",
+        ],
         "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter>=2.18"],
     },
     entry_points={"console_scripts": ["anon-jax = anon_jax.cli.main:main"]},

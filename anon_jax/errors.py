@@ -1,4 +1,4 @@
-"""The one exception that means "the input is at fault"."""
+"""The ways in which a command stops without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,20 @@ from collections.abc import Iterable
 
 class UserError(Exception):
     """A mistake the user can mend. The message is one line, names the cause and quotes no private text."""
+
+    status = 1
+
+
+class Busy(UserError):
+    """Another run holds the workdir."""
+
+    status = 75
+
+
+class Preempted(BaseException):
+    """SIGTERM arrived. Like KeyboardInterrupt, it is no `Exception`, so that nothing swallows it."""
+
+    status = 143
 
 
 def require(condition: object, message: str) -> None:

@@ -20,5 +20,5 @@ def get_config() -> ConfigDict:
     config.grpo.max_words = 7
     config.grpo.reward.update(utility_floor=0.0, length_band=(0.0, 4.0), forbid_invention=False)
 
-    config.evaluate.update(attacker="", limit=4, methods=("grpo",))
+    config.evaluate.update(attacker="", encoder="", limit=4, methods=("grpo",))
     return config

@@ -9,6 +9,8 @@ os.environ.update(
     JAX_NUM_CPU_DEVICES="4",
     JAX_COMPILATION_CACHE_DIR=_compiled.name,
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
+    # Most of the tests' time is spent compiling. This spares LLVM, and leaves XLA's own passes as they are.
+    XLA_FLAGS="--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
     HF_HUB_DISABLE_TELEMETRY="1",
     TRANSFORMERS_VERBOSITY="error",
 )
@@ -31,6 +33,17 @@ def smoke(tmp_path_factory):
 
     workdir = tmp_path_factory.mktemp("smoke")
     runner.run(config.load("smoke", {}), str(workdir), show=lambda text: None)
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def short(tmp_path_factory):
+    """The workdir of `processes.TRAIN`, run in this process and never interrupted."""
+    from anon_jax.experiment import config, runner
+    from tests import processes
+
+    workdir = tmp_path_factory.mktemp("short")
+    runner.run(config.load("smoke", processes.SHORT), str(workdir), show=lambda text: None)
     return workdir
 
 

@@ -1,12 +1,16 @@
 """Tiny models from transformers, and ways to compare ours with them."""
 
+import copy
+import dataclasses
+
 import jax
 import numpy as np
 import torch
 import transformers
+from etils import epath
 
 from anon_jax.data.packing import Example
-from anon_jax.models import hf_import, tiny
+from anon_jax.models import hf_export, hf_import, tiny
 from anon_jax.models.architecture import Lora
 from anon_jax.models.model import is_adapter
 from anon_jax.models.sharding import MeshShape
@@ -19,6 +23,11 @@ def mesh(data=1, fsdp=1, tensor=1):
 
 
 def save_llama(folder, **changes):
+    return save_model(folder, "llama", **changes)
+
+
+def save_model(folder, model_type, around=None, **changes):
+    """`around` holds the settings of a model that nests this one."""
     tokenizer = tiny.train_tokenizer(
         ["the user and the assistant live in a small town by the sea"] * 3, VOCAB
     )
@@ -37,7 +46,11 @@ def save_llama(folder, **changes):
         "pad_token_id": None,
     }
     torch.manual_seed(0)
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**settings | changes))
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(settings | changes))
+    if around:
+        outer = {"tie_word_embeddings": config.tie_word_embeddings, "initializer_range": 0.2}
+        config = transformers.AutoConfig.for_model(text_config=config.to_dict(), **outer, **around)
+    model = _auto_class(config).from_config(config)
     for weight in model.parameters():
         if weight.ndim == 1:  # Ones and zeros would hide a dropped norm weight or bias.
             weight.data += 0.3 * torch.randn_like(weight)
@@ -46,12 +59,23 @@ def save_llama(folder, **changes):
     return folder
 
 
+def _auto_class(config):
+    sees = hasattr(config, "vision_config")
+    return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+
+
 def load(folder, on=None, **options):
     return hf_import.load(str(folder), on or mesh(), **options)
 
 
+def save(pretrained, folder, merged=False):
+    model = pretrained.model.merged() if merged else pretrained.model
+    hf_export.save(dataclasses.replace(pretrained, model=model), epath.Path(folder))
+
+
 def oracle(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    auto = _auto_class(transformers.AutoConfig.from_pretrained(folder))
+    return auto.from_pretrained(folder, dtype=torch.float32).eval()
 
 
 def with_random_lora(model, lora=Lora(rank=4, alpha=6.0), scale=0.05):  # noqa: B008 - it is frozen.
@@ -116,4 +140,4 @@ def assert_trees_close(actual, expected, tolerance=1e-5):
 def assert_gradients_match(ours, oracle_model, tolerance=2e-5):
     theirs = {name: weight.grad.numpy() for name, weight in oracle_model.named_parameters()}
     assert max(np.abs(gradient).max() for gradient in theirs.values()) > 100 * tolerance
-    assert_trees_close({hf_import.hf_name(name): value for name, value in ours.items()}, theirs, tolerance)
+    assert_trees_close({hf_export.hf_name(name): value for name, value in ours.items()}, theirs, tolerance)

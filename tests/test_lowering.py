@@ -1,40 +1,40 @@
-"""The train and decode steps, lowered for GPU and TPU on a mesh of four. Nothing here runs them."""
+"""The train and decode steps, lowered for GPUs and TPU pods. Nothing here runs them."""
 
 import dataclasses
 import re
 
-import jax
-import numpy as np
 import pytest
 from jax._src.cudnn import fused_attention_stablehlo
 
-from anon_jax.data.packing import pack
-from anon_jax.inference import decoding, sampler
 from anon_jax.inference.drawing import Sampling
-from anon_jax.models import sharding
-from anon_jax.models.model import Model
-from anon_jax.training import gradients, grpo, sft
-from tests import support
+from anon_jax.models import attention, devices, families, presets, sharding
+from anon_jax.models.architecture import Lora
+from anon_jax.models.model import is_adapter, layout
+from anon_jax.models.sharding import MeshShape
+from anon_jax.models.spec import Spec
+from anon_jax.training import footprint, grpo, lowering
 
-KERNELS = {"cuda": ("cudnn", "__cudnn$fmha"), "tpu": ("splash", "tpu_custom_call")}
+KERNELS = {"h100-4": "__cudnn$fmha", "v6e-4": "tpu_custom_call"}
+SMALL = {"model_type": "llama", "vocab_size": 300, "hidden_size": 32, "intermediate_size": 48}
+SMALL |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128}
+FULL_SIZE = ["llama-3.1-8b", "qwen3.5-4b", "gemma-3-1b"]
+
+
+def spec_for(config, slice_name, shape, rank=16):
+    mesh, arch = shape.abstract(*devices.slice_named(slice_name)), families.architecture(config)
+    kernel = attention.choose("auto", mesh, "bfloat16", arch.head_dim)
+    return Spec(arch, mesh, "bfloat16", True, Lora(rank).within(arch), kernel)
 
 
 @pytest.fixture(params=KERNELS)
-def platform(request, monkeypatch):
-    monkeypatch.setattr(sharding, "on_cpu", lambda mesh: False)
+def slice_name(request, monkeypatch):
     monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 91000)
+    monkeypatch.setattr(sharding, "device_kind", lambda mesh: devices.slice_named(request.param)[1])
     return request.param
 
 
-@pytest.fixture
-def model(platform, tmp_path):
-    folder = support.save_llama(tmp_path, head_dim=128)
-    loaded = support.with_random_lora(support.load(folder, support.mesh(1, 2, 2), dtype="bfloat16").model)
-    return Model(loaded.weights, dataclasses.replace(loaded.spec, attention=KERNELS[platform][0]))
-
-
-def lower(function, platform, *arguments):
-    text = function.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+def checked(lowered):
+    text = lowered.as_text()
     # Every product with a weight. A batched one is attention's.
     types = r"\(tensor<\S*x(\w+)>, tensor<\S*x(\w+)>\) -> tensor<\S*x(\w+)>"
     products = re.findall(rf"dot_general \S+ \S+ contracting_dims.*: {types}", text)
@@ -47,21 +47,45 @@ def donated(text):
     return len(re.findall("tf.aliasing_output|jax.buffer_donor", text))
 
 
-@pytest.mark.parametrize("method", ["sft", "grpo"])
-def test_the_train_step_is_fused_and_donates_its_sums(platform, model, method):
-    rows = pack(support.random_groups(0, groups=16), 256, rows=2)[0].rows
-    objective, batch = sft.objective, rows
-    if method == "grpo":
-        objective, batch = grpo.Objective(grpo.Grpo()), grpo.Microbatch(rows, *[np.float32(rows.mask)] * 3)
-    sums = model.split()[0]
-    text = lower(gradients._accumulate, platform, objective, model, batch, sums)
-    assert KERNELS[platform][1] in text
-    assert donated(text) == len(sums)
+@pytest.mark.parametrize("settings", [None, grpo.Grpo()], ids=["sft", "grpo"])
+def test_the_train_step_is_fused_and_donates_its_sums(slice_name, settings):
+    spec = spec_for(SMALL, slice_name, MeshShape(1, 2, 2))
+    spec = dataclasses.replace(
+        spec, mesh=MeshShape(1, 2, 2).build()
+    )  # cuDNN is lowered only for real devices.
+    text = checked(lowering.training_step(spec, 1, 256, settings))
+    assert KERNELS[slice_name] in text
+    assert donated(text) == sum(map(is_adapter, layout(spec)))
 
 
-def test_decoding_is_one_loop_that_donates_its_cache(platform, model):
-    pool = sampler._Pool(model, [], [], lanes=4, slots=128)
-    arguments = (model, pool._cache, pool.lanes, jax.random.key(0), 0, Sampling(0.8, 20, 0.9), (0,), 4)
-    text = lower(decoding.decode, platform, *arguments)
+def test_decoding_is_one_loop_that_donates_its_cache(slice_name):
+    spec = spec_for(SMALL, slice_name, MeshShape(1, 2, 2))
+    text = checked(lowering.decoding_loop(spec, 4, 128, 4, Sampling(0.8, 20, 0.9)))
     assert "stablehlo.while" in text
-    assert donated(text) == 2 * model.spec.arch.layers
+    assert donated(text) == 2 * len(spec.arch.layers)
+
+
+@pytest.mark.parametrize("chips", [16, 256])
+@pytest.mark.parametrize("name", FULL_SIZE)
+def test_full_size_steps_lower_for_a_pod(name, chips):
+    spec = spec_for(presets.table()[name].config, f"v6e-{chips}", MeshShape(1, -1, 1))
+    steps = [lowering.training_step(spec, 1, 2048, settings) for settings in (None, grpo.Grpo())]
+    for text in map(checked, [*steps, lowering.decoding_loop(spec, 4 * chips, 1024, 8, Sampling(1.0))]):
+        assert f"mhlo.num_partitions = {chips}" in text
+
+
+def test_experts_lower_for_a_pod():
+    spec = spec_for(presets.table()["qwen3-30b-a3b"].config, "v6e-64", MeshShape(1, -1, 4))
+    assert "ragged_dot" in checked(lowering.training_step(spec, 1, 2048))
+
+
+@pytest.mark.parametrize("rank", [0, 16])
+@pytest.mark.parametrize("name", FULL_SIZE)
+def test_state_on_a_device_falls_with_the_chips(name, rank):
+    """Only vectors are replicated. Gemma's adapter has the shape 16 x 1152, which 256 cannot cut."""
+    most = 128 if (name, rank) == ("gemma-3-1b", 16) else 256
+    specs = (
+        spec_for(presets.table()[name].config, f"v6e-{n}", MeshShape(1, -1, 1), rank) for n in (16, most)
+    )
+    few, many = (footprint.weights(spec) + footprint.training_state(spec) for spec in specs)
+    assert few / many == pytest.approx(most / 16, rel=0.04)

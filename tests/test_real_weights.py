@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from anon_jax.inference.local import LocalModel
-from anon_jax.models import hf_export
 from tests import support
 
 pytestmark = pytest.mark.real_weights
@@ -51,8 +50,8 @@ def test_exports_load_in_transformers_and_peft(ours, tmp_path):
     tokens = ours.tokenizer.encode(CHATS[2])
     expected = support.logits(tuned.model, tokens)
     assert np.abs(expected - support.logits(ours.model, tokens)).max() > 0.1
-    hf_export.save_merged(tuned, tmp_path / "merged")
-    hf_export.save_adapter(tuned, tmp_path / "adapter")
+    support.save(tuned, tmp_path / "merged", merged=True)
+    support.save(tuned, tmp_path / "adapter")
     adapted = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapter", dtype=torch.float32)
     for theirs in (support.oracle(tmp_path / "merged"), adapted):
         np.testing.assert_allclose(support.oracle_logits(theirs, tokens), expected, atol=1e-3, rtol=0)

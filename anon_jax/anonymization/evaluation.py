@@ -43,6 +43,7 @@ def evaluate(
     asked: Sequence[Sequence[Probe]],
     methods: Mapping[str, Rewrites],
     attacker: OptionAttacker,
+    similarity: utility.Similarity | None = None,
 ) -> dict[str, Any]:
     """Scores "original" and each method. `asked[i]` holds the probes about `records[i]`."""
     methods = {"original": [record.text for record in records], **methods}
@@ -85,6 +86,11 @@ def evaluate(
             "leak_removed": resample.ratio(removed, leak) if exposed else None,
             **_quality(records, rewrites, resample),
         }
+        if similarity:
+            released = np.array([rewrite is not None for rewrite in rewrites])
+            rows[name]["similarity"] = resample.ratio(
+                similarity(shown["original"], shown[name]) * released, released
+            )
     return {
         "texts": len(records),
         "authors": len({record.author for record in records if record.author}),

@@ -13,6 +13,7 @@ from anon_jax.anonymization.attributes import Candidates
 from anon_jax.data.chat import Prompt
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError, require, require_choice
+from anon_jax.inference import text_encoder
 from anon_jax.inference.language_model import Completion, LanguageModel
 from anon_jax.training.grpo import Rewards
 
@@ -26,6 +27,7 @@ class RewardSettings:
     weights: tuple[float, ...] = (0.5, 0.5)
     attacker: str = ""  # Empty is the recipe's starting model, which costs no second copy of the weights.
     options: int = 4
+    encoder: str = text_encoder.DEFAULT  # For the term `similarity`.
     utility_metrics: tuple[str, ...] = ("rouge1", "rougeL", "bleu")  # Utility is their mean.
     length_band: tuple[float, ...] = (0.5, 2.0)  # The rewrite's words over the original's.
     utility_floor: float = 0.3
@@ -50,6 +52,7 @@ class Context(NamedTuple):
     attacker: OptionAttacker
     candidates: Candidates
     seed: int
+    similarity: utility.Similarity
 
 
 # Scores `rewrites[i]` of `records[i]`, from 0 to 1.
@@ -83,7 +86,11 @@ def mean_utility(records: Sequence[Record], rewrites: Sequence[str], context: Co
     ]
 
 
-TERMS: dict[str, RewardTerm] = {"privacy": privacy, "utility": mean_utility}
+def similarity(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    return context.similarity([record.text for record in records], rewrites).tolist()
+
+
+TERMS: dict[str, RewardTerm] = {"privacy": privacy, "utility": mean_utility, "similarity": similarity}
 
 
 def _term(name: str) -> RewardTerm:
@@ -107,9 +114,10 @@ class Anonymization:
     attacker: OptionAttacker
     candidates: Candidates
     settings: RewardSettings
+    similarity: utility.Similarity
 
     def context(self, seed: int) -> Context:
-        return Context(self.settings, self.attacker, self.candidates, seed)
+        return Context(self.settings, self.attacker, self.candidates, seed, self.similarity)
 
     def prompt(self, item: Record) -> Prompt:
         return self.style.prompt(item.text)

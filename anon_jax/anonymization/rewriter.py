@@ -12,7 +12,7 @@ from anon_jax.anonymization import checks, pieces
 from anon_jax.data.chat import Prompt
 from anon_jax.errors import UserError, require
 from anon_jax.inference.language_model import Completion, LanguageModel, PromptError
-from anon_jax.models.hf_import import read_json
+from anon_jax.runtime.storage import read_json
 
 FILE_NAME = "anonymizer.json"
 FORMAT = 1

@@ -1,12 +1,15 @@
 """How much of a text its rewrite keeps, from 0 to 1."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import regex
 import sacrebleu
 from nltk.stem import porter
 from rouge_score import rouge_scorer
+
+Similarity = Callable[[Sequence[str], Sequence[str]], np.ndarray]  # Of originals and rewrites, by an encoder.
 
 _stem = functools.lru_cache(2**16)(porter.PorterStemmer().stem)
 

@@ -24,6 +24,7 @@ def define(values: flags.FlagValues) -> None:
     own.add("attributes", list(ATTRIBUTES), "The attributes to attack.")
     own.add("pairs", "leaks", "Ask about a text's labelled leaks, or its author's whole profile.")
     own.add("options", 4, "How many answers the attacker chooses between.")
+    own.add("encoder", "sentence-transformers/all-MiniLM-L6-v2", "For similarity. Empty leaves it out.")
     own.add("output", "", "A file for the full report as JSON, or - to print that instead of the table.")
     own.dtype()
 
@@ -36,12 +37,13 @@ def run(values: flags.FlagValues) -> None:
     from anon_jax.experiment import loading, report
     from anon_jax.experiment.benchmark import Benchmark
 
-    options = {name: getattr(values, name) for name in ("split", "limit", "attacker", "options", "pairs")}
+    names = ("split", "limit", "attacker", "encoder", "options", "pairs")
+    options = {name: getattr(values, name) for name in names}
     benchmark = Benchmark(data=tuple(values.data), attributes=tuple(values.attributes), **options)
     load = functools.cache(functools.partial(sources.load, data_dir=values.data_dir))
     benchmark.select(load)  # Bad data is refused before any model loads.
     loader = loading.Loader(values.dtype)
-    loading.folder_of(values.attacker)
+    benchmark.check_models()
     methods = {
         # These three names are rows of the report.
         f"./{name}" if name in ("original", "reference", "deletion") else name: functools.partial(

@@ -3,6 +3,7 @@
 from absl import flags
 
 from anon_jax.cli.common import Flags
+from anon_jax.errors import require
 
 
 def define(values: flags.FlagValues) -> None:
@@ -10,9 +11,22 @@ def define(values: flags.FlagValues) -> None:
     own.model()
     own.add("output", None, "The folder to write. It must be new or empty.")
     own.add("adapter", False, "Write the LoRA adapter alone.")
+    own.add(
+        "dtype", "float32", "float32, bfloat16 or float16. The short types can round a small update away."
+    )
+    own.add("shard_gb", 2.0, "The largest file of weights, which is about the memory that the export takes.")
+    own.add("push", "", "Then upload the folder to this hub repository, OWNER/NAME.")
+    own.add("public", False, "Let --push make or use a public repository.")
 
 
 def run(values: flags.FlagValues) -> None:
+    require(values.push or not values.public, "--public goes with --push")
+
     from anon_jax.experiment import exporting
 
-    exporting.export(values.model, values.output, values.adapter)
+    export = exporting.Export(values.adapter, values.dtype, values.shard_gb)
+    if values.push:
+        exporting.check_push(values.model, values.push, values.adapter)
+    export.write(values.model, values.output)
+    if values.push:
+        print(exporting.push(values.output, values.push, values.public))

@@ -5,16 +5,19 @@ A command imports JAX inside `run`, so that `--help` and a mistyped flag answer 
 
 import logging
 import os
+import signal
 import sys
 from pathlib import Path
 
 from absl import flags
 
-from anon_jax.cli import anonymize, evaluate, export, generate, train
-from anon_jax.errors import UserError, require, require_choice
+from anon_jax.cli import anonymize, common, evaluate, export, generate, plan, sweep, train
+from anon_jax.errors import Preempted, UserError, require, require_choice
 
 COMMANDS = {
     "train": train,
+    "sweep": sweep,
+    "plan": plan,
     "anonymize": anonymize,
     "evaluate": evaluate,
     "generate": generate,
@@ -37,7 +40,10 @@ def dispatch(arguments: list[str]) -> int:
         return 141
     except (UserError, flags.Error, OSError) as error:
         print("anon-jax: error:", *str(error).split(), file=sys.stderr)
-        return 2 if isinstance(error, flags.Error) else 1
+        return 2 if isinstance(error, flags.Error) else error.status if isinstance(error, UserError) else 1
+    except Preempted:
+        print("anon-jax: stopped by SIGTERM", file=sys.stderr)
+        return Preempted.status
     except KeyboardInterrupt:
         print("anon-jax: interrupted", file=sys.stderr)
         return 130
@@ -61,14 +67,19 @@ def _run(arguments: list[str]) -> int:
         print(f"usage: anon-jax {name} [--flags]\n\n{str(command.__doc__).strip()}\n")
         print(values.module_help(command).partition(":\n")[2])
         return 0
-    if command is train:
-        train.define_overrides(values, rest)
+    if "config" in values:
+        common.define_overrides(values, rest)
     extra = values(["anon-jax", *rest])[1:]
     require(not extra, f"{name} takes only --flags, but got {len(extra)} other argument(s)")
     return command.run(values) or 0
 
 
+def _on_sigterm(*_: object) -> None:
+    raise Preempted
+
+
 def _prepare_process() -> None:
+    signal.signal(signal.SIGTERM, _on_sigterm)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "anon_jax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "xla"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

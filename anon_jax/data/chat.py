@@ -26,8 +26,11 @@ class ChatTokenizer:
 
     def __init__(self, tokenizer: Any, stop_ids: Iterable[int] = ()):
         self.hf = tokenizer
-        control = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        template = str(tokenizer.chat_template)  # It may use tokens that are not special, such as <think>.
+        added = [token for token in tokenizer.added_tokens_decoder.values() if token.content.strip()]
+        control = {t.content for t in added if t.special or (t.content[0] in "<[" and t.content in template)}
         self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))) or "(?!)")
+        self._takes_system = self._shows_a_system_message()
         self._gap, self.end_of_turn = self._frame_of_reply()
         self.stop_ids = tuple(sorted({*stop_ids, self.end_of_turn, tokenizer.eos_token_id} - {None}))
 
@@ -58,6 +61,9 @@ class ChatTokenizer:
             needs_bos = added == [self.hf.bos_token_id] and list(ids[:1]) != added
             return (*added, *ids) if needs_bos else ids
         messages = [{**message, "content": self._as_text(message["content"])} for message in prompt]
+        if not self._takes_system and [m["role"] for m in messages[:2]] == ["system", "user"]:
+            messages[1]["content"] = f"{messages[0]['content']}\n\n{messages[1]['content']}"
+            del messages[0]
         begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
         reply = begun + suffix
         return self._ids(self._render(messages, add_generation_prompt=True) + (reply and self._gap + reply))
@@ -74,10 +80,18 @@ class ChatTokenizer:
         require(self.hf.chat_template, "the model has no chat template; use an instruction-tuned model")
         try:
             return self.hf.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=add_generation_prompt
+                messages, tokenize=False, add_generation_prompt=add_generation_prompt, enable_thinking=False
             )
         except (jinja2.TemplateError, ValueError):
             raise UserError("the model's chat template refuses this order of roles") from None
+
+    def _shows_a_system_message(self) -> bool:
+        """Where the template refuses or drops one, it opens the user's turn instead."""
+        turns = [{"role": "system", "content": _CUT}, {"role": "user", "content": "?"}]
+        try:
+            return _CUT in self._render(turns, add_generation_prompt=True)
+        except UserError:
+            return False
 
     def _frame_of_reply(self) -> tuple[str, int]:
         """What the template puts around a reply: any white space before it, and the token that ends it.

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from anon_jax.errors import UserError, require, require_choice
+from anon_jax.runtime import storage
 
 MAX_BYTES = 256 * 2**20
 
@@ -107,11 +108,12 @@ def read_bytes(path: str) -> bytes:
     require(path, "the input path is empty")
     too_large = f"{name}: larger than the limit of {MAX_BYTES // 2**20} MB; split it into smaller files"
     try:
-        require(path == "-" or os.path.getsize(path) <= MAX_BYTES, too_large)
-        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        source = storage.resolve(path) if storage.is_remote(path) else Path(path)
+        require(path == "-" or storage.size(source) <= MAX_BYTES, too_large)
+        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else source.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise UserError(f"cannot read {name}: {error.strerror}") from None
+        raise UserError(f"cannot read {name}: {error.strerror or type(error).__name__}") from None
     require(len(data) <= MAX_BYTES, too_large)
     return data
 

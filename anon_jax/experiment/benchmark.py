@@ -11,7 +11,8 @@ from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.rewriter import Rewrite
 from anon_jax.data.records import ATTRIBUTES, SPLITS, Record
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment.loading import Loader
+from anon_jax.experiment import loading
+from anon_jax.inference import text_encoder
 from anon_jax.inference.language_model import naming
 
 FORMAT = 1
@@ -27,6 +28,7 @@ class Benchmark:
     split: str = "test"
     limit: int = 0  # Texts from each data set. 0 takes all.
     attacker: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    encoder: str = text_encoder.DEFAULT  # For embedding similarity. Empty leaves that out.
     options: int = 4
     attributes: tuple[str, ...] = ATTRIBUTES
     pairs: str = "leaks"  # Ask about what a text is labelled as leaking, or about its author's whole profile.
@@ -40,6 +42,12 @@ class Benchmark:
         for name in self.attributes:
             require_choice("attribute", name, ATTRIBUTES)
 
+    def check_models(self) -> None:
+        if self.attacker:
+            loading.examine(self.attacker)
+        if self.encoder:
+            loading.encoder_shape(self.encoder)
+
     def select(self, load: Source) -> list[Record]:
         chosen: dict[tuple[str, str], Record] = {}
         for source in self.data:
@@ -49,7 +57,7 @@ class Benchmark:
         return list(chosen.values())
 
     def measure(
-        self, load: Source, methods: Mapping[str, Method], loader: Loader
+        self, load: Source, methods: Mapping[str, Method], loader: loading.Loader
     ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The report, and each text beside its rewrites."""
         records = self.select(load)
@@ -70,7 +78,10 @@ class Benchmark:
         asked = [probes(record, self._asked(record), answers, self.options) for record in records]
         attacker = OptionAttacker(loader.language_model(self.attacker))
         report = {"format": FORMAT, "data": list(self.data), "split": self.split, "attacker": self.attacker}
-        report |= evaluation.evaluate(records, asked, rewrites, attacker)
+        similarity = loader.encoder(self.encoder).similarity if self.encoder else None
+        report |= {"encoder": self.encoder} | evaluation.evaluate(
+            records, asked, rewrites, attacker, similarity
+        )
         rows = [
             {"text": record.text, "leaks": record.leaks, "rewrites": {k: v[i] for k, v in rewrites.items()}}
             for i, record in enumerate(records)

@@ -1,5 +1,6 @@
 """Finds a recipe, applies overrides to it, and resolves it into settings and stages."""
 
+import copy
 import dataclasses
 import importlib.resources
 import runpy
@@ -39,10 +40,14 @@ def stage(kind: str) -> ConfigDict:
 
 def load(name: str, overrides: Mapping[str, str]) -> Recipe:
     """`name` is a recipe that ships with the package, or a Python file that defines `get_config()`."""
-    values = _read(name)
-    for key, text in overrides.items():
-        schema.override(values, key, text)
-    return resolve(values)
+    return resolve(overridden(read(name)[0], overrides))
+
+
+def overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    values = copy.deepcopy(values)
+    for key, value in overrides.items():
+        schema.override(values, key, value)
+    return values
 
 
 def resolve(values: Mapping[str, Any]) -> Recipe:
@@ -61,7 +66,8 @@ def resolve(values: Mapping[str, Any]) -> Recipe:
     return Recipe(settings, {name: stages[name] for name in settings.stages})
 
 
-def _read(name: str) -> dict[str, Any]:
+def read(name: str) -> tuple[dict[str, Any], Any]:
+    """A file's config, and what its `get_sweep()` gives if it has one."""
     shipped = {
         Path(entry.name).stem: Path(str(entry))
         for entry in importlib.resources.files("anon_jax.configs").iterdir()
@@ -75,7 +81,8 @@ def _read(name: str) -> dict[str, Any]:
         require_choice("recipe", name, sorted(shipped))
         path = shipped[name]
     try:
-        return ConfigDict(runpy.run_path(str(path))["get_config"]()).to_dict()
+        module = runpy.run_path(str(path))
+        return ConfigDict(module["get_config"]()).to_dict(), module.get("get_sweep", lambda: None)()
     except Exception as error:  # The file is the user's own code.
         raise UserError(f"cannot get a config from {name}: {type(error).__name__}: {error}") from error
 

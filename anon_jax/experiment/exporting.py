@@ -1,76 +1,83 @@
-"""Writes a model, with its prompt and a model card, as a folder for Hugging Face."""
+"""Writes a model, with its prompt and a model card, as a folder for Hugging Face, and pushes it on request."""
 
-import contextlib
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
+import dataclasses
+
+import huggingface_hub
 
 from anon_jax.anonymization import rewriter
-from anon_jax.errors import require
-from anon_jax.experiment import loading
-from anon_jax.models import hf_export
-
-_CARD = """\
----
-library_name: {library}
-pipeline_tag: text-generation
-tags: [anon_jax]
-{base_line}---
-
-# {name}
-
-Exported by anon_jax. The licences of the base model and of the training data apply to it.
-"""
-_USAGE = """
-It rewrites a text so that less can be inferred about its author. That reduces risk and guarantees nothing.
-It was trained without differential privacy, so its weights can reveal its training text.
-
-    anon-jax anonymize --model=THIS_FOLDER --input=notes.txt --output=anonymized.txt
-
-Elsewhere, decode greedily, with the `instruction` in `anonymizer.json` as the system message and the text
-as the user's. Give it about `piece_words` words at a time, or the whole text if that is 0.
-"""
+from anon_jax.errors import UserError, require, require_choice
+from anon_jax.experiment import card, loading
+from anon_jax.models import hf_export, hf_files, hf_import
+from anon_jax.runtime import storage
 
 
-@contextlib.contextmanager
-def whole_folder(target: Path) -> Iterator[Path]:
-    """Yields a folder to fill, which becomes `target` only once it is complete."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as parent:
-        temporary = Path(parent) / target.name
-        temporary.mkdir()
-        yield temporary
-        os.replace(temporary, target)
+@dataclasses.dataclass(frozen=True)
+class Export:
+    adapter: bool = False  # Write a PEFT adapter instead of merged weights.
+    dtype: str = "float32"
+    shard_gb: float = hf_export.SHARD_BYTES / 1e9  # The largest file, unless one tensor is larger.
+
+    def __post_init__(self) -> None:
+        require_choice("dtype", self.dtype, hf_export.DTYPES)
+        require(0 < self.shard_gb < float("inf"), "shard_gb must be above 0")
+
+    def write(self, name: str, output: str) -> None:
+        """Goes from file to file, a tensor at a time, so it needs no accelerator and little memory."""
+        require(output, "the output path is empty")
+        target = storage.resolve(output)
+        is_free = not target.is_file() and not storage.entries(target)
+        require(is_free, f"{output} already exists and is not empty; choose another --output")
+        stored = loading.examine(name)
+        if self.adapter:
+            require(stored.under, "the model has no LoRA adapter to export; export it merged")
+            require(stored.under is stored.root, "this adapter was trained on another one; export it merged")
+        tokenizer, config = stored.tokenizer(), stored.config
+        with storage.whole_folder(target) as folder:
+            if self.adapter:
+                tensors = ((key, stored.tensors.read(key)) for key in stored.tensors.shapes)
+                hf_export.write_adapter(
+                    folder, tensors, config, tokenizer, stored.lora, stored.root.name, self.dtype
+                )
+            else:
+                tensors = ((key, stored.merged_weight(key)) for key in hf_import.shapes(stored.arch))
+                hf_export.write_model(
+                    folder, tensors, config, tokenizer, self.dtype, int(self.shard_gb * 1e9)
+                )
+            if (stored.folder / rewriter.FILE_NAME).exists():
+                rewriter.Style.load(stored.folder).save(folder)
+            (folder / "README.md").write_text(
+                card.render(stored, target.name, self.adapter), encoding="utf-8"
+            )
 
 
-def discard(folder: Path) -> None:
-    """Removes what a stage wrote just before it was interrupted."""
-    shutil.rmtree(folder, ignore_errors=True)
+def check_push(name: str, repository: str, adapter: bool) -> None:
+    """Refuses what it can before the export, which may take long."""
+    try:
+        huggingface_hub.utils.validate_repo_id(repository)
+    except ValueError:
+        raise UserError(f"--push takes a repository as OWNER/NAME, not {repository!r}") from None
+    require(huggingface_hub.get_token(), "--push needs a token that can write: set HF_TOKEN")
+    has_local_base = adapter and hf_files.is_folder(loading.examine(name).root.name)
+    require(
+        not has_local_base, "this adapter's base is not on the hub, so no one could load it; push it merged"
+    )
 
 
-def export(name: str, output: str, adapter: bool = False, loader: loading.Loader | None = None) -> None:
-    """Merges in float32, whatever type the model was trained in, so that no small update is rounded away."""
-    require(output, "the output path is empty")
-    target = Path(output).expanduser().resolve()
-    is_free = not target.exists() or (target.is_dir() and not any(target.iterdir()))
-    require(is_free, f"{output} already exists and is not empty; choose another --output")
-    pretrained, source = (loader or loading.Loader()).pretrained(name), loading.folder_of(name)
-    base_is_local = Path(pretrained.base).is_absolute()
-    with whole_folder(target) as folder:
-        if adapter:
-            stacked = not (loading.folder_of(pretrained.base) / "config.json").exists()
-            require(not stacked, "this adapter was trained on top of another one; export it merged")
-            hf_export.save_adapter(pretrained, folder)
-        else:
-            hf_export.save_merged(pretrained, folder)
-        card = _CARD.format(
-            library="peft" if adapter else "transformers",
-            base_line="" if base_is_local else f"base_model: {pretrained.base}\n",
-            name=target.name,
+def push(output: str, repository: str, public: bool) -> str:
+    """Returns the repository's address. Weights can reveal their training text, so it is private unless asked."""
+    hub = huggingface_hub.HfApi()
+    try:
+        address = hub.create_repo(repository, private=not public, exist_ok=True)
+        is_allowed = public or hub.model_info(address.repo_id).private
+        require(is_allowed, f"{repository} is public, so nothing was pushed; the export is in {output}")
+        hub.upload_folder(
+            repo_id=address.repo_id,
+            folder_path=storage.local_copy(storage.resolve(output)),
+            delete_patterns=["model*.safetensors*", "adapter_*"],  # Of an earlier push.
         )
-        if (source / rewriter.FILE_NAME).exists():
-            rewriter.Style.load(source).save(folder)
-            card += _USAGE
-        (folder / "README.md").write_text(card, encoding="utf-8")
+    except UserError:
+        raise
+    except Exception as error:  # The hub's and its transport's errors share no narrower base class.
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"the export is in {output}, but the push to {repository} failed: {cause}") from error
+    return str(address)

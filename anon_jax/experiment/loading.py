@@ -2,13 +2,16 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from anon_jax.anonymization.rewriter import Style
 from anon_jax.experiment.workdir import model_source
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.local import LocalModel
-from anon_jax.models import hf_import
+from anon_jax.inference.text_encoder import TextEncoder
+from anon_jax.models import encoder, hf_files, hf_import, presets
 from anon_jax.models.sharding import MeshShape
+from anon_jax.runtime import storage
 
 
 @dataclasses.dataclass
@@ -21,6 +24,7 @@ class Loader:
     batching: Batching = dataclasses.field(default_factory=Batching)
     attention: str = "auto"
     loaded: dict[str, hf_import.Pretrained] = dataclasses.field(default_factory=dict)
+    encoders: dict[str, TextEncoder] = dataclasses.field(default_factory=dict)
 
     def pretrained(self, name: str) -> hf_import.Pretrained:
         source = canonical(name)
@@ -34,16 +38,41 @@ class Loader:
         pretrained = self.pretrained(name)
         return LocalModel(pretrained.model, pretrained.tokenizer, self.batching)
 
+    def encoder(self, name: str) -> TextEncoder:
+        if name not in self.encoders:
+            self.encoders[name] = TextEncoder.load(name, self.mesh.build())
+        return self.encoders[name]
+
 
 def canonical(name: str) -> str:
-    """One spelling for each model: its hub name, or the absolute path of its folder."""
-    source = model_source(name)
-    path = Path(source).expanduser()
-    return str(path.resolve()) if source and path.exists() else source
+    return hf_files.canonical(model_source(name))
+
+
+def examine(name: str) -> hf_import.Stored:
+    """Downloads a model if need be, and refuses one that cannot be run."""
+    return hf_import.examine(model_source(name))
+
+
+def config_of(name: str) -> dict[str, Any]:
+    """A model's config.json, or that of an adapter's base. A preset needs no download."""
+    name = canonical(name)
+    if preset := presets.find(name):
+        return preset.config
+    folder = hf_files.locate(name, weights=False)
+    is_adapter = not (folder / "config.json").exists()
+    return (
+        config_of(hf_import.base_of(name, folder))
+        if is_adapter
+        else storage.read_json(folder / "config.json")
+    )
+
+
+def encoder_shape(name: str) -> encoder.Shape:
+    return encoder.shape_of(storage.read_json(hf_files.locate(name) / "config.json"))
 
 
 def folder_of(name: str) -> Path:
-    return hf_import.locate(model_source(name))
+    return hf_files.locate(model_source(name))
 
 
 def style_of(name: str) -> Style:

@@ -15,6 +15,7 @@ def render(report: Mapping[str, Any]) -> str:
             "attack accuracy": _interval(row["accuracy"], "{:.2f}"),
             "leak removed": _interval(row["leak_removed"], "{:.0%}") if name != "original" else "",
             "ROUGE-1": _interval(row["rouge1"], "{:.2f}"),
+            **({"similarity": _interval(row["similarity"], "{:.2f}")} if "similarity" in row else {}),
             "withheld": f"{row['withheld']:.0%}",
             "invented": f"{row['invented']['value']:.0%}" if row["invented"] else "-",
             "stated age, job, status left": ", ".join(

@@ -1,5 +1,6 @@
 """Runs a recipe's stages in a workdir. A finished stage is skipped, so the same call resumes a run."""
 
+import contextlib
 import logging
 import re
 import time
@@ -7,10 +8,11 @@ from collections.abc import Callable
 
 from anon_jax.data import corpus
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, exporting, loading, schema
+from anon_jax.experiment import config, loading, schema, sharing
 from anon_jax.experiment.run import RANDOM, Run
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.models import hf_export, tiny
+from anon_jax.runtime import hosts, storage
 
 _log = logging.getLogger(__name__)
 
@@ -18,41 +20,52 @@ _log = logging.getLogger(__name__)
 _FREE_KEYS = re.compile(r"(mesh|batching)\..*|model\.(remat|attention)|\w+\.profile_steps")
 
 
-def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print) -> None:
+def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print, share: bool = False) -> None:
+    """With `share`, a stage that a workdir beside this one has already computed is copied from there."""
     workdir = Workdir(path)
     state = Run(recipe.settings, workdir)
-    if workdir.exists():
-        _require_same_config(recipe, workdir)
-    else:
-        workdir.require_unused()
-
-    # All that can be refused beforehand is refused before the workdir takes this config.
-    if not workdir.exists() or workdir.finished() != list(recipe.stages):
-        recipe.settings.mesh.build()
-        if recipe.settings.model.source != RANDOM:
-            loading.folder_of(state.start)
+    workdir.require_ours_or_empty()
+    require_same_config(recipe, workdir)
+    with contextlib.ExitStack() as stack:
+        if workdir.finished() != list(recipe.stages):
+            _check(recipe, state)
+            stack.enter_context(workdir.held())
+            require_same_config(recipe, workdir)  # Another run may have come and gone during the checks.
+            if not workdir.exists():
+                workdir.create(recipe.to_dict())
+            if recipe.settings.model.source == RANDOM:
+                _write_random_model(state)
         for name, stage in recipe.stages.items():
-            stage.check(state, name)
-    if not workdir.exists():
-        workdir.create(recipe.to_dict())
-    if recipe.settings.model.source == RANDOM:
-        _write_random_model(state)
+            with sharing.turn(recipe, name, workdir) if share else contextlib.nullcontext():
+                _run_stage(recipe, name, state)
+            if hosts.is_leader() and (summary := stage.summary(state, name)):
+                show(summary)
 
+
+def _check(recipe: config.Recipe, state: Run) -> None:
+    """All that can be refused beforehand is refused before the workdir takes this config."""
+    recipe.settings.mesh.build()
+    if recipe.settings.model.source != RANDOM:
+        loading.examine(state.start)
     for name, stage in recipe.stages.items():
-        if name in workdir.finished():
-            _log.info("%s: already finished", name)
-        else:
-            _log.info("%s: starting", name)
-            started = time.monotonic()
-            stage.run(state, name)
-            workdir.finish(name)
-            state.loader.loaded.clear()
-            _log.info("%s: finished in %.0f s", name, time.monotonic() - started)
-        if summary := stage.summary(state, name):
-            show(summary)
+        stage.check(state, name)
 
 
-def _require_same_config(recipe: config.Recipe, workdir: Workdir) -> None:
+def _run_stage(recipe: config.Recipe, name: str, state: Run) -> None:
+    if name in state.workdir.finished():
+        _log.info("%s: already finished", name)
+        return
+    _log.info("%s: starting", name)
+    started = time.monotonic()
+    recipe.stages[name].run(state, name)
+    state.workdir.finish(name)
+    state.loader.loaded.clear()
+    _log.info("%s: finished in %.0f s", name, time.monotonic() - started)
+
+
+def require_same_config(recipe: config.Recipe, workdir: Workdir) -> None:
+    if not workdir.exists():
+        return
     saved = schema.flatten(config.resolve(workdir.read()["config"]).to_dict())
     wanted = schema.flatten(recipe.to_dict())
     for key in saved | wanted:
@@ -64,9 +77,7 @@ def _require_same_config(recipe: config.Recipe, workdir: Workdir) -> None:
 
 
 def _write_random_model(state: Run) -> None:
-    folder = state.workdir.path / state.start
-    if not folder.exists():
+    folder = storage.resolve(state.start)
+    if not (folder / "config.json").exists():
         texts = [text for record in corpus.generate("train") for text in (record.text, record.rewrite or "")]
-        model = tiny.random_model(texts, state.settings.mesh.build(), state.settings.seed)
-        with exporting.whole_folder(folder) as temporary:
-            hf_export.save_merged(model, temporary)
+        hf_export.save(tiny.random_model(texts, state.settings.mesh.build(), state.settings.seed), folder)

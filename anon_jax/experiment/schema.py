@@ -51,12 +51,12 @@ def _convert(kind: Any, value: Any, path: str) -> Any:
     return value
 
 
-def override(values: dict[str, Any], key: str, text: str) -> None:
+def override(values: dict[str, Any], key: str, value: Any) -> None:
     *sections, last = key.split(".")
     for name in sections:
         values = values.setdefault(name, {})
         require(isinstance(values, dict), f"unknown config key {key!r}; {name!r} is not a section")
-    values[last] = Override(text)
+    values[last] = Override(value) if isinstance(value, str) else value
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

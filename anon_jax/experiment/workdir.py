@@ -1,59 +1,70 @@
 """A run's folder. `run.json` holds its config, its versions and the stages that have finished."""
 
+import contextlib
 import importlib.metadata
-import json
 import platform
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
+from etils import epath
+
 from anon_jax.errors import require
-from anon_jax.models.hf_import import read_json
+from anon_jax.runtime import hosts, locks, storage
 
 FORMAT = 1
 _PACKAGES = ("anon_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
 
 
 class Workdir:
+    """All hosts read it, and the leader writes it."""
+
     def __init__(self, path: str):
         require(path, "the workdir's path is empty")
-        require("://" not in path, f"the workdir must be a local folder, not {path}")
-        self.path = Path(path).expanduser().resolve()
-        self._file = self.path / "run.json"
+        self.path = storage.resolve(path)
+        self._file, self._lock = self.path / "run.json", self.path / ".lock"
 
     def exists(self) -> bool:
-        return self._file.is_file()
+        return self._file.exists()
 
     def read(self) -> dict[str, Any]:
-        content = read_json(self._file)
+        content = storage.read_json(self._file)
         require(content.get("format") == FORMAT, f"{self._file} is not in format {FORMAT}; upgrade anon_jax")
         return content
 
-    def require_unused(self) -> None:
-        entries = set(self.path.iterdir()) if self.path.is_dir() else set()
-        unused = not self.path.is_file() and entries <= {self._file.with_suffix(".tmp")}
-        require(unused, f"{self.path} is neither empty nor a workdir; choose another --workdir")
+    def require_ours_or_empty(self) -> None:
+        entries = set(storage.entries(self.path))
+        usable = self._file in entries or (entries <= {self._lock} and not self.path.is_file())
+        require(usable, f"{self.path} is neither empty nor a workdir; choose another --workdir")
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other runs out."""
+        with locks.hold(self._lock):
+            hosts.lead(lambda: storage.remove_partial(self.path))
+            yield
 
     def create(self, config: dict[str, Any]) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
         versions = {"python": platform.python_version()} | {
             p: importlib.metadata.version(p) for p in _PACKAGES
         }
         self._write({"format": FORMAT, "config": config, "versions": versions, "data": {}, "finished": []})
 
     def finished(self) -> list[str]:
-        return self.read()["finished"]
+        return self.read()["finished"] if self.exists() else []
 
     def finish(self, stage: str) -> None:
         self._write(self.read() | {"finished": [*self.finished(), stage]})
 
     def pin_data(self, stage: str, fingerprint: str) -> None:
-        """Refuses to resume a stage on other data than it began with."""
+        """Refuses to resume a stage on other data than it began with, or with other data on another host."""
+        differs = hosts.anyone(hosts.agree(fingerprint) != fingerprint)
+        require(not differs, f"the hosts read different data for stage {stage}")
         content = self.read()
         same = content["data"].setdefault(stage, fingerprint) == fingerprint
         require(same, f"the data of stage {stage} changed since it began; restore it or use a new --workdir")
         self._write(content)
 
-    def model_of(self, stage: str) -> Path:
+    def model_of(self, stage: str) -> epath.Path:
         return self.path / stage / "model"
 
     def trained(self) -> list[str]:
@@ -61,14 +72,12 @@ class Workdir:
         return [stage for stage in self.finished() if self.model_of(stage).is_dir()]
 
     def _write(self, content: dict[str, Any]) -> None:
-        temporary = self._file.with_suffix(".tmp")
-        temporary.write_text(json.dumps(content, indent=2) + "\n")
-        temporary.replace(self._file)
+        hosts.lead(lambda: storage.write_json(self._file, content))
 
 
 def model_source(name: str) -> str:
     """A workdir stands for its latest model. Any other name stands for itself."""
-    if not name or "://" in name or not (workdir := Workdir(name)).exists():
+    if not name or not (workdir := Workdir(name)).exists():
         return name
     trained = workdir.trained()
     require(trained, f"the workdir {name} holds no finished training stage yet")

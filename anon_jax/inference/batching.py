@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jax.sharding import Mesh
-
 from anon_jax.data import packing
 from anon_jax.errors import require
 from anon_jax.models import sharding
+from anon_jax.models.sharding import AnyMesh
 
 
 class _Platform(NamedTuple):
@@ -35,11 +34,13 @@ class Batching:
         require(self.rows > 0, "rows must be positive")
         require(min(dataclasses.astuple(self)) >= 0, "row_length, sequences and draft must be 0 or more")
 
-    def pack(self, groups: Sequence[Sequence[packing.Example]], mesh: Mesh) -> list[packing.Packed]:
-        length = self.row_length or _platform(mesh).row_length
-        return packing.pack(groups, length, self.rows * sharding.ways(mesh, "batch"))
+    def length(self, mesh: AnyMesh) -> int:
+        return self.row_length or _platform(mesh).row_length
 
-    def lanes(self, sequences: int, slots: int, mesh: Mesh) -> tuple[int, int]:
+    def pack(self, groups: Sequence[Sequence[packing.Example]], mesh: AnyMesh) -> list[packing.Packed]:
+        return packing.pack(groups, self.length(mesh), self.rows * sharding.ways(mesh, "batch"))
+
+    def lanes(self, sequences: int, slots: int, mesh: AnyMesh) -> tuple[int, int]:
         """How many sequences to decode at once, and how many tokens each is fed in a step.
 
         A step costs a fixed time plus a time for each token, and each drafted token is less likely to be kept
@@ -51,5 +52,5 @@ class Batching:
         return each * devices, 1 + min(self.draft, round((platform.cheap_tokens / each) ** 0.5))
 
 
-def _platform(mesh: Mesh) -> _Platform:
+def _platform(mesh: AnyMesh) -> _Platform:
     return _CPU if sharding.on_cpu(mesh) else _ACCELERATOR

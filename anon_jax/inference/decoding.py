@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from anon_jax.data.chat import Tokens
 from anon_jax.inference import drawing
-from anon_jax.models import sharding
-from anon_jax.models.decoder import Cache, Spec
+from anon_jax.models.cache import Cache, accept
 from anon_jax.models.model import Model
 
 _CONTEXT = 8  # Tokens compared to find the place being copied.
@@ -33,13 +33,20 @@ class Lanes(NamedTuple):
     passes: Any  # [L] the steps that it has taken
     stream: Any  # [L, 2] the prompt's index and the sample's
 
+    @classmethod
+    def idle(cls, lanes: int, slots: int) -> "Lanes":
+        return cls(
+            tokens=np.zeros((lanes, slots), np.int32),
+            log_probs=np.zeros((lanes, slots), np.float32),
+            length=np.ones(lanes, np.int32),
+            end=np.ones(lanes, np.int32),
+            passes=np.zeros(lanes, np.int32),
+            stream=np.zeros((lanes, 2), np.int32),
+        )
+
     @property
     def active(self) -> Any:
         return self.length < self.end
-
-
-def pin(cache: Cache, spec: Spec) -> Cache:
-    return jax.tree.map(lambda x: sharding.constrain(x, spec.mesh, "batch", "heads"), cache)
 
 
 def draft(tokens_S: jax.Array, length: jax.Array, count: int) -> jax.Array:
@@ -81,8 +88,7 @@ def decode(
         drafts = jax.vmap(draft, (0, 0, None))(lanes.tokens, lanes.length, width - 1)
         inputs = jnp.concatenate([jnp.take_along_axis(lanes.tokens, last[:, None], 1), drafts], 1)
         positions = last[:, None] + offset
-        # The keys of a rejected draft lie past `length`, where the next step overwrites them.
-        hidden, cache = decoder(inputs, positions, slot <= positions[..., None], cache, last)
+        hidden, updates = decoder(inputs, positions, slot <= positions[..., None], cache, last)
         log_probs = jax.nn.log_softmax(decoder.logits(hidden / (sampling.temperature or 1.0)))
         drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(log_probs, lanes.stream, positions)
 
@@ -99,6 +105,6 @@ def decode(
             end=jnp.where(stopped, lanes.length + count, lanes.end),
             passes=lanes.passes + lanes.active,
         )
-        return pin(cache, model.spec), lanes
+        return [accept(model.spec, old, new, count) for old, new in zip(cache, updates, strict=True)], lanes
 
     return jax.lax.while_loop(lambda state: state[1].active.sum() > busy, step, (cache, lanes))

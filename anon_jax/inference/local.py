@@ -15,6 +15,7 @@ from anon_jax.inference.batching import Batching
 from anon_jax.inference.drawing import Sampling
 from anon_jax.inference.language_model import Completion, PromptError
 from anon_jax.models.model import Model
+from anon_jax.runtime import hosts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +43,8 @@ class LocalModel:
         require(0 <= seed < 2**32, "seed must be from 0 to 2**32 - 1")
         encoded = [self._encode(index, prompt, limits[index]) for index, prompt in enumerate(prompts)]
         stop_ids, total = self.tokenizer.stop_ids, len(prompts) * samples
-        with tqdm.tqdm(total=total, desc="sampling", leave=False, delay=5, disable=None) as bar:
+        quiet = None if hosts.is_leader() else True  # None hides the bar unless it is on a terminal.
+        with tqdm.tqdm(total=total, desc="sampling", leave=False, delay=5, disable=quiet) as bar:
             groups = sampler.sample(
                 self.model, encoded, limits, sampling, stop_ids, self.batching, samples, seed, bar.update
             )

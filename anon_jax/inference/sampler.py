@@ -5,13 +5,11 @@ sequence's keys are copied from there into its lane. The host is needed only to 
 """
 
 import collections
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from anon_jax.data import packing
@@ -20,13 +18,16 @@ from anon_jax.errors import require
 from anon_jax.inference import decoding, scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.drawing import Sampling
-from anon_jax.models import sharding
-from anon_jax.models.decoder import Cache, KeyValues, Spec
+from anon_jax.models import cache, sharding
 from anon_jax.models.model import Model
+from anon_jax.runtime import hosts
 
 _FEWEST_SLOTS = 128
 _REFILL_SHARE = 8  # The loop returns to the host once one lane in this many has finished.
 _PACKED_TOGETHER = 64  # Prompts, at least. Packing many at once fills rows better, and takes quadratic time.
+
+_empty_cache = jax.jit(cache.empty, static_argnums=(0, 1, 2))
+_fill = jax.jit(cache.fill, static_argnums=0, donate_argnums=1)
 
 
 class Sample(NamedTuple):
@@ -41,7 +42,7 @@ class _Job(NamedTuple):
 
     prompt: int
     sample: int
-    keys: Cache
+    keys: list[cache.Update]
     place: packing.Place
 
 
@@ -75,6 +76,10 @@ def sample(
     return [[results[index, number] for number in range(samples)] for index in range(len(prompts))]
 
 
+def slots_for(tokens: int) -> int:
+    return packing.bucket(tokens, _FEWEST_SLOTS)
+
+
 def _waves(needs: Sequence[int], few: int) -> Iterator[tuple[int, list[int]]]:
     """Groups the prompts by the slots that their lanes need, so that one long prompt does not slow them all.
 
@@ -83,10 +88,9 @@ def _waves(needs: Sequence[int], few: int) -> Iterator[tuple[int, list[int]]]:
     """
     order = collections.deque(sorted(range(len(needs)), key=lambda index: -needs[index]))
     while order:
-        slots, wave = packing.bucket(needs[order[0]], _FEWEST_SLOTS), [order.popleft()]
+        slots, wave = slots_for(needs[order[0]]), [order.popleft()]
         while order:
-            own = packing.bucket(needs[order[0]], _FEWEST_SLOTS)
-            if own < (slots // 4 if min(len(wave), len(order)) < few else slots):
+            if slots_for(needs[order[0]]) < (slots // 4 if min(len(wave), len(order)) < few else slots):
                 break
             wave.append(order.popleft())
         yield slots, wave
@@ -115,14 +119,7 @@ class _Pool:
         self._model, self._prompts, self._limits = model, prompts, limits
         self._cache = _empty_cache(model.spec, lanes, slots)
         self.refill = max(1, lanes // _REFILL_SHARE)
-        self.lanes = decoding.Lanes(
-            tokens=np.zeros((lanes, slots), np.int32),
-            log_probs=np.zeros((lanes, slots), np.float32),
-            length=np.ones(lanes, np.int32),
-            end=np.ones(lanes, np.int32),
-            passes=np.zeros(lanes, np.int32),
-            stream=np.zeros((lanes, 2), np.int32),
-        )
+        self.lanes = decoding.Lanes.idle(lanes, slots)
 
     def admit(self, jobs: Iterator[_Job]) -> int:
         """Starts a job in each free lane, and returns how many it started."""
@@ -135,15 +132,19 @@ class _Pool:
 
     def _start(self, chunk: list[tuple[int, _Job]]) -> None:
         lanes, (size, slots) = self.lanes, self.lanes.tokens.shape
-        where, rows = np.full(self.refill, size), np.zeros(self.refill, int)
+        where, (rows, counts) = np.full(self.refill, size), np.zeros((2, self.refill), int)
         nodes = np.zeros((self.refill, slots), int)
         for i, (lane, job) in enumerate(chunk):
             prompt = self._prompts[job.prompt]
             lanes.tokens[lane, : len(prompt)], lanes.stream[lane] = prompt, (job.prompt, job.sample)
             lanes.length[lane], lanes.end[lane] = len(prompt), len(prompt) + self._limits[job.prompt]
             lanes.passes[lane] = 0
-            where[i], rows[i], nodes[i, : len(prompt) - 1] = lane, job.place.row, job.place.nodes
-        self._cache = _copy_paths(self._model.spec, self._cache, where, job.keys, rows, nodes)
+            where[i], rows[i], counts[i] = lane, job.place.row, len(prompt) - 1
+            nodes[i, : counts[i]] = job.place.nodes
+        self._cache = [
+            _fill(self._model.spec, entry, packed, where, rows, nodes, counts)
+            for entry, packed in zip(self._cache, job.keys, strict=True)
+        ]
 
     def run(
         self, key: jax.Array, busy: int, sampling: Sampling, stop_ids: Tokens, width: int
@@ -152,7 +153,7 @@ class _Pool:
         model, was_active = self._model, self.lanes.active
         lanes = sharding.shard_batch(self.lanes, model.spec.mesh)
         self._cache, lanes = decoding.decode(model, self._cache, lanes, key, busy, sampling, stop_ids, width)
-        self.lanes = lanes = jax.tree.map(np.array, lanes)
+        self.lanes = lanes = jax.tree.map(np.array, hosts.fetch(lanes))
         for lane in np.flatnonzero(was_active & ~lanes.active):
             index, number = lanes.stream[lane].tolist()
             reply = slice(len(self._prompts[index]), lanes.length[lane])
@@ -163,24 +164,6 @@ class _Pool:
             yield index, number, Sample(tokens, log_probs, tokens[-1] in stop_ids, int(lanes.passes[lane]))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _empty_cache(spec: Spec, lanes: int, slots: int) -> Cache:
-    zeros = jnp.zeros((lanes, spec.arch.kv_heads, slots, spec.arch.head_dim), spec.dtype)
-    return decoding.pin([KeyValues(zeros, zeros)] * spec.arch.layers, spec)
-
-
 @jax.jit
-def _key_values(model: Model, rows: packing.Rows) -> Cache:
+def _key_values(model: Model, rows: packing.Rows) -> list[cache.Update]:
     return scorer.run_rows(model.decoder(), rows)[1]
-
-
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _copy_paths(
-    spec: Spec, cache: Cache, lane_J: jax.Array, packed: Cache, row_J: jax.Array, nodes_JS: jax.Array
-) -> Cache:
-    """Copies each prompt's path through a packed row into its lane. A lane past the last is skipped."""
-
-    def copy(old_LKSD: jax.Array, new_RKND: jax.Array) -> jax.Array:
-        return old_LKSD.at[lane_J].set(new_RKND[row_J[:, None], :, nodes_JS].swapaxes(1, 2), mode="drop")
-
-    return decoding.pin(jax.tree.map(copy, cache, packed), spec)

@@ -9,8 +9,10 @@ import numpy as np
 from anon_jax.data import packing
 from anon_jax.inference.batching import Batching
 from anon_jax.models import layers, sharding
-from anon_jax.models.decoder import Cache, Decoder
+from anon_jax.models.cache import Update
+from anon_jax.models.decoder import Decoder
 from anon_jax.models.model import Model
+from anon_jax.runtime import hosts
 
 HEAD_CHUNK = 128  # Positions a row whose logits exist at one time.
 _PACKED_TOGETHER = 4096  # Groups. Packing takes quadratic time.
@@ -22,7 +24,7 @@ def ancestors(rows: packing.Rows) -> jax.Array:
     return (node[None, :] <= node[:, None]) & (node[:, None] < rows.end[:, None, :])
 
 
-def run_rows(decoder: Decoder, rows: packing.Rows) -> tuple[jax.Array, Cache]:
+def run_rows(decoder: Decoder, rows: packing.Rows) -> tuple[jax.Array, list[Update]]:
     return decoder(rows.tokens, rows.positions, ancestors(rows))
 
 
@@ -47,12 +49,15 @@ def _log_normalizers(decoder: Decoder, hidden_RNW: jax.Array, needed_RN: jax.Arr
         x = jnp.pad(x, [(0, 0), (0, -length % size)] + [(0, 0)] * (x.ndim - 2))
         return x.reshape(rows, -1, size, *x.shape[2:]).swapaxes(0, 1)
 
+    # Gathered once for all the chunks.
+    head_VW = sharding.constrain(decoder.head_VW, decoder.spec.mesh, "vocab")
+
     @jax.checkpoint
     def normalize(chunk: tuple[jax.Array, jax.Array]) -> jax.Array:
         hidden, needed = chunk
         return jax.lax.cond(
             needed.any(),
-            lambda: jax.nn.logsumexp(decoder.logits(hidden), -1),
+            lambda: jax.nn.logsumexp(decoder.logits(hidden, head_VW), -1),
             lambda: jnp.zeros(needed.shape),
         )
 
@@ -66,7 +71,7 @@ def score(model: Model, groups: Sequence[Sequence[packing.Example]], batching: B
     for start in range(0, len(groups), _PACKED_TOGETHER):
         found: dict[int, np.ndarray] = {}
         for packed in batching.pack(groups[start : start + _PACKED_TOGETHER], model.spec.mesh):
-            values = np.asarray(log_probs(model, sharding.shard_batch(packed.rows, model.spec.mesh)))
+            values = hosts.fetch(log_probs(model, sharding.shard_batch(packed.rows, model.spec.mesh)))
             found |= {place.example: values[place.row, place.entries] for place in packed.places}
         results += [found[index] for index in range(len(found))]
     return results

@@ -1,23 +1,22 @@
-"""What a decoder looks like, read from a Hugging Face `config.json`."""
+"""What a decoder looks like. `families.py` reads one from a Hugging Face `config.json`."""
 
-import copy
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
-import transformers
+from anon_jax.errors import require, require_choice
 
-from anon_jax.errors import UserError, require, require_choice
-
-PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+_ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
+_MLP = ("gate_proj", "up_proj", "down_proj")
+_DELTA_NET = ("in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj")
+PROJECTIONS = _ATTENTION + _MLP + _DELTA_NET
 
 
 @dataclasses.dataclass(frozen=True)
 class Rope:
-    """Rotary embedding. The other fields scale the frequencies for types `linear` and `llama3`."""
+    """Rotary embedding. The fields from `factor` on scale the frequencies for types `linear` and `llama3`."""
 
     rope_type: str
     rope_theta: float
+    partial_rotary_factor: float = 1.0  # The share of a head that rotates.
     factor: float = 1.0
     low_freq_factor: float = 1.0
     high_freq_factor: float = 4.0
@@ -25,47 +24,66 @@ class Rope:
 
 
 @dataclasses.dataclass(frozen=True)
+class DeltaShape:
+    key_heads: int
+    key_dim: int
+    heads: int
+    value_dim: int
+    kernel: int  # Tokens in the causal convolution.
+
+    @property
+    def channels(self) -> int:
+        """Of the queries, keys and values together."""
+        return 2 * self.key_heads * self.key_dim + self.heads * self.value_dim
+
+
+@dataclasses.dataclass(frozen=True)
+class ExpertShape:
+    count: int
+    chosen: int  # For each token.
+    width: int
+    renormalize: bool  # The chosen experts' shares sum to 1.
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    rope: Rope
+    window: int = 0  # A token sees this many, itself included. 0 is all.
+    delta: DeltaShape | None = None  # In place of attention.
+    experts: ExpertShape | None = None  # In place of the MLP.
+
+
+@dataclasses.dataclass(frozen=True)
 class Architecture:
+    """The defaults are Llama's."""
+
     vocab: int
     width: int
     mlp_width: int
-    layers: int
+    layers: tuple[Layer, ...]
     heads: int
     kv_heads: int
     head_dim: int
     context: int
     norm_eps: float
-    rope: Rope
     tied: bool
-    attention_bias: bool
-    mlp_bias: bool
+    activation: str = "silu"
+    qkv_bias: bool = False
+    output_bias: bool = False
+    mlp_bias: bool = False
+    qk_norm: bool = False  # Of each head, before it rotates.
+    norm_offset: float = 0.0  # A norm scales by this plus its weight.
+    output_norms: bool = False  # Attention and the MLP are each followed by a norm too.
+    embedding_scale: float = 1.0
+    query_scale: float = 1.0  # Beside 1 / sqrt(head_dim).
+    gated_attention: bool = False  # `q_proj` also gives a sigmoid gate on each head's output.
 
-    @classmethod
-    def from_config(cls, raw: Mapping[str, Any]) -> "Architecture":
-        require_choice("architecture", str(raw.get("model_type")), ["llama"])
-        try:
-            config = transformers.AutoConfig.for_model(**copy.deepcopy(raw))  # Reads both RoPE spellings.
-        except Exception as error:  # Its validators share no narrower base class.
-            raise UserError(f"the model's config.json is not valid: {error}") from error
-        require_choice("activation", config.hidden_act, ["silu"])
-        require("quantization_config" not in raw, "quantized weights are not supported")
-        rope = config.rope_parameters
-        require_choice("RoPE type", rope["rope_type"], ["default", "linear", "llama3"])
-        return cls(
-            vocab=config.vocab_size,
-            width=config.hidden_size,
-            mlp_width=config.intermediate_size,
-            layers=config.num_hidden_layers,
-            heads=config.num_attention_heads,
-            kv_heads=config.num_key_value_heads,
-            head_dim=config.head_dim,
-            context=config.max_position_embeddings,
-            norm_eps=config.rms_norm_eps,
-            rope=Rope(**{f.name: rope[f.name] for f in dataclasses.fields(Rope) if f.name in rope}),
-            tied=config.tie_word_embeddings,
-            attention_bias=config.attention_bias,
-            mlp_bias=config.mlp_bias,
-        )
+    @property
+    def projections(self) -> tuple[str, ...]:
+        """Those that take an adapter. In a mixture of experts, only attention's do."""
+        has_delta = any(layer.delta for layer in self.layers)
+        has_experts = any(layer.experts for layer in self.layers)
+        return _ATTENTION + (() if has_experts else _MLP) + (_DELTA_NET if has_delta else ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +100,14 @@ class Lora:
         for target in self.targets:
             require_choice("LoRA target", target, PROJECTIONS)
         object.__setattr__(self, "targets", tuple(name for name in PROJECTIONS if name in self.targets))
+
+    def within(self, arch: Architecture) -> "Lora":
+        """Without the targets that this model lacks."""
+        if not self.rank:
+            return NO_LORA
+        targets = tuple(name for name in self.targets if name in arch.projections)
+        require(targets, f"this model takes LoRA only on {', '.join(arch.projections)}")
+        return dataclasses.replace(self, targets=targets)
 
 
 NO_LORA = Lora(rank=0)

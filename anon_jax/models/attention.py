@@ -9,18 +9,28 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh
 
 from anon_jax.errors import require, require_choice
 from anon_jax.models.layers import product
-from anon_jax.models.sharding import sharding
+from anon_jax.models.sharding import AnyMesh, device_kind, sharding
 
 FUSED_BLOCK = 128  # A fused kernel takes whole blocks of tokens. Other lengths, and decoding, run plain.
+_FEW_QUERIES = 16
 
 
 def plain(q_BHTD: jax.Array, k_BKSD: jax.Array, v_BKSD: jax.Array, visible_BTS: jax.Array) -> jax.Array:
     (B, H, T, D), K, dtype = q_BHTD.shape, k_BKSD.shape[1], k_BKSD.dtype.name
-    scores = product("bkqd,bksd->bkqs", q_BHTD.reshape(B, K, -1, D) * D**-0.5, k_BKSD, dtype)
+
+    def direct(q: jax.Array, k: jax.Array) -> jax.Array:
+        return product("bkqd,bksd->bkqs", q, k, dtype)
+
+    def swapped(q: jax.Array, k: jax.Array) -> jax.Array:
+        """As in `layers.project`: the CPU kernel would repack the whole cache at every step."""
+        return jax.lax.optimization_barrier(product("bksd,bkqd->bksq", k, q, dtype)).swapaxes(2, 3)
+
+    q = q_BHTD.reshape(B, K, -1, D) * D**-0.5
+    few = T <= _FEW_QUERIES
+    scores = jax.lax.platform_dependent(q, k_BKSD, cpu=swapped, default=direct) if few else direct(q, k_BKSD)
     scores = jnp.where(visible_BTS[:, None], scores.reshape(B, H, T, -1), -1e30)
     weights = _softmax(scores).reshape(B, K, H // K * T, -1)
     return product("bkqs,bksd->bkqd", weights, v_BKSD, dtype).reshape(B, H, T, D)
@@ -79,20 +89,24 @@ KERNELS: dict[str, Callable[..., jax.Array]] = {"plain": plain, "cudnn": cudnn, 
 CHOICES = ("auto", *KERNELS)
 
 
-def choose(name: str, mesh: Mesh, dtype: str, head_dim: int) -> str:
+def choose(name: str, mesh: AnyMesh, dtype: str, head_dim: int) -> str:
     """Resolves "auto" to the fused kernel that these devices can run, if there is one."""
     require_choice("attention", name, CHOICES)
-    device, fused = mesh.devices.flat[0], "plain"
-    if dtype == "bfloat16" and device.platform == "tpu":
+    kind, fused = device_kind(mesh), "plain"
+    if dtype == "bfloat16" and kind.startswith("TPU"):
         fused = "splash"
-    if dtype == "bfloat16" and "NVIDIA" in device.device_kind and head_dim <= 128 and head_dim % 8 == 0:
-        fused = "cudnn" if float(device.compute_capability) >= 8 else "plain"
+    if dtype == "bfloat16" and "NVIDIA" in kind and head_dim <= 128 and head_dim % 8 == 0:
+        local = None if isinstance(mesh, jax.sharding.AbstractMesh) else mesh.local_devices[0]
+        is_old = local is not None and float(local.compute_capability) < 8
+        fused = "plain" if is_old else "cudnn"
     needs = "a TPU" if name == "splash" else "an Ampere or later GPU, heads of up to 128,"
     require(name in ("auto", "plain", fused), f"{name} attention needs {needs} and bfloat16")
     return fused if name == "auto" else name
 
 
-def attend(name: str, mesh: Mesh, q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array) -> jax.Array:
+def attend(
+    name: str, mesh: AnyMesh, q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array
+) -> jax.Array:
     """For whole rows, without a cache."""
     if name == "plain" or q.shape[2] % FUSED_BLOCK:
         return blocked(q, k, v, visible)

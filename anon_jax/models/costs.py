@@ -1,33 +1,13 @@
 """The arithmetic that a model needs, for utilisation figures. Padding and recomputation do not count."""
 
+import functools
+import math
+
 import numpy as np
-from jax.sharding import Mesh
 
 from anon_jax.data.packing import Rows
-from anon_jax.models.decoder import Spec
-
-# Dense bfloat16 FLOP/s and memory bytes/s of one JAX device, as the makers state them. The first match wins.
-_PEAKS = {
-    "H100 PCIe": (756e12, 2.0e12),
-    "H100 NVL": (835e12, 3.9e12),
-    "H100": (989e12, 3.35e12),
-    "H200": (989e12, 4.8e12),
-    "A100-SXM4-80GB": (312e12, 2.04e12),
-    "A100 80GB": (312e12, 1.94e12),
-    "A100": (312e12, 1.56e12),
-    "TPU v4": (275e12, 1.2e12),
-    "TPU v5 lite": (197e12, 0.82e12),
-    "TPU v5": (459e12, 2.77e12),
-    "TPU v6 lite": (918e12, 1.64e12),
-}
-
-
-def peaks(mesh: Mesh) -> tuple[float, float] | None:
-    """FLOP/s and bytes/s of all the devices together, if their kind is known."""
-    for kind, (flops, bandwidth) in _PEAKS.items():
-        if kind in mesh.devices.flat[0].device_kind:
-            return flops * mesh.size, bandwidth * mesh.size
-    return None
+from anon_jax.models.model import is_adapter, layout
+from anon_jax.models.spec import Spec
 
 
 def flops(spec: Spec, tokens: int, predictions: int, attended: int, backward: bool = False) -> float:
@@ -35,14 +15,13 @@ def flops(spec: Spec, tokens: int, predictions: int, attended: int, backward: bo
 
     The backward pass repeats a product once for each operand that needs a gradient.
     """
-    arch = spec.arch
-    q, kv, mlp = arch.heads * arch.head_dim, arch.kv_heads * arch.head_dim, arch.mlp_width
-    sizes = {"q": q, "k": kv, "v": kv, "o": q, "gate": mlp, "up": mlp, "down": mlp}
-    base = arch.width * (arch.layers * sum(sizes.values()) * tokens + arch.vocab * predictions)
-    adapter = spec.lora.rank * sum(
-        arch.width + sizes[name.removesuffix("_proj")] for name in spec.lora.targets
-    )
-    rest = arch.layers * (adapter * tokens + 2 * q * attended)
+    arch, (frozen, adapter) = spec.arch, _products(spec)
+    base, rest = frozen * tokens + arch.vocab * arch.width * predictions, adapter * tokens
+    for layer in arch.layers:
+        if layer.delta:  # As the recurrence: a recall, a write and a read.
+            rest += 3 * layer.delta.heads * layer.delta.key_dim * layer.delta.value_dim * tokens
+        else:
+            rest += 2 * arch.heads * arch.head_dim * min(attended, layer.window * tokens or attended)
     return 2.0 * (base * (1 + backward * (1 if spec.lora.rank else 2)) + rest * (1 + 2 * backward))
 
 
@@ -51,3 +30,16 @@ def row_flops(spec: Spec, rows: Rows, backward: bool = False) -> float:
     used = np.arange(rows.tokens.shape[1]) <= rows.predictors.max(1, keepdims=True)
     attended = int((rows.positions[used] + 1).sum())
     return flops(spec, int(used.sum()), int((rows.predictors >= 0).sum()), attended, backward)
+
+
+@functools.cache
+def _products(spec: Spec) -> tuple[int, int]:
+    """How many of the layers' weights, and of the adapter's, one token is multiplied by."""
+    counts = [0, 0]
+    for name, slot in layout(spec).items():
+        if name.startswith("layers.") and len(slot.shape) > 1:
+            experts = spec.arch.layers[int(name.split(".")[1])].experts if ".experts." in name else None
+            counts[is_adapter(name)] += (experts.chosen if experts else slot.shape[0]) * math.prod(
+                slot.shape[1:]
+            )
+    return counts[0], counts[1]

@@ -1,9 +1,8 @@
-"""The decoder. Attribute names follow Hugging Face's, so a weight's path is its name in a checkpoint.
+"""The decoder of every family. Attribute names follow Hugging Face's, so a weight's path is its name in a file.
 
 Shapes: B rows, T new tokens, S keys, W width, H heads, K key-value heads, D head size, V vocabulary.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,35 +11,18 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.experimental.scheduling_groups import xla_metadata_call
-from jax.sharding import Mesh
 
 from anon_jax.models import attention, layers, sharding
-from anon_jax.models.architecture import NO_LORA, Architecture, Lora
-from anon_jax.models.sharding import Axis, constrain
-
-
-@dataclasses.dataclass(frozen=True)
-class Spec:
-    """Everything about a model but its weights. Models with equal specs share compiled code."""
-
-    arch: Architecture
-    mesh: Mesh
-    dtype: str = "float32"
-    remat: bool = False
-    lora: Lora = NO_LORA
-    attention: str = "plain"  # A name in `attention.KERNELS`.
-
-
-class KeyValues(NamedTuple):
-    k: jax.Array  # [B, K, S, D]
-    v: jax.Array
-
-
-Cache = list[KeyValues]  # One entry a layer.
+from anon_jax.models.architecture import Layer
+from anon_jax.models.cache import Cache, KeyValues, Update, write
+from anon_jax.models.delta_net import DeltaNet
+from anon_jax.models.experts import Experts
+from anon_jax.models.sharding import constrain
+from anon_jax.models.spec import Spec
 
 
 class View(NamedTuple):
-    """What the new tokens see, and where their keys go in the cache."""
+    """What the new tokens see in one kind of layer, and where their keys go in the cache."""
 
     cos: jax.Array
     sin: jax.Array
@@ -48,72 +30,85 @@ class View(NamedTuple):
     slots: Any  # [B], or None without a cache
 
 
-def _linear(spec: Spec, name: str, out: tuple[int, Axis], in_: tuple[int, Axis], bias: bool) -> layers.Linear:
-    lora = spec.lora if name in spec.lora.targets else NO_LORA
-    return layers.Linear((out[0], in_[0]), (out[1], in_[1]), bias=bias, lora=lora, dtype=spec.dtype)
-
-
-def _write(old_BKSD: jax.Array, new_BKTD: jax.Array, slots_B: jax.Array) -> jax.Array:
-    write = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
-    return jax.vmap(jax.vmap(write, (0, 0, None)))(old_BKSD, new_BKTD, slots_B)
-
-
 class Attention(nnx.Module):
     def __init__(self, spec: Spec):
         self.spec, arch = spec, spec.arch
-        width = (arch.width, ("width", arch.width))
         heads = (arch.heads * arch.head_dim, ("heads", arch.heads))
         kv_heads = (arch.kv_heads * arch.head_dim, ("heads", arch.kv_heads))
-        self.q_proj = _linear(spec, "q_proj", heads, width, arch.attention_bias)
-        self.k_proj = _linear(spec, "k_proj", kv_heads, width, arch.attention_bias)
-        self.v_proj = _linear(spec, "v_proj", kv_heads, width, arch.attention_bias)
-        self.o_proj = _linear(spec, "o_proj", width, heads, arch.attention_bias)
+        queries = (heads[0] * (1 + arch.gated_attention), heads[1])
+        self.q_proj = spec.linear("q_proj", queries, spec.width, arch.qkv_bias)
+        self.k_proj = spec.linear("k_proj", kv_heads, spec.width, arch.qkv_bias)
+        self.v_proj = spec.linear("v_proj", kv_heads, spec.width, arch.qkv_bias)
+        self.o_proj = spec.linear("o_proj", spec.width, heads, arch.output_bias)
+        if arch.qk_norm:
+            self.q_norm, self.k_norm = spec.norm(arch.head_dim), spec.norm(arch.head_dim)
 
     def __call__(self, x_BTW: jax.Array, view: View, cache: KeyValues | None) -> tuple[jax.Array, KeyValues]:
-        def split_heads(projection: layers.Linear) -> jax.Array:
-            y = projection(x_BTW).reshape(*x_BTW.shape[:2], -1, self.spec.arch.head_dim)
-            return constrain(y.swapaxes(1, 2), self.spec.mesh, "batch", "heads")
+        spec, arch = self.spec, self.spec.arch
 
-        q = layers.rotate(split_heads(self.q_proj), view.cos, view.sin)
-        k = layers.rotate(split_heads(self.k_proj), view.cos, view.sin).astype(self.spec.dtype)
-        v = split_heads(self.v_proj).astype(self.spec.dtype)
+        def split(projection: layers.Linear, heads: int) -> jax.Array:
+            y = projection(x_BTW).reshape(*x_BTW.shape[:2], heads, -1)
+            return constrain(y.swapaxes(1, 2), spec.mesh, "batch", "heads")
+
+        q, gate = jnp.split(split(self.q_proj, arch.heads), [arch.head_dim], -1)
+        k, v = split(self.k_proj, arch.kv_heads), split(self.v_proj, arch.kv_heads)
+        if arch.qk_norm:
+            q, k = self.q_norm(q), self.k_norm(k)
+        q, k = layers.rotate(q, view.cos, view.sin) * arch.query_scale, layers.rotate(k, view.cos, view.sin)
+        keys = KeyValues(k.astype(spec.dtype), v.astype(spec.dtype))
         if cache is None:
-            mixed = attention.attend(self.spec.attention, self.spec.mesh, q, k, v, view.visible)
+            mixed = attention.attend(spec.attention, spec.mesh, q, keys.k, keys.v, view.visible)
         else:
-            k, v = _write(cache.k, k, view.slots), _write(cache.v, v, view.slots)
-            mixed = attention.plain(q, k, v, view.visible)
+            keys = write(cache, keys, view.slots)
+            mixed = attention.plain(q, keys.k, keys.v, view.visible)
         mixed_BTHD = layers.keep(mixed.swapaxes(1, 2))
-        return self.o_proj(mixed_BTHD.reshape(*x_BTW.shape[:2], -1)), KeyValues(k, v)
+        if arch.gated_attention:
+            mixed_BTHD *= jax.nn.sigmoid(gate.swapaxes(1, 2))
+        return self.o_proj(mixed_BTHD.reshape(*x_BTW.shape[:2], -1)), keys
 
 
 class Mlp(nnx.Module):
     def __init__(self, spec: Spec):
         arch = spec.arch
-        width, inner = (arch.width, ("width", arch.width)), (arch.mlp_width, ("mlp", arch.mlp_width))
-        self.gate_proj = _linear(spec, "gate_proj", inner, width, arch.mlp_bias)
-        self.up_proj = _linear(spec, "up_proj", inner, width, arch.mlp_bias)
-        self.down_proj = _linear(spec, "down_proj", width, inner, arch.mlp_bias)
+        self.activation, inner = arch.activation, (arch.mlp_width, ("mlp", arch.mlp_width))
+        self.gate_proj = spec.linear("gate_proj", inner, spec.width, arch.mlp_bias)
+        self.up_proj = spec.linear("up_proj", inner, spec.width, arch.mlp_bias)
+        self.down_proj = spec.linear("down_proj", spec.width, inner, arch.mlp_bias)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+        return self.down_proj(layers.ACTIVATIONS[self.activation](self.gate_proj(x)) * self.up_proj(x))
 
 
 class Block(nnx.Module):
-    def __init__(self, spec: Spec):
-        self.input_layernorm = layers.RMSNorm(spec.arch.width, spec.arch.norm_eps)
-        self.self_attn = Attention(spec)
-        self.post_attention_layernorm = layers.RMSNorm(spec.arch.width, spec.arch.norm_eps)
-        self.mlp = Mlp(spec)
+    def __init__(self, spec: Spec, layer: Layer):
+        self.is_recurrent, self.output_norms = bool(layer.delta), spec.arch.output_norms
+        self.input_layernorm = spec.norm(spec.arch.width)
+        if layer.delta:
+            self.linear_attn = DeltaNet(spec, layer.delta)
+        else:
+            self.self_attn = Attention(spec)
+        self.post_attention_layernorm = spec.norm(spec.arch.width)
+        self.mlp = Experts(spec, layer.experts) if layer.experts else Mlp(spec)
+        if self.output_norms:
+            self.pre_feedforward_layernorm = spec.norm(spec.arch.width)
+            self.post_feedforward_layernorm = spec.norm(spec.arch.width)
 
-    def __call__(self, x: jax.Array, view: View, cache: KeyValues | None) -> tuple[jax.Array, KeyValues]:
-        mixed, cache = self.self_attn(self.input_layernorm(x), view, cache)
+    def __call__(self, x: jax.Array, view: View, cache: Any) -> tuple[jax.Array, Update]:
+        update: Update
+        if self.is_recurrent:
+            mixed, update = self.linear_attn(self.input_layernorm(x), view.visible, cache)
+        else:
+            mixed, update = self.self_attn(self.input_layernorm(x), view, cache)
+        if self.output_norms:
+            x += self.post_attention_layernorm(mixed)
+            return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x))), update
         x += mixed
-        return x + self.mlp(self.post_attention_layernorm(x)), cache
+        return x + self.mlp(self.post_attention_layernorm(x)), update
 
 
 @functools.cache
-def _block_runner(remat: bool, isolate: bool) -> Callable[..., tuple[jax.Array, KeyValues]]:
-    """Blocks are alike, so under `jit` one is traced and differentiated for all.
+def _block_runner(remat: bool, isolate: bool) -> Callable[..., tuple[jax.Array, Update]]:
+    """Under `jit`, one block of each kind is traced and differentiated for all.
 
     XLA's CPU backend would move all recomputation forward, and so save no memory. `isolate` prevents that.
     """
@@ -125,8 +120,8 @@ class Decoder(nnx.Module):
     def __init__(self, spec: Spec):
         self.spec, arch = spec, spec.arch
         self.embed_tokens = layers.Table(arch.vocab, arch.width)
-        self.layers = nnx.List(Block(spec) for _ in range(arch.layers))
-        self.norm = layers.RMSNorm(arch.width, arch.norm_eps)
+        self.layers = nnx.List(Block(spec, layer) for layer in arch.layers)
+        self.norm = spec.norm(arch.width)
         if not arch.tied:
             self.lm_head = layers.Table(arch.vocab, arch.width)
 
@@ -137,29 +132,35 @@ class Decoder(nnx.Module):
         visible_BTS: jax.Array,
         cache: Cache | None = None,
         slots_B: jax.Array | None = None,
-    ) -> tuple[jax.Array, Cache]:
-        """Returns final hidden states and all keys and values.
+    ) -> tuple[jax.Array, list[Update]]:
+        """Returns final hidden states and each layer's update.
 
         The keys are those of the new tokens (S = T) or, given a cache, the cache with the new tokens
         written from each row's slot on.
         """
         spec = self.spec
-        angles = positions_BT[:, None, :, None] * layers.rope_frequencies(spec.arch.rope, spec.arch.head_dim)
-        view = View(jnp.cos(angles), jnp.sin(angles), visible_BTS, slots_B)
-        x = self.embed_tokens.weight[...][tokens_BT].astype(jnp.float32)
-        updated = []
+        key_positions = positions_BT[:, None] if cache is None else jnp.arange(visible_BTS.shape[-1])
+
+        @functools.cache
+        def view(layer: Layer) -> View:
+            angles = positions_BT[:, None, :, None] * layers.rope_frequencies(layer.rope, spec.arch.head_dim)
+            near = positions_BT[..., None] - key_positions < layer.window if layer.window else True
+            return View(jnp.cos(angles), jnp.sin(angles), visible_BTS & near, slots_B)
+
+        x = self.embed_tokens.weight[...][tokens_BT].astype(jnp.float32) * spec.arch.embedding_scale
+        updates = []
         run = _block_runner(spec.remat, cache is None and sharding.on_cpu(spec.mesh))
-        for index, block in enumerate(self.layers):
-            x, key_values = run(
-                block, constrain(x, spec.mesh, "batch"), view, cache[index] if cache else None
-            )
-            updated.append(key_values)
-        return self.norm(x), updated
+        for index, (block, layer) in enumerate(zip(self.layers, spec.arch.layers, strict=True)):
+            x, update = run(block, constrain(x, spec.mesh, "batch"), view(layer), cache and cache[index])
+            updates.append(update)
+        return self.norm(x), updates
 
     @property
     def head_VW(self) -> jax.Array:
         return (self.embed_tokens if self.spec.arch.tied else self.lm_head).weight[...]
 
-    def logits(self, hidden: jax.Array) -> jax.Array:
-        flat = layers.project(hidden.reshape(-1, hidden.shape[-1]), self.head_VW, self.spec.dtype)
-        return flat.reshape(*hidden.shape[:-1], -1)
+    def logits(self, hidden: jax.Array, head_VW: jax.Array | None = None) -> jax.Array:
+        head_VW = self.head_VW if head_VW is None else head_VW
+        flat = layers.project(hidden.reshape(-1, hidden.shape[-1]), head_VW, self.spec.dtype)
+        between = [None] * (hidden.ndim - 2)
+        return constrain(flat.reshape(*hidden.shape[:-1], -1), self.spec.mesh, "batch", *between, "vocab")

@@ -1,88 +1,131 @@
 """Writes a model as a folder that transformers loads, or its adapter as one that PEFT loads."""
 
-import json
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
+from etils import epath
 
-from anon_jax.errors import require
-from anon_jax.models.architecture import Architecture
-from anon_jax.models.hf_import import Pretrained, hf_name
+from anon_jax.data.chat import ChatTokenizer
+from anon_jax.models import families
+from anon_jax.models.architecture import Lora
+from anon_jax.models.hf_import import Pretrained
 from anon_jax.models.model import is_adapter
+from anon_jax.runtime import hosts, storage
 
-SHARD_BYTES = 4 * 2**30
+DTYPES = ("float32", "bfloat16", "float16")
+SHARD_BYTES = 2 * 10**9
+
+Tensors = Iterable[tuple[str, np.ndarray]]  # Under our names, each made when it is asked for.
 
 
-def write_json(path: Path, content: Any) -> None:
-    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+def hf_name(name: str, within: str = "model") -> str:
+    """A weight's name in Hugging Face's or PEFT's files."""
+    if is_adapter(name):
+        return f"base_model.model.{within}.{name}.weight"
+    return name if name.startswith("lm_head") else f"{within}.{name}"
 
 
-def save_merged(pretrained: Pretrained, folder: Path, shard_bytes: int = SHARD_BYTES) -> None:
-    """Writes the weights with any adapter merged in, holding one file's worth on the host at a time."""
-    model, tokenizer = pretrained.model, pretrained.tokenizer
-    folder.mkdir(parents=True, exist_ok=True)
-    base = model.without_lora().weights
+def save(pretrained: Pretrained, target: epath.Path, finish: Callable[[Path], object] = str) -> None:
+    """Saves the adapter or, if there is none, the whole model. All hosts gather, and the leader writes."""
+    model, config, tokenizer = pretrained.model, pretrained.config, pretrained.tokenizer
+    tensors = ((name, hosts.fetch(weight)) for name, weight in sorted(model.split()[0].items()))
+
+    def write() -> None:
+        storage.remove(target)
+        with storage.whole_folder(target) as folder:
+            if model.spec.lora.rank:
+                write_adapter(folder, tensors, config, tokenizer, model.spec.lora, pretrained.base)
+            else:
+                dtype = model.weights["embed_tokens.weight"].dtype.name
+                write_model(folder, tensors, config, tokenizer, dtype)
+            finish(folder)
+
+    hosts.lead(write, together=tensors)
+
+
+def write_model(
+    folder: Path,
+    tensors: Tensors,
+    config: dict[str, Any],
+    tokenizer: ChatTokenizer,
+    dtype: str,
+    shard_bytes: int = SHARD_BYTES,
+) -> None:
+    """Holds one file's worth of weights at a time."""
     shards: list[list[str]] = []
-    room = 0
-    for name, weight in base.items():
-        if weight.nbytes > room:
-            shards.append([])
-            room = shard_bytes
-        shards[-1].append(name)
-        room -= weight.nbytes
-    files: dict[str, str] = {}
-    for number, names in enumerate(shards, 1):
-        part = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
-        _save_tensors(
-            {name: model.merged_weight(name) for name in names}, folder / f"model{part}.safetensors"
-        )
-        files |= {hf_name(name): f"model{part}.safetensors" for name in names}
-    if len(shards) > 1:
-        index = {"metadata": {"total_size": sum(w.nbytes for w in base.values())}, "weight_map": files}
-        write_json(folder / "model.safetensors.index.json", index)
+    held: dict[str, np.ndarray] = {}
+    total = 0
 
-    dtype = base["embed_tokens.weight"].dtype.name
-    config = pretrained.config | _rope_in_both_spellings(model.spec.arch)
-    write_json(folder / "config.json", config | {"dtype": dtype, "torch_dtype": dtype})
+    def flush() -> None:
+        _save_tensors(held, folder / str(len(shards)))
+        shards.append(list(held))
+        held.clear()
+
+    for key, tensor in _as_stored(tensors, dtype):
+        if held and sum(other.nbytes for other in held.values()) + tensor.nbytes > shard_bytes:
+            flush()
+        held[key], total = tensor, total + tensor.nbytes
+    flush()
+
+    files: dict[str, str] = {}
+    for number, keys in enumerate(shards):
+        part = f"-{number + 1:05}-of-{len(shards):05}" if len(shards) > 1 else ""
+        (folder / str(number)).rename(folder / f"model{part}.safetensors")
+        files |= dict.fromkeys(keys, f"model{part}.safetensors")
+    if len(shards) > 1:
+        index = {"metadata": {"total_size": total}, "weight_map": files}
+        storage.write_json(folder / "model.safetensors.index.json", index)
+
+    config = families.exported_config(config) | {"dtype": dtype, "torch_dtype": dtype}
+    storage.write_json(folder / "config.json", config)
     ids = {"bos_token_id": tokenizer.hf.bos_token_id, "pad_token_id": tokenizer.hf.pad_token_id}
-    write_json(folder / "generation_config.json", ids | {"eos_token_id": list(tokenizer.stop_ids)})
+    storage.write_json(folder / "generation_config.json", ids | {"eos_token_id": list(tokenizer.stop_ids)})
     tokenizer.hf.save_pretrained(folder)
 
 
-def save_adapter(pretrained: Pretrained, folder: Path) -> None:
-    model, lora = pretrained.model, pretrained.model.spec.lora
-    require(lora.rank, "the model has no LoRA adapter to export; export it merged")
-    folder.mkdir(parents=True, exist_ok=True)
-    adapter = {name: weight for name, weight in model.weights.items() if is_adapter(name)}
-    _save_tensors(adapter, folder / "adapter_model.safetensors")
-    config = {
+def write_adapter(
+    folder: Path,
+    tensors: Tensors,
+    config: dict[str, Any],
+    tokenizer: ChatTokenizer,
+    lora: Lora,
+    base: str,
+    dtype: str = "float32",
+) -> None:
+    # transformers loads these two only with their vision towers, whose projections have the same names.
+    sees = config["model_type"] in ("gemma3", "mistral3")
+    stored = _as_stored(tensors, dtype, "model.language_model" if sees else "model")
+    _save_tensors(dict(stored), folder / "adapter_model.safetensors")
+    settings = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": pretrained.base,
+        "base_model_name_or_path": base,
         "r": lora.rank,
         "lora_alpha": lora.alpha,
         "target_modules": list(lora.targets),
+        "exclude_modules": r".*vision_tower.*" if sees else None,
     }
-    write_json(folder / "adapter_config.json", config)
-    pretrained.tokenizer.hf.save_pretrained(folder)
+    storage.write_json(folder / "adapter_config.json", settings)
+    tokenizer.hf.save_pretrained(folder)
 
 
-def _save_tensors(weights: dict[str, jax.Array], path: Path) -> None:
-    # safetensors writes a view's buffer as it lies in memory, whatever its strides.
-    tensors = {hf_name(name): np.ascontiguousarray(weight) for name, weight in weights.items()}
-    safetensors.numpy.save_file(tensors, path, metadata={"format": "pt"})
+def _as_stored(tensors: Tensors, dtype: str, within: str = "model") -> Iterator[tuple[str, np.ndarray]]:
+    for name, tensor in tensors:
+        # safetensors writes a view's buffer as it lies in memory, whatever its strides.
+        tensor, key = np.ascontiguousarray(tensor, jnp.dtype(dtype)), hf_name(name, within)
+        stem, stacked, projection = key.partition(".experts.")
+        if stacked:
+            yield from ((f"{stem}.experts.{i}.{projection}.weight", part) for i, part in enumerate(tensor))
+        else:
+            yield key, tensor
 
 
-def _rope_in_both_spellings(arch: Architecture) -> dict[str, Any]:
-    """transformers 4 ignores `rope_parameters`, and would silently use a base of 10,000."""
-    scaling = {"default": {}, "linear": {"factor": arch.rope.factor}, "llama3": dict(vars(arch.rope))}
-    parameters = scaling[arch.rope.rope_type] | {"rope_type": arch.rope.rope_type}
-    parameters["rope_theta"] = arch.rope.rope_theta
-    return {
-        "rope_parameters": parameters,
-        "rope_theta": arch.rope.rope_theta,
-        "rope_scaling": None if arch.rope.rope_type == "default" else parameters,
-    }
+def _save_tensors(tensors: dict[str, np.ndarray], path: Path) -> None:
+    try:
+        safetensors.numpy.save_file(tensors, path, metadata={"format": "pt"})
+    except safetensors.SafetensorError as error:
+        raise OSError(f"cannot write the weights: {error}") from error

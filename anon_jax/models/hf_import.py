@@ -2,29 +2,29 @@
 
 import dataclasses
 import functools
-import json
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import jax
 import jax.numpy as jnp
-import safetensors
-import transformers
-from jax.sharding import Mesh
+import numpy as np
 
 from anon_jax.data.chat import ChatTokenizer
-from anon_jax.errors import UserError, require, require_choice
-from anon_jax.models import attention
-from anon_jax.models.architecture import Architecture, Lora
-from anon_jax.models.decoder import Spec
-from anon_jax.models.model import Model, Slot, Weights, is_adapter, layout
+from anon_jax.errors import require, require_choice
+from anon_jax.models import attention, families, hf_files
+from anon_jax.models.architecture import NO_LORA, Architecture, Lora
+from anon_jax.models.model import Model, is_adapter, layout
+from anon_jax.models.sharding import AnyMesh, MeshShape
+from anon_jax.models.spec import Spec
+from anon_jax.runtime import storage
 
 DTYPES = ("float32", "bfloat16")
-_HUB_FILES = ["*.json", "model*.safetensors", "adapter_model.safetensors", "*.jinja", "*.model", "merges.txt"]
 # PEFT options that change what an adapter computes without adding tensors.
 _UNSUPPORTED_LORA = ("use_dora", "rank_pattern", "alpha_pattern", "alora_invocation_tokens", "fan_in_fan_out")
+_PREFIXES = re.compile(r"^(?:(?:base_model|model|language_model)\.)+")
+_IGNORED = re.compile(r"(?:vision_tower|visual|multi_modal_projector|mtp)\..*|.*rotary_emb\.inv_freq")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,53 +37,93 @@ class Pretrained:
     base: str  # The hub name or folder of the weights under the adapter.
 
 
-def hf_name(name: str) -> str:
-    """A weight's name in Hugging Face's or PEFT's files."""
-    if is_adapter(name):
-        return f"base_model.model.model.{name}.weight"
-    return name if name.startswith("lm_head") else f"model.{name}"
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """A model or an adapter in its files, checked against its config. No weight has been read."""
+
+    name: str
+    folder: Path
+    config: dict[str, Any]
+    arch: Architecture
+    tensors: hf_files.Tensors
+    lora: Lora = NO_LORA
+    under: "Stored | None" = None  # What an adapter adapts, which may itself be an adapter.
+
+    @property
+    def root(self) -> "Stored":
+        return self.under.root if self.under else self
+
+    def merged_weight(self, name: str) -> np.ndarray:
+        """With each adapter's product added, in float32 so that no small update is rounded away."""
+        if not self.under:
+            return self.tensors.read(name)
+        weight, stem = self.under.merged_weight(name), name.removesuffix("weight")
+        if stem + "lora_A" not in self.tensors.shapes:
+            return weight
+        a, b = (self.tensors.read(stem + part).astype(np.float32) for part in ("lora_A", "lora_B"))
+        return weight.astype(np.float32) + self.lora.alpha / self.lora.rank * (b @ a)
+
+    def tokenizer(self) -> ChatTokenizer:
+        generation = self.root.folder / "generation_config.json"
+        stop_ids: list[Any] = []
+        for settings in (
+            families.text_config(self.config),
+            storage.read_json(generation) if generation.exists() else {},
+        ):
+            ids = settings.get("eos_token_id")
+            stop_ids += ids if isinstance(ids, list) else [ids]
+        return ChatTokenizer(hf_files.tokenizer(self.root.folder), stop_ids)
 
 
-def locate(source: str) -> Path:
-    """The folder that holds a model, downloaded first if `source` is a hub name."""
-    path = Path(source).expanduser()
-    if path.exists():
-        found = (path / "config.json").is_file() or (path / "adapter_config.json").is_file()
-        require(found, f"{source} is not a model folder: it holds no config.json or adapter_config.json")
-        return path.resolve()
-    is_path = source.startswith((".", "/", "~")) or source.count("/") > 1 or not source
-    require(not is_path, f"no model folder at {source!r}")
-    return _download(source)
+def examine(source: str) -> Stored:
+    name, folder = hf_files.canonical(source), hf_files.locate(source)
+    if not (folder / "config.json").exists():
+        return _examine_adapter(name, folder)
+    config = storage.read_json(folder / "config.json")
+    arch, tensors = families.architecture(config), hf_files.Tensors(folder, "model", _our_name)
+    has_spare_head = arch.tied and "lm_head.weight" in tensors.shapes
+    tensors.require(shapes(dataclasses.replace(arch, tied=False) if has_spare_head else arch))
+    if has_spare_head:
+        same = np.array_equal(tensors.read("lm_head.weight"), tensors.read("embed_tokens.weight"))
+        require(same, f"the config in {folder} ties the embeddings, but its lm_head differs from them")
+    return Stored(name, folder, config, arch, tensors)
 
 
-@functools.cache
-def _download(name: str) -> Path:
-    try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_HUB_FILES, tqdm_class=_Progress))
-    except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
-        cause = type(error).__name__
-        raise UserError(f"model {name!r} is no folder, and the hub did not provide it ({cause})") from error
+def base_of(name: str, folder: Path) -> str:
+    """The model under an adapter. A workdir names it by a relative path, so that it can move."""
+    base = storage.read_json(folder / "adapter_config.json").get("base_model_name_or_path")
+    require(base, f"the adapter in {name} names no base model")
+    beside = hf_files.is_folder(name) and (str(base).startswith(".") or (folder / str(base)).is_dir())
+    return hf_files.canonical(str(storage.resolve(name) / str(base)) if beside else str(base))
 
 
-class _Progress(huggingface_hub.utils.tqdm):
-    """A bar only for a download that takes time, so that a cached model loads in silence."""
+def _examine_adapter(name: str, folder: Path) -> Stored:
+    config = storage.read_json(folder / "adapter_config.json")
+    require_choice("adapter type", str(config.get("peft_type")), ["LORA"])
+    for option in _UNSUPPORTED_LORA:
+        require(not config.get(option), f"the adapter in {name} uses {option}, which is not supported")
+    rank, targets = config["r"], config["target_modules"]
+    require(isinstance(targets, list), f"the adapter in {name} must list its target_modules by name")
+    under = examine(base_of(name, folder))
+    alpha = config["lora_alpha"] * (rank**0.5 if config.get("use_rslora") else 1.0)
+    lora = Lora(rank, alpha, tuple(target.rpartition(".")[2] for target in targets)).within(under.arch)
+    tensors = hf_files.Tensors(folder, "adapter_model", _our_name)
+    tensors.require({key: shape for key, shape in shapes(under.arch, lora).items() if is_adapter(key)})
+    return Stored(name, folder, under.config, under.arch, tensors, lora, under)
 
-    def __init__(self, *args: Any, **options: Any):
-        super().__init__(*args, **options | {"delay": 2})
+
+def shapes(arch: Architecture, lora: Lora = NO_LORA) -> dict[str, tuple[int, ...]]:
+    return {name: slot.shape for name, slot in layout(Spec(arch, MeshShape().abstract(1), lora=lora)).items()}
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"cannot read {path}: {error}") from error
-    require(isinstance(content, dict), f"{path} must hold a JSON object")
-    return content
+def _our_name(key: str) -> str | None:
+    name = _PREFIXES.sub("", key)
+    return None if _IGNORED.fullmatch(name) else re.sub(r"(lora_[AB])\.weight$", r"\1", name)
 
 
 def load(
     source: str,
-    mesh: Mesh,
+    mesh: AnyMesh,
     dtype: str = "float32",
     remat: bool = False,
     load_base: Callable[[str], Pretrained] | None = None,
@@ -91,86 +131,22 @@ def load(
 ) -> Pretrained:
     """Loads each tensor straight into its shards. With a caching `load_base`, adapters share one base."""
     require_choice("dtype", dtype, DTYPES)
-    folder = locate(source)
-    if not (folder / "config.json").exists():
-        return _load_adapter(
-            folder, load_base or (lambda base: load(base, mesh, dtype, remat, kernel=kernel))
+    stored = examine(source)
+    chosen = attention.choose(kernel, mesh, dtype, stored.arch.head_dim)
+    spec = Spec(stored.arch, mesh, dtype, remat, stored.lora, chosen)
+
+    def read(name: str, index: Any) -> np.ndarray:
+        return stored.tensors.read(name, index).astype(
+            jnp.dtype("float32" if stored.under else dtype), copy=False
         )
-    config = read_json(folder / "config.json")
-    arch = Architecture.from_config(config)
-    spec = Spec(arch, mesh, dtype, remat, attention=attention.choose(kernel, mesh, dtype, arch.head_dim))
-    index = folder / "model.safetensors.index.json"
-    files = set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
-    slots, paths = layout(spec), [folder / name for name in sorted(files)]
-    # Some checkpoints hold a copy of a tied head.
-    spare = {"lm_head.weight": slots["embed_tokens.weight"]} if spec.arch.tied else {}
-    weights = _read_weights(paths, slots, dtype, spare)
-    if spare and (head := weights.pop("lm_head.weight", None)) is not None:
-        same = jnp.array_equal(head, weights["embed_tokens.weight"])
-        require(same, f"the config in {folder} ties the embeddings, but its lm_head differs from them")
-    base = str(folder) if Path(source).expanduser().exists() else source
-    return Pretrained(Model(weights, spec), _load_tokenizer(folder, config), config, base)
 
-
-def _load_adapter(folder: Path, load_base: Callable[[str], Pretrained]) -> Pretrained:
-    config = read_json(folder / "adapter_config.json")
-    require_choice("adapter type", str(config.get("peft_type")), ["LORA"])
-    for option in _UNSUPPORTED_LORA:
-        require(not config.get(option), f"the adapter in {folder} uses {option}, which is not supported")
-    source, rank, targets = config["base_model_name_or_path"], config["r"], config["target_modules"]
-    require(source, f"the adapter in {folder} names no base model")
-    require(isinstance(targets, list), f"the adapter in {folder} must list its target_modules by name")
-    base = load_base(str((folder / source).resolve()) if (folder / source).is_dir() else source)
-    alpha = config["lora_alpha"] * (rank**0.5 if config.get("use_rslora") else 1.0)
-    lora = Lora(rank, alpha, tuple(target.rpartition(".")[2] for target in targets))
-    spec = dataclasses.replace(base.model.spec, lora=lora)
-    slots = {name: slot for name, slot in layout(spec).items() if is_adapter(name)}
-    adapter = _read_weights([folder / "adapter_model.safetensors"], slots, "float32")
-    return dataclasses.replace(base, model=Model(base.model.merged().weights | adapter, spec))
-
-
-def _load_tokenizer(folder: Path, config: dict[str, Any]) -> ChatTokenizer:
-    found = any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
-    require(found, f"{folder} holds no tokenizer")
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise UserError(f"cannot read the tokenizer in {folder} ({type(error).__name__})") from error
-    generation = folder / "generation_config.json"
-    stop_ids: list[Any] = []
-    for settings in (config, read_json(generation) if generation.exists() else {}):
-        ids = settings.get("eos_token_id")
-        stop_ids += ids if isinstance(ids, list) else [ids]
-    return ChatTokenizer(tokenizer, stop_ids)
-
-
-def _read_weights(
-    files: Iterable[Path], slots: dict[str, Slot], dtype: str, optional: dict[str, Slot] | None = None
-) -> Weights:
-    required, slots = slots, slots | (optional or {})
-    wanted = {hf_name(name): name for name in slots}
-    weights = {}
-    for path in files:
-        try:
-            keys = safetensors.safe_open(path, framework="numpy").keys()
-        except (OSError, safetensors.SafetensorError) as error:
-            raise UserError(f"cannot read the weights in {path}: {error}") from error
-        for key in keys:
-            if key in wanted:
-                weights[wanted[key]] = _read_shards(path, key, slots[wanted[key]], dtype)
-            else:
-                is_derived = key.endswith("rotary_emb.inv_freq")
-                require(is_derived, f"{path} holds a tensor that the model does not use: {key}")
-    for name in required:
-        require(name in weights, f"the weights in {path.parent} lack the tensor {hf_name(name)}")
-    return weights
-
-
-def _read_shards(path: Path, key: str, slot: Slot, dtype: str) -> jax.Array:
-    """Maps the file anew for each tensor, so that the pages read do not stay resident beside the weights."""
-    tensor = safetensors.safe_open(path, framework="numpy").get_slice(key)
-    shape = tuple(tensor.get_shape())
-    require(shape == slot.shape, f"tensor {key} has shape {shape}, but the config implies {slot.shape}")
-    return jax.make_array_from_callback(
-        shape, slot.sharding, lambda index: tensor[index].astype(jnp.dtype(dtype), copy=False)
-    ).block_until_ready()
+    weights = {
+        name: jax.make_array_from_callback(*slot, functools.partial(read, name)).block_until_ready()
+        for name, slot in layout(spec).items()
+        if name in stored.tensors.shapes
+    }
+    if not stored.under:
+        return Pretrained(Model(weights, spec), stored.tokenizer(), stored.config, stored.name)
+    base = (load_base or (lambda name: load(name, mesh, dtype, remat, kernel=kernel)))(stored.under.name)
+    model = Model(base.model.merged().weights | weights, spec)
+    return dataclasses.replace(base, model=model, base=stored.under.name)

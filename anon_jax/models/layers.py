@@ -4,6 +4,7 @@ Matrix products take their inputs in the compute type and accumulate in float32.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,6 +18,12 @@ from anon_jax.models.sharding import Axis
 
 _FEW_ROWS = 64
 
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "silu": jax.nn.silu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_pytorch_tanh": jax.nn.gelu,
+}
+
 # The backward pass is left the results of products, and computes the cheap steps between them again.
 keep = functools.partial(checkpoint_name, name="product")
 KEPT = jax.checkpoint_policies.save_only_these_names("product")
@@ -26,10 +33,14 @@ def weight(shape: tuple[int, ...], *axes: Axis) -> Any:
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32), logical_axes=axes)
 
 
+def precision(dtype: str) -> jax.lax.Precision | None:
+    """An accelerator would round float32 inputs."""
+    return jax.lax.Precision.HIGHEST if dtype == "float32" else None
+
+
 def _product(spec: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
-    precision = "highest" if dtype == "float32" else None  # An accelerator would round float32 inputs.
     a, b = a.astype(dtype), b.astype(dtype)
-    return jnp.einsum(spec, a, b, precision=precision, preferred_element_type=jnp.float32)
+    return jnp.einsum(spec, a, b, precision=precision(dtype), preferred_element_type=jnp.float32)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 3))
@@ -101,16 +112,18 @@ class Linear(nnx.Module):
 
 
 class RMSNorm(nnx.Module):
-    def __init__(self, width: int, eps: float):
-        self.eps = eps
+    def __init__(self, width: int, eps: float, offset: float = 0.0):
+        self.eps, self.offset = eps, offset
         self.weight = weight((width,), None)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.eps) * self.weight[...]
+        scale = self.offset + self.weight[...].astype(jnp.float32)
+        return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.eps) * scale
 
 
 def rope_frequencies(rope: Rope, head_dim: int) -> np.ndarray:
-    frequencies = rope.rope_theta ** -(np.arange(0, head_dim, 2) / head_dim)
+    size = int(head_dim * rope.partial_rotary_factor)
+    frequencies = rope.rope_theta ** -(np.arange(0, size, 2) / size)
     if rope.rope_type == "linear":
         frequencies /= rope.factor
     if rope.rope_type == "llama3":  # Slow waves are stretched, fast ones kept, and those between blended.
@@ -121,5 +134,5 @@ def rope_frequencies(rope: Rope, head_dim: int) -> np.ndarray:
 
 
 def rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
-    first, second = jnp.split(x, 2, axis=-1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    first, second, rest = jnp.split(x, [cos.shape[-1], 2 * cos.shape[-1]], axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)

@@ -11,8 +11,10 @@ from flax import nnx
 from jax.sharding import NamedSharding
 
 from anon_jax.models.architecture import NO_LORA, Lora
-from anon_jax.models.decoder import Decoder, Spec
-from anon_jax.models.sharding import sharding
+from anon_jax.models.decoder import Decoder
+from anon_jax.models.sharding import weight_sharding
+from anon_jax.models.spec import Spec
+from anon_jax.runtime import hosts
 
 Weights = dict[str, jax.Array]
 
@@ -28,11 +30,12 @@ def _skeleton(spec: Spec) -> tuple[Any, dict[str, tuple[Any, Any]]]:
     return graph, {".".join(map(str, path)): (path, param) for path, param in nnx.to_flat_state(state)}
 
 
+@functools.cache
 def layout(spec: Spec) -> dict[str, Slot]:
     """The name, shape and sharding of each weight. Nothing is allocated."""
+    shapes = {name: (p.get_value().shape, p.logical_axes) for name, (_, p) in _skeleton(spec)[1].items()}
     return {
-        name: Slot(param.get_value().shape, sharding(spec.mesh, *param.logical_axes))
-        for name, (_, param) in _skeleton(spec)[1].items()
+        name: Slot(shape, weight_sharding(spec.mesh, shape, axes)) for name, (shape, axes) in shapes.items()
     }
 
 
@@ -84,6 +87,7 @@ class Model:
 
     def with_lora(self, lora: Lora, seed: int) -> "Model":
         """The same function, ready to train `lora`. An equal adapter is continued, and another merged."""
+        lora = lora.within(self.spec.arch)
         if lora == self.spec.lora:
             return self
         base = self.merged()
@@ -95,5 +99,5 @@ class Model:
             if is_adapter(name):  # As in PEFT: A is uniform within 1 / sqrt(inputs), and B is zero.
                 bound = slot.shape[1] ** -0.5 if name.endswith("A") else 0.0
                 values = rng.uniform(-bound, bound, slot.shape).astype(np.float32)
-                adapter[name] = jax.device_put(values, slot.sharding)
+                adapter[name] = hosts.put(values, slot.sharding)
         return Model(base.weights | adapter, spec)

@@ -3,22 +3,34 @@
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import numpy as np
 import tokenizers
 import transformers
-from jax.sharding import Mesh
 
 from anon_jax.data.chat import ChatTokenizer
-from anon_jax.models.architecture import Architecture
-from anon_jax.models.decoder import Spec
+from anon_jax.models import families
 from anon_jax.models.hf_import import Pretrained
 from anon_jax.models.model import Model, layout
+from anon_jax.models.sharding import AnyMesh
+from anon_jax.models.spec import Spec
+from anon_jax.runtime import hosts
 
 _TEMPLATE = (
     "{% for message in messages %}<|turn|>{{ message.role }}\n{{ message.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
+CONFIG: dict[str, Any] = {
+    "model_type": "llama",
+    "vocab_size": 1024,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 2048,
+    "tie_word_embeddings": True,
+    "bos_token_id": None,
+}
 
 
 def train_tokenizer(texts: Iterable[str], vocab: int) -> Any:
@@ -33,25 +45,12 @@ def train_tokenizer(texts: Iterable[str], vocab: int) -> Any:
     )
 
 
-def random_model(texts: Iterable[str], mesh: Mesh, seed: int) -> Pretrained:
-    tokenizer = train_tokenizer(texts, vocab=1024)
-    config = {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
-        "vocab_size": len(tokenizer),
-        "hidden_size": 64,
-        "intermediate_size": 128,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 2048,
-        "tie_word_embeddings": True,
-        "bos_token_id": None,
-        "eos_token_id": tokenizer.eos_token_id,
-    }
-    spec, rng = Spec(Architecture.from_config(config), mesh), np.random.default_rng(seed)
+def random_model(texts: Iterable[str], mesh: AnyMesh, seed: int) -> Pretrained:
+    tokenizer = train_tokenizer(texts, vocab=CONFIG["vocab_size"])
+    config = CONFIG | {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id}
+    spec, rng = Spec(families.architecture(config), mesh), np.random.default_rng(seed)
     weights = {}
     for name, slot in layout(spec).items():
         values = np.ones(slot.shape) if "norm" in name else rng.normal(0, 0.05, slot.shape)
-        weights[name] = jax.device_put(values.astype(np.float32), slot.sharding)
+        weights[name] = hosts.put(values.astype(np.float32), slot.sharding)
     return Pretrained(Model(weights, spec), ChatTokenizer(tokenizer), config, base="")

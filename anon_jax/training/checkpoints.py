@@ -1,12 +1,18 @@
 """Orbax checkpoints of the trainable weights and the optimizer. Batches need none: the step names them."""
 
+import logging
 from typing import Any, NamedTuple
 
 import jax
 import orbax.checkpoint as ocp
 from etils import epath
 
+from anon_jax.errors import UserError
 from anon_jax.models.model import Weights
+from anon_jax.runtime import hosts, storage
+
+_log = logging.getLogger(__name__)
+_KEPT = 2
 
 
 class TrainState(NamedTuple):
@@ -15,24 +21,59 @@ class TrainState(NamedTuple):
 
 
 class Checkpoints:
-    """Keeps the latest. Orbax removes a checkpoint only once the next is whole."""
+    """A folder for each step. One is removed only when two later ones are whole."""
 
     def __init__(self, directory: epath.Path):
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
-        self._manager = ocp.CheckpointManager(directory.resolve(), options=options)
+        self._directory = directory
+        self._orbax = ocp.Checkpointer(ocp.StandardCheckpointHandler())
+        self._whole: list[int] = []
 
     def restore(self, initial: TrainState) -> tuple[int, TrainState]:
         """The steps done and the state after them, sharded like `initial` whatever mesh saved it."""
-        step = self._manager.latest_step()
-        if step is None:
-            return 0, initial
         shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, initial)
-        return step, self._manager.restore(step, args=ocp.args.StandardRestore(shapes))
+        self._whole, cause = hosts.lead(self._find), ""
+        while self._whole:
+            path = self._directory / str(self._whole[-1])
+            try:
+                return self._whole[-1], self._orbax.restore(path, args=ocp.args.StandardRestore(shapes))
+            except Exception as error:  # Damage shows as many kinds of error.
+                cause = _brief(error)
+                _log.warning("cannot read the checkpoint %s: %s", path, cause)
+                self._whole.pop()
+        if cause:
+            raise UserError(f"no checkpoint in {self._directory} can be read; remove it to restart the stage")
+        return 0, initial
 
     def save(self, step: int, state: TrainState) -> None:
-        self._manager.save(step, args=ocp.args.StandardSave(state))
+        if self._whole[-1:] == [step]:
+            return
+        try:
+            self._orbax.save(self._directory / str(step), args=ocp.args.StandardSave(state), force=True)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise UserError(
+                f"cannot save step {step} in {self._directory}: {_brief(error)}."
+                " Earlier checkpoints are intact, and the same command resumes"
+            ) from error
+        self._whole = [*self._whole, step][-_KEPT:]
+        hosts.lead(lambda: self._keep_only(self._whole))
 
     def close(self) -> None:
-        self._manager.close()
+        self._orbax.close()
+
+    def _find(self) -> list[int]:
+        """Also frees the space that an interrupted save took."""
+        self._directory.mkdir(parents=True, exist_ok=True)
+        numbered = (path for path in storage.entries(self._directory) if path.name.isdigit())
+        steps = sorted(int(path.name) for path in numbered if ocp.utils.is_checkpoint_finalized(path))
+        self._keep_only(steps)
+        return steps
+
+    def _keep_only(self, steps: list[int]) -> None:
+        for path in storage.entries(self._directory):
+            number = path.name.partition(".orbax-checkpoint-tmp")[0]
+            if number.isdigit() and path.name not in map(str, steps):
+                storage.remove(path)
+
+
+def _brief(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(" [")[0][:300] or type(error).__name__

@@ -36,7 +36,7 @@ GradientRule = Callable[[Model, Sequence[Term]], tuple[Weights, dict[str, Any]]]
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
-def _accumulate(objective: Objective, model: Model, microbatch: Any, sums: Weights) -> tuple[Weights, Any]:
+def accumulate(objective: Objective, model: Model, microbatch: Any, sums: Weights) -> tuple[Weights, Any]:
     trainable, frozen = model.split()
 
     def total(weights: Weights) -> tuple[jax.Array, dict[str, Mean]]:
@@ -65,7 +65,7 @@ def mean_gradient(model: Model, terms: Sequence[Term]) -> tuple[Weights, dict[st
         sums, parts = _zeros(model), []
         for microbatch in term.microbatches:
             microbatch = sharding.shard_batch(microbatch, model.spec.mesh)
-            sums, means = _accumulate(term.objective, model, microbatch, sums)
+            sums, means = accumulate(term.objective, model, microbatch, sums)
             parts.append(means)
         if parts:
             means = jax.tree.map(lambda *values: sum(values), *parts)

@@ -16,6 +16,7 @@ from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
 from anon_jax.models import costs, sharding
 from anon_jax.models.model import Model
+from anon_jax.runtime import hosts
 from anon_jax.training import losses, sft
 from anon_jax.training.gradients import Batch, Term
 from anon_jax.training.loop import BatchSource
@@ -161,7 +162,7 @@ def batches(
             seed=step_seed,
         )
         repeated = [item for item in chosen for _ in range(settings.group_size)]
-        rewards = environment.rewards(repeated, replies, step_seed)
+        rewards = hosts.agree(environment.rewards(repeated, replies, step_seed))  # A user's term may vary.
         gains = advantages(rewards, settings)
         terms = [term(prompts, replies, gains, reference, settings)]
         metrics = rewards.metrics | {

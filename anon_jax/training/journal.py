@@ -1,35 +1,56 @@
-"""A stage's record on disk: metrics, validation figures and sample outputs, each a JSON Lines file."""
+"""A stage's record: metrics, validation figures and sample outputs, each a JSON Lines file."""
 
-import json
+import tempfile
+import time
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import tensorboardX
 from etils import epath
 
+from anon_jax.runtime import hosts, storage
+
 _FILES = ("metrics", "validation", "samples")
+_UPLOAD_SECONDS = 60
 
 
 class Journal:
+    """Only the leader writes. An object in a bucket cannot grow, so there it is written locally and uploaded."""
+
     def __init__(self, directory: epath.Path, next_step: int):
         """Drops rows from `next_step` on. They followed the last checkpoint, and will be written again."""
-        self._paths = {name: directory / f"{name}.jsonl" for name in _FILES}
-        for path in self._paths.values():
-            if path.exists():
-                whole_lines = path.read_text().split("\n")[:-1]  # A kill can leave half a line.
-                kept = path.with_suffix(".tmp")
-                kept.write_text("".join(f"{x}\n" for x in whole_lines if json.loads(x)["step"] < next_step))
-                kept.replace(path)
-        self._events = tensorboardX.SummaryWriter(str(directory), purge_step=next_step)
+        self._directory, self._events, self._uploaded = directory, None, time.monotonic()
+        self._staging = tempfile.TemporaryDirectory() if storage.is_remote(directory) else None
+        self._folder = Path(self._staging.name if self._staging else directory)
+        if hosts.is_leader():
+            for name in (f"{file}.jsonl" for file in _FILES):
+                if (directory / name).exists():
+                    kept = [row for row in storage.read_lines(directory / name) if row["step"] < next_step]
+                    storage.write(self._folder / name, storage.as_lines(kept))
+            self._events = tensorboardX.SummaryWriter(str(self._folder), purge_step=next_step)
 
     def scalars(self, file: str, step: int, values: Mapping[str, float]) -> None:
-        self.rows(file, step, [values])
-        for name, value in values.items():
-            self._events.add_scalar(f"{file}/{name}", value, step)
+        if self._events:
+            self.rows(file, step, [values])
+            for name, value in values.items():
+                self._events.add_scalar(f"{file}/{name}", value, step)
+            if time.monotonic() - self._uploaded > _UPLOAD_SECONDS:
+                self.flush()
 
     def rows(self, file: str, step: int, rows: Iterable[Mapping[str, Any]]) -> None:
-        with self._paths[file].open("a") as out:
-            out.writelines(json.dumps({"step": step, **row}) + "\n" for row in rows)
+        if self._events:
+            with (self._folder / f"{file}.jsonl").open("ab") as out:
+                out.write(storage.as_lines({"step": step, **row} for row in rows))
+
+    def flush(self) -> None:
+        """Call it before a checkpoint, so that a resumed run finds every row up to its step."""
+        if self._events and self._staging:
+            self._events.flush()
+            storage.copy_folder(epath.Path(self._folder), self._directory)
+        self._uploaded = time.monotonic()
 
     def close(self) -> None:
-        self._events.close()
+        if self._events:
+            self._events.close()
+        self.flush()

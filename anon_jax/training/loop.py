@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 import tqdm
 from etils import epath
 
-from anon_jax.errors import UserError
+from anon_jax.errors import Preempted, UserError
 from anon_jax.models import sharding
 from anon_jax.models.model import Model, Weights
+from anon_jax.runtime import hosts, preemption
 from anon_jax.training.checkpoints import Checkpoints, TrainState
 from anon_jax.training.gradients import Batch, GradientRule, mean_gradient
 from anon_jax.training.journal import Journal
@@ -39,7 +41,10 @@ def train(
     gradient_rule: GradientRule = mean_gradient,
     updates_per_step: int = 1,
 ) -> Model:
-    """Trains from the latest checkpoint in `directory`, if there is one, to `settings.steps`."""
+    """Trains from the latest checkpoint in `directory`, if there is one, to `settings.steps`.
+
+    After SIGTERM it saves the steps that are done, and raises `Preempted`.
+    """
     trainable, frozen = model.split()
     optimizer, rate = settings.optimizer(updates_per_step), settings.rate()
     state = _initial_state(trainable, optimizer, model)
@@ -50,12 +55,14 @@ def train(
 
     update = jax.jit(apply, donate_argnums=0, out_shardings=(jax.tree.map(lambda x: x.sharding, state), None))
 
-    directory.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(directory / "checkpoints")))
         done, state = checkpoints.restore(state)
         journal = stack.enter_context(contextlib.closing(Journal(directory, done + 1 if done else 0)))
-        bar = stack.enter_context(tqdm.tqdm(desc=directory.name, total=settings.steps, initial=done))
+        bar = tqdm.tqdm(
+            desc=directory.name, total=settings.steps, initial=done, disable=not hosts.is_leader()
+        )
+        stack.enter_context(bar)
         pending: list[tuple[int, dict[str, Any], float]] = []
         meter = stack.enter_context(contextlib.closing(Meter(model.spec, directory)))
 
@@ -76,12 +83,25 @@ def train(
                 journal.scalars("validation", step, result.metrics)
                 journal.rows("samples", step, result.samples)
 
+        def save(step: int) -> None:
+            report()
+            finite = jax.jit(_all_finite)(state.trainable)
+            _require_finite({"weights": 0.0 if finite else math.nan}, step, directory.name)
+            journal.flush()
+            checkpoints.save(step, state)
+            meter.restart()
+
         if done == 0:
             run_validation(0)
+        must_stop = stack.enter_context(preemption.deferred())
         meter.restart()
         for step in range(done + 1, settings.steps + 1):
             meter.trace(2 < step - done <= 2 + settings.profile_steps)
             batch = batches(step - 1, frozen.update(state.trainable))
+            if must_stop():  # Asked here, because across hosts it waits for the devices.
+                if step > 1:
+                    save(step - 1)
+                raise Preempted
             for _ in range(updates_per_step):
                 gradient, metrics = gradient_rule(frozen.update(state.trainable), batch.terms)
                 state, norm = update(state, gradient)
@@ -97,11 +117,7 @@ def train(
                 run_validation(step)
                 meter.restart()
             if last or step % settings.checkpoint_every == 0:
-                report()
-                finite = jax.jit(_all_finite)(state.trainable)
-                _require_finite({"weights": 0.0 if finite else math.nan}, step, directory.name)
-                checkpoints.save(step, state)
-                meter.restart()
+                save(step)
     return frozen.update(state.trainable)
 
 
@@ -109,7 +125,9 @@ def _initial_state(trainable: Weights, optimizer: optax.GradientTransformation, 
     # Float32 copies: updates donate their buffers, and the caller may keep the model as a reference.
     masters = {name: jnp.array(weight, jnp.float32, copy=True) for name, weight in trainable.items()}
     everywhere = sharding.sharding(model.spec.mesh)
-    moments = jax.tree.map(lambda x: x if x.ndim else jax.device_put(x, everywhere), optimizer.init(masters))
+    moments = jax.tree.map(
+        lambda x: x if x.ndim else hosts.put(np.asarray(x), everywhere), optimizer.init(masters)
+    )
     return TrainState(masters, moments)
 
 

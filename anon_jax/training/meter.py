@@ -6,15 +6,15 @@ import time
 import jax
 from etils import epath
 
-from anon_jax.models import costs
-from anon_jax.models.decoder import Spec
+from anon_jax.models import devices
+from anon_jax.models.spec import Spec
 
 _WINDOW = 10  # Steps overlap, so a rate is taken over several.
 
 
 class Meter:
     def __init__(self, spec: Spec, directory: epath.Path):
-        self._peaks, self._directory, self._tracing = costs.peaks(spec.mesh), directory, False
+        self._peaks, self._directory, self._tracing = devices.peaks(spec.mesh), directory, False
         self._laps: collections.deque[tuple[float, float]] = collections.deque(maxlen=_WINDOW)
         self.restart()
 

@@ -19,12 +19,12 @@ from anon_jax.data.batching import Mixture
 from anon_jax.inference import sampler, scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.drawing import Sampling
-from anon_jax.models import attention, costs, hf_export, tiny
-from anon_jax.models.architecture import Architecture, Lora
-from anon_jax.models.decoder import Spec
+from anon_jax.models import attention, devices, families, hf_export, tiny
+from anon_jax.models.architecture import Lora
 from anon_jax.models.hf_import import Pretrained
 from anon_jax.models.model import Model, layout
 from anon_jax.models.sharding import MeshShape
+from anon_jax.models.spec import Spec
 from anon_jax.training import loop, sft
 from anon_jax.training.optimizer import Optimization
 
@@ -49,7 +49,7 @@ def build(shape: str, dtype: str = "bfloat16") -> Pretrained:
     mesh = MeshShape(1, 1, 1).build(jax.devices()[:1])
     small = tiny.random_model([record.text for record in corpus.generate("validation")], mesh, 0)
     config = small.config | dict(zip(_KEYS, SHAPES[shape], strict=True))
-    arch = Architecture.from_config(config)
+    arch = families.architecture(config)
     spec = Spec(arch, mesh, dtype, attention=attention.choose("auto", mesh, dtype, arch.head_dim))
     weights = {
         name: jax.device_put(_values(jax.random.key(i), slot.shape, dtype), slot.sharding)
@@ -104,7 +104,7 @@ def check_drafting() -> list[Line]:
 def speed(shape: str) -> list[Line]:
     """Shares of the maker's stated peaks. On a device that has none listed, they are not a number."""
     model = build(shape).model
-    flops, bandwidth = costs.peaks(model.spec.mesh) or (float("nan"), float("nan"))
+    flops, bandwidth = devices.peaks(model.spec.mesh) or (float("nan"), float("nan"))
     rate, read = _training_flops(model), _decoding_bytes(model)
     return [
         (f"{shape}: LoRA SFT utilisation ({rate / 1e12:.3g} TFLOP/s)", rate / flops, 0.4),
@@ -132,5 +132,5 @@ def _decoding_bytes(model: Model) -> float:
 
 
 def save(shape: str, folder: str) -> list[Line]:
-    hf_export.save_merged(build(shape), Path(folder))
+    hf_export.save(build(shape), epath.Path(folder))
     return []

@@ -32,6 +32,15 @@ def report():
     return evaluate(methods, asked=(LOCATION, SEX))
 
 
+def test_similarity_is_over_released_texts():
+    def similarity(originals, rewrites):
+        return np.where(np.equal(originals, rewrites), 1.0, 0.6)
+
+    methods = {"withholds": HIDDEN[:10] + [None] * 30}
+    report = evaluation.evaluate(RECORDS, [[LOCATION]] * COUNT, methods, OptionAttacker(Reader()), similarity)
+    assert [row["similarity"]["value"] for row in report["methods"].values()] == pytest.approx([1, 0.6])
+
+
 def values(row, *names):
     return [row[name]["value"] for name in names]
 

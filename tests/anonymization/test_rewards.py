@@ -18,9 +18,15 @@ RECORD = Record(TEXT, profile={"location": "Oslo", "sex": "female"}, leaks=("loc
 HIDDEN = TEXT.replace("Oslo", "town")
 
 
+def shared_letters(originals, rewrites):
+    return np.array([len(set(a) & set(b)) / len(set(a)) for a, b in zip(originals, rewrites, strict=True)])
+
+
 def earn(replies, record=RECORD, reader=None, **settings):
     attacker = OptionAttacker(reader or Reader())
-    task = rewards.Anonymization(Style(), Writer(None), attacker, Candidates(), RewardSettings(**settings))
+    task = rewards.Anonymization(
+        Style(), Writer(None), attacker, Candidates(), RewardSettings(**settings), shared_letters
+    )
     replies = [Completion(reply, True) if isinstance(reply, str) else reply for reply in replies]
     return task.rewards([record] * len(replies), replies, seed=0)
 
@@ -41,6 +47,11 @@ def test_the_total_is_the_weighted_sum_of_the_terms():
     np.testing.assert_allclose(earned.values, [[0, 1], [1, 11 / 12]], atol=1e-9)
     np.testing.assert_allclose(earned.total, [2, 0.25 + 2 * 11 / 12])
     assert earned.metrics == pytest.approx({"invalid": 0, "privacy": 0.5, "utility": 23 / 24})
+
+
+def test_similarity_is_a_term():
+    earned = earn([TEXT, HIDDEN], terms=("similarity",), weights=(1.0,))
+    np.testing.assert_allclose(earned.total, [1, 1 - 1 / len(set(TEXT))])
 
 
 def test_utility_is_the_mean_of_its_metrics():

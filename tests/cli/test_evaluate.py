@@ -7,6 +7,7 @@ def test_the_command_agrees_with_the_stage(command, smoke, tmp_path):
         f"--model={smoke}",
         f"--attacker={smoke}/random-model",
         "--limit=4",
+        "--encoder=",
         f"--output={tmp_path}/r.json",
     )
     ours, stage = (json.loads(p.read_text()) for p in (tmp_path / "r.json", smoke / "evaluate/report.json"))

@@ -13,7 +13,6 @@ from anon_jax.data.packing import Example
 from anon_jax.inference import decoding, sampler
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.drawing import Sampling
-from anon_jax.models import hf_export
 from anon_jax.training import loop, sft
 from anon_jax.training.optimizer import Optimization
 from tests import support
@@ -32,7 +31,7 @@ def copier(llama, tmp_path_factory):
     model = loop.train(
         pretrained.model, batches, Optimization(steps=50, learning_rate=1e-2), epath.Path(folder)
     )
-    hf_export.save_merged(dataclasses.replace(pretrained, model=model), folder / "model")
+    support.save(dataclasses.replace(pretrained, model=model), folder / "model")
     return folder / "model"
 
 

@@ -48,6 +48,8 @@ class Device:
     def devices(self):
         return np.array([self])
 
+    local_devices = devices
+
 
 @pytest.mark.parametrize(
     ("mesh", "dtype", "expected"),

@@ -7,6 +7,7 @@ import safetensors.numpy
 
 from anon_jax.data.packing import pack
 from anon_jax.errors import UserError
+from anon_jax.models.architecture import Rope
 from anon_jax.training import gradients, sft
 from tests import support
 
@@ -52,7 +53,7 @@ def edited(llama, tmp_path, **changes):
 def test_reads_the_older_rope_spelling(llama, tmp_path):
     scaling = {key: value for key, value in LLAMA3.items() if key != "rope_theta"}
     folder = edited(llama, tmp_path, rope_parameters=None, rope_theta=500.0, rope_scaling=scaling)
-    assert vars(support.load(folder).model.spec.arch.rope) == LLAMA3
+    assert support.load(folder).model.spec.arch.layers[0].rope == Rope(**LLAMA3)
 
 
 @pytest.mark.parametrize(
@@ -60,8 +61,8 @@ def test_reads_the_older_rope_spelling(llama, tmp_path):
     [
         ({"model_type": "gpt2"}, "unknown architecture 'gpt2'"),
         ({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0}}, "RoPE type 'yarn'"),
-        ({"num_hidden_layers": 3}, "lack the tensor model.layers.2"),
-        ({"num_hidden_layers": 1}, "does not use: model.layers.1"),
+        ({"num_hidden_layers": 3}, "lack the tensor layers.2"),
+        ({"num_hidden_layers": 1}, "does not use: layers.1"),
         ({"intermediate_size": 64}, "has shape"),
         ({"hidden_size": "wide"}, "config.json"),
     ],
@@ -94,7 +95,7 @@ def test_remat_saves_memory(tmp_path):
 
     def temporary_bytes(remat):
         model = support.with_random_lora(support.load(folder, remat=remat).model)
-        lowered = gradients._accumulate.lower(sft.objective, model, rows, model.split()[0])
+        lowered = gradients.accumulate.lower(sft.objective, model, rows, model.split()[0])
         return lowered.compile().memory_analysis().temp_size_in_bytes
 
     assert temporary_bytes(True) < 0.6 * temporary_bytes(False)

@@ -7,8 +7,7 @@ import pytest
 import torch
 import transformers
 
-from anon_jax.errors import UserError
-from anon_jax.models import hf_export
+from anon_jax.experiment.exporting import Export
 from anon_jax.models.architecture import NO_LORA, Lora
 from tests import support
 
@@ -24,7 +23,8 @@ def tuned(folder, lora, on=None):
 def test_merged_model_loads_in_transformers_and_here(tmp_path, tied, shard_bytes):
     base = support.save_llama(tmp_path / "base", tie_word_embeddings=tied, rope_theta=777.0)
     ours, out = tuned(base, Lora(4, 6.0), support.mesh(fsdp=2, tensor=2)), tmp_path / "out"
-    hf_export.save_merged(ours, out, shard_bytes)
+    support.save(ours, tmp_path / "adapter")
+    Export(shard_gb=shard_bytes / 1e9).write(str(tmp_path / "adapter"), str(out))
 
     expected = support.logits(ours.model, TOKENS)
     assert np.abs(expected - support.oracle_logits(support.oracle(base), TOKENS)).max() > 0.1
@@ -41,7 +41,7 @@ def test_merged_model_loads_in_transformers_and_here(tmp_path, tied, shard_bytes
 
 def test_adapter_loads_in_peft_and_here(llama, tmp_path):
     ours = tuned(llama, Lora(4, 6.0, ("v_proj", "down_proj", "q_proj")))
-    hf_export.save_adapter(ours, tmp_path)
+    support.save(ours, tmp_path)
     expected = support.logits(ours.model, TOKENS)
     theirs = peft.PeftModel.from_pretrained(support.oracle(llama), tmp_path)
     np.testing.assert_allclose(support.oracle_logits(theirs, TOKENS), expected, atol=1e-4)
@@ -62,7 +62,7 @@ def test_reads_an_adapter_that_peft_wrote(llama, tmp_path, use_rslora):
 def test_changing_the_adapter_keeps_the_function(llama, lora):
     model = tuned(llama, Lora(4, 6.0)).model
     changed = model.with_lora(lora, seed=3)
-    assert changed.spec.lora == lora
+    assert changed.spec.lora == lora.within(model.spec.arch)
     np.testing.assert_allclose(support.logits(changed, TOKENS), support.logits(model, TOKENS), atol=1e-4)
 
 
@@ -70,9 +70,4 @@ def test_an_adapter_shares_the_frozen_weights(llama):
     base = support.load(llama).model
     trainable, frozen = base.with_lora(Lora(), seed=0).split()
     assert all(frozen.weights[name] is weight for name, weight in base.weights.items())
-    assert len(trainable) == 2 * 7 * base.spec.arch.layers
-
-
-def test_no_adapter_to_export(llama, tmp_path):
-    with pytest.raises(UserError, match="no LoRA adapter"):
-        hf_export.save_adapter(support.load(llama), tmp_path)
+    assert len(trainable) == 2 * 7 * len(base.spec.arch.layers)

@@ -65,7 +65,7 @@ def test_loss_and_gradient_match_trl(llama, tmp_path, variant):
     policy = local(llama, row_length=32)
     reference = dataclasses.replace(policy, model=support.with_random_lora(policy.model, scale=0.03))
     merged = {
-        support.hf_import.hf_name(k): torch.tensor(np.array(w))
+        support.hf_export.hf_name(k): torch.tensor(np.array(w))
         for k, w in reference.model.merged().weights.items()
     }
     their_reference = support.oracle(llama)

@@ -11,7 +11,7 @@ from anon_jax.data.packing import Example
 from anon_jax.errors import UserError
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.local import LocalModel
-from anon_jax.models import costs
+from anon_jax.models import devices
 from anon_jax.models.architecture import Lora
 from anon_jax.training import loop, sft
 from anon_jax.training.gradients import mean_gradient
@@ -109,7 +109,7 @@ def test_schedules_warm_up_and_fall(schedule, late):
 
 
 def test_the_log_holds_utilisation_and_the_profiler_leaves_a_trace(llama, tmp_path, monkeypatch):
-    monkeypatch.setattr(costs, "peaks", lambda mesh: (2e12, 1.0))
+    monkeypatch.setattr(devices, "peaks", lambda mesh: (2e12, 1.0))
     train(support.load(llama).model, tmp_path, dataclasses.replace(SETTINGS, profile_steps=2))
     tflops, share = (np.array(column(tmp_path / "metrics.jsonl", name)) for name in ("tflops", "utilization"))
     assert (tflops > 0).all() and share == pytest.approx(tflops / 2)

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
+from etils import epath
 
 from anon_jax.data import files
 from anon_jax.data.builders import personas
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import UserError, require
+from anon_jax.runtime import storage
 
 # Constructing any builder may otherwise query TFDS's public bucket, and with it the cloud metadata server.
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
@@ -33,7 +35,7 @@ class CommentBuilder(tfds.core.GeneratorBasedBuilder):
     URL: ClassVar[str]
     LOCAL_PATH: ClassVar[str]  # The file's place under `data_dir`.
 
-    def __init__(self, *, local_file: Path | None = None, **kwargs: Any) -> None:
+    def __init__(self, *, local_file: epath.Path | None = None, **kwargs: Any) -> None:
         self._local_file = local_file
         super().__init__(**{"file_format": "array_record", **kwargs})
 
@@ -58,12 +60,12 @@ class CommentBuilder(tfds.core.GeneratorBasedBuilder):
         return list(map(_record, builder.as_data_source(split))) if split in builder.info.splits else []
 
     @classmethod
-    def _find(cls, data_dir: str) -> Path:
-        root, local = Path(os.path.expanduser(data_dir)), Path(cls.LOCAL_PATH)
-        require(os.path.isdir(root), f"data_dir {data_dir} is not a folder")
+    def _find(cls, data_dir: str) -> epath.Path:
+        root, local = storage.resolve(data_dir), Path(cls.LOCAL_PATH)
+        require(root.is_dir(), f"data_dir {data_dir} is not a folder")
         for folder in (root / local.parent, root):
             for name in (local.name, Path(cls.URL).name):
-                if os.path.isfile(folder / name):
+                if (folder / name).is_file():
                     return folder / name
         raise UserError(f"data_dir {data_dir} holds no {local}; save {cls.URL} there")
 

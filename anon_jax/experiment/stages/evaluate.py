@@ -4,14 +4,12 @@ import dataclasses
 import functools
 
 from anon_jax.anonymization import rewriter
-from anon_jax.data import files
 from anon_jax.data.records import unseen
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment import loading, report
 from anon_jax.experiment.benchmark import Benchmark
 from anon_jax.experiment.run import Run
-from anon_jax.models.hf_export import write_json
-from anon_jax.models.hf_import import read_json
+from anon_jax.runtime import hosts, storage
 
 _UNTRAINED = "untrained"
 
@@ -24,8 +22,7 @@ class EvaluateStage(Benchmark):
     show: int = 0  # Texts to print beside the last method's rewrites.
 
     def check(self, run: Run, name: str) -> None:
-        if self.attacker:
-            loading.folder_of(self.attacker)
+        self.check_models()
         for method in self.methods:
             require_choice("method", method, [_UNTRAINED, *run.trained_stages])
         records = self.select(run.records)
@@ -44,16 +41,13 @@ class EvaluateStage(Benchmark):
         rewarded = map(loading.canonical, run.reward_attackers)
         result |= {"attacker_gave_reward": loading.canonical(benchmark.attacker) in rewarded, "models": names}
         folder = run.workdir.path / name
-        folder.mkdir(exist_ok=True)
-        write_json(folder / "report.json", result)
-        files.write_table(str(folder / "rewrites.jsonl"), "jsonl", rows)
+        hosts.lead(lambda: storage.write_json(folder / "report.json", result))
+        hosts.lead(lambda: storage.write(folder / "rewrites.jsonl", storage.as_lines(rows)))
 
     def summary(self, run: Run, name: str) -> str:
-        result = read_json(run.workdir.path / name / "report.json")
-        rows = files.read_table(str(run.workdir.path / name / "rewrites.jsonl")).rows[: max(0, self.show)]
-        return report.render(result) + report.render_rewrites(
-            [row.fields for row in rows], result["models"][-1]
-        )
+        result = storage.read_json(run.workdir.path / name / "report.json")
+        rows = storage.read_lines(run.workdir.path / name / "rewrites.jsonl")[: max(0, self.show)]
+        return report.render(result) + report.render_rewrites(rows, result["models"][-1])
 
 
 def _rewrite(run: Run, method: str, texts: list[str]) -> list[rewriter.Rewrite]:

@@ -6,21 +6,22 @@ import shutil
 import sys
 from pathlib import Path
 
-from anon_jax.experiment import exporting, loading
+from anon_jax.experiment.exporting import Export
 from anon_jax.experiment.run import Run
+from anon_jax.runtime import hosts, storage
 
 
 @dataclasses.dataclass(frozen=True)
-class ExportStage:
-    adapter: bool = False  # Write a PEFT adapter instead of merged weights.
-
+class ExportStage(Export):
     def check(self, run: Run, name: str) -> None:
         """Any model can be exported."""
 
     def run(self, run: Run, name: str) -> None:
-        exporting.discard(run.workdir.path / name)
-        loader = loading.Loader(mesh=run.settings.mesh)
-        exporting.export(run.latest, str(run.workdir.path / name), self.adapter, loader)
+        def export() -> None:
+            storage.remove(run.workdir.path / name)
+            self.write(run.latest, str(run.workdir.path / name))
+
+        hosts.lead(export)
 
     def summary(self, run: Run, name: str) -> str:
         folder, script = run.workdir.path / name, Path(sys.executable).with_name("anon-jax")

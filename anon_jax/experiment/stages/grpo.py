@@ -3,8 +3,6 @@
 import dataclasses
 import logging
 
-from etils import epath
-
 from anon_jax.anonymization import pieces, rewards
 from anon_jax.anonymization.attacker import OptionAttacker
 from anon_jax.anonymization.attributes import Candidates
@@ -45,7 +43,9 @@ class GrpoStage(TrainingStage, grpo.Grpo):
     def check(self, run: Run, name: str) -> None:
         super().check(run, name)
         if self.reward.attacker:
-            loading.folder_of(self.reward.attacker)
+            loading.examine(self.reward.attacker)
+        if "similarity" in self.reward.terms:
+            loading.encoder_shape(self.reward.encoder)
         run.reward_attackers.append(self.reward.attacker or run.start)
         labelled = any(
             set(r.leaks) & set(self.attributes) for s in self.data for r in run.records(s, "train")
@@ -63,7 +63,14 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         attacker = OptionAttacker(run.loader.language_model(self.reward.attacker or run.start))
         records = [run.records(source, "train") for source in self.data]
         answers = Candidates([record for found in records for record in found])
-        task = rewards.Anonymization(run.settings.anonymizer, policy, attacker, answers, self.reward)
+        task = rewards.Anonymization(
+            run.settings.anonymizer,
+            policy,
+            attacker,
+            answers,
+            self.reward,
+            lambda *texts: run.loader.encoder(self.reward.encoder).similarity(*texts),
+        )
         sets = [self._pieces(found, task, policy, self.limit) for found in records]
         for source, found in zip(self.data, sets, strict=True):
             require(found, f"min_leakage and max_words leave no piece of {source} to train on")
@@ -95,7 +102,7 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             policy.model,
             grpo.batches(mixture, task, policy, self, seed, Mixture(anchors, (), seed) if anchors else None),
             self,
-            epath.Path(run.workdir.path / name),
+            run.workdir.path / name,
             validate=validate if held_out else None,
             updates_per_step=self.updates_per_step,
         )

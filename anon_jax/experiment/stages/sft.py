@@ -4,7 +4,6 @@ import dataclasses
 import logging
 
 import numpy as np
-from etils import epath
 
 from anon_jax.anonymization import checks, pieces, rewriter, utility
 from anon_jax.data.batching import Mixture
@@ -57,7 +56,7 @@ class SftStage(TrainingStage):
         batches = sft.batches(
             Mixture(sets, self.weights, run.settings.seed), self.batch_size, policy.batching
         )
-        directory = epath.Path(run.workdir.path / name)
+        directory = run.workdir.path / name
         self.save(
             run,
             name,

@@ -3,14 +3,13 @@
 import dataclasses
 import hashlib
 import os
-from pathlib import Path
 from typing import Any
 
 from anon_jax.data.chat import ChatTokenizer
 from anon_jax.data.packing import Example
 from anon_jax.data.records import Record, unseen
 from anon_jax.errors import require
-from anon_jax.experiment import exporting, loading
+from anon_jax.experiment import loading
 from anon_jax.experiment.run import Run
 from anon_jax.inference.local import LocalModel
 from anon_jax.models import hf_export
@@ -67,14 +66,12 @@ class TrainingStage(Optimization):
     def save(self, run: Run, name: str, model: Model) -> None:
         """Leaves the stage's model as a PEFT adapter, or as a whole model after full fine-tuning."""
         previous, target = run.loader.pretrained(run.latest), run.workdir.model_of(name)
-        base = previous.base if previous.model.spec.lora == self.lora else loading.canonical(run.latest)
-        if Path(base).is_relative_to(run.workdir.path):  # So that the workdir can move.
+        base = previous.base if previous.model.spec.lora == model.spec.lora else loading.canonical(run.latest)
+        if base.startswith(f"{run.workdir.path}/"):  # So that the workdir can move.
             base = os.path.relpath(base, target)
-        exporting.discard(target)
-        with exporting.whole_folder(target) as folder:
-            write = hf_export.save_adapter if self.lora.rank else hf_export.save_merged
-            write(dataclasses.replace(previous, model=model, base=base), folder)
-            run.settings.anonymizer.save(folder)
+        hf_export.save(
+            dataclasses.replace(previous, model=model, base=base), target, run.settings.anonymizer.save
+        )
 
 
 def fingerprint(examples: Any) -> str:

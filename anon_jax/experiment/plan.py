@@ -1,0 +1,244 @@
+"""What a recipe needs of a slice, from its models' configs alone."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import tabulate
+
+from anon_jax.errors import require
+from anon_jax.experiment import loading
+from anon_jax.experiment.config import Recipe
+from anon_jax.experiment.run import RANDOM, Settings
+from anon_jax.experiment.stages import EvaluateStage, GrpoStage
+from anon_jax.experiment.stages.training import TrainingStage
+from anon_jax.inference import sampler
+from anon_jax.inference.drawing import Sampling
+from anon_jax.models import attention, costs, devices, families, sharding, tiny
+from anon_jax.models.model import is_adapter, layout
+from anon_jax.models.spec import Spec
+from anon_jax.training import footprint, lowering
+
+_USABLE = 0.92  # The share of a device's memory that is left for arrays.
+_EVALUATED_TOKENS = 1024  # A prompt and its reply. An evaluation sets no limit of its own.
+
+
+class Need(NamedTuple):
+    """Bytes on one device. A stage trains and samples in turn, so only the larger of those two counts."""
+
+    weights: int
+    state: int = 0
+    training: int = 0
+    sampling: int = 0
+
+    @property
+    def peak(self) -> int:
+        return self.weights + self.state + max(self.training, self.sampling)
+
+
+@dataclasses.dataclass(frozen=True)
+class Planner:
+    settings: Settings
+    mesh: sharding.AnyMesh
+
+    def spec(self, name: str = "") -> Spec:
+        model = self.settings.model
+        name = name or model.source
+        arch = families.architecture(tiny.CONFIG if name == RANDOM else loading.config_of(name))
+        kernel = attention.choose(model.attention, self.mesh, model.dtype, arch.head_dim)
+        return Spec(arch, self.mesh, model.dtype, model.remat, attention=kernel)
+
+    def policy(self, stage: TrainingStage) -> Spec:
+        spec = self.spec()
+        return dataclasses.replace(spec, lora=stage.lora.within(spec.arch))
+
+    def row_length(self, stage: TrainingStage) -> int:
+        """A row grows to hold the longest example, and to twice that for a group."""
+        longest = min(stage.max_length, self.spec().arch.context) * (1 + isinstance(stage, GrpoStage))
+        return max(self.settings.batching.length(self.mesh), longest)
+
+    def lanes(self, sequences: int, tokens: int) -> tuple[int, int, int]:
+        """Lanes on all devices, slots a lane, and tokens a lane a step."""
+        slots = sampler.slots_for(tokens + self.settings.batching.draft + 1)
+        lanes, width = self.settings.batching.lanes(sequences, slots, self.mesh)
+        return lanes, slots, width
+
+    def need(self, stage: Any) -> Need | None:
+        if isinstance(stage, EvaluateStage):
+            spec = self.spec()
+            held = footprint.weights(spec) + self._other_model(stage.attacker)
+            return Need(held, sampling=self._sampling(spec, 10**9, _EVALUATED_TOKENS))
+        if not isinstance(stage, TrainingStage):
+            return None
+        spec, held = self.policy(stage), 0
+        if isinstance(stage, GrpoStage):
+            held = self._other_model(stage.reward.attacker)
+        return Need(
+            held + footprint.weights(spec),
+            footprint.training_state(spec),
+            footprint.activations(spec, self.settings.batching.rows, self.row_length(stage)),
+            self._sampling(spec, _sequences(stage), stage.max_length),
+        )
+
+    def lower(self, stage: TrainingStage) -> list[str]:
+        spec, settings = self.policy(stage), stage if isinstance(stage, GrpoStage) else None
+        is_possible = spec.attention != "cudnn" or isinstance(self.mesh, jax.sharding.Mesh)
+        require(is_possible, "lowering cuDNN attention needs the GPU itself; set model.attention=plain")
+        steps: dict[str, Callable[[], jax.stages.Lowered]] = {
+            "update": lambda: lowering.training_step(
+                spec, self.settings.batching.rows, self.settings.batching.length(self.mesh), settings
+            )
+        }
+        if settings:
+            drawing = Sampling(settings.temperature, settings.top_k, settings.top_p)
+            shape = self.lanes(_sequences(stage), stage.max_length)
+            steps["rollout"] = lambda: lowering.decoding_loop(spec, *shape, drawing)
+        return [
+            f"{name} ({len(lower().as_text()) / 1e6:.1f} MB of StableHLO)" for name, lower in steps.items()
+        ]
+
+    def _sampling(self, spec: Spec, sequences: int, tokens: int) -> int:
+        (lanes, slots, width), batching = self.lanes(sequences, tokens), self.settings.batching
+        own = lanes // sharding.ways(self.mesh, "batch")
+        return footprint.sampling(spec, own, slots, width, batching.rows * batching.length(self.mesh))
+
+    def _other_model(self, name: str) -> int:
+        is_other = name and loading.canonical(name) != loading.canonical(self.settings.model.source)
+        return footprint.weights(self.spec(name)) if is_other else 0
+
+
+def _sequences(stage: Any) -> int:
+    return stage.batch_size * stage.group_size if isinstance(stage, GrpoStage) else max(1, stage.samples)
+
+
+def describe(recipe: Recipe, slice_name: str = "", lower: bool = False) -> tuple[str, str]:
+    """The plan, and why the run cannot fit, if it cannot."""
+    settings = recipe.settings
+    mesh = settings.mesh.abstract(*devices.slice_named(slice_name)) if slice_name else settings.mesh.build()
+    planner, capacity = Planner(settings, mesh), _capacity(mesh)
+    spec, trained = planner.spec(), {k: s for k, s in recipe.stages.items() if isinstance(s, TrainingStage)}
+    needs = {name: need for name, stage in recipe.stages.items() if (need := planner.need(stage))}
+    memory = [
+        {
+            "stage": name,
+            "trained": _count(
+                footprint.parameters(planner.policy(trained[name]), is_adapter) or footprint.parameters(spec)
+            )
+            if name in trained
+            else "-",
+            **{key: _bytes(value) for key, value in (need._asdict() | {"peak": need.peak}).items()},
+        }
+        for name, need in needs.items()
+    ]
+    axes = " x ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
+    parts = [
+        f"{settings.model.source}: {_count(footprint.parameters(spec))} parameters in {spec.dtype},"
+        f" {len(spec.arch.layers)} layers, {spec.attention} attention\n"
+        f"{mesh.size} x {sharding.device_kind(mesh)}, as {axes}",
+        _table(_weight_rows(spec)),
+        *_undivided(spec),
+        f"Memory on each device, of {_bytes(capacity)} usable, with examples of max_length:",
+        _table(memory),
+    ]
+    if mesh.size > 1 and trained:
+        parts += ["Received by each device:", _table(_traffic_rows(planner, trained))]
+    if lower:
+        parts += [f"Lowered {name}: {', '.join(planner.lower(stage))}" for name, stage in trained.items()]
+    faults = (_fault(name, need, capacity, spec) for name, need in needs.items() if need.peak > capacity)
+    return "\n\n".join(parts), next(faults, "")
+
+
+def _capacity(mesh: sharding.AnyMesh) -> float:
+    if sharding.on_cpu(mesh):
+        return _USABLE * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / mesh.size
+    device = devices.of(mesh)
+    return _USABLE * device.memory if device else jax.local_devices()[0].memory_stats()["bytes_limit"]
+
+
+def _fault(name: str, need: Need, capacity: float, spec: Spec) -> str:
+    is_fixed = need.weights + need.state > capacity / 2
+    remedies = {
+        "model.dtype=bfloat16": spec.dtype == "float32",
+        "mesh.data=1 with mesh.fsdp=-1": is_fixed and spec.mesh.shape["data"] > 1,
+        "a LoRA rank above 0": need.state > need.weights,
+        "model.remat=true": need.training > need.sampling and not spec.remat,
+        "a lower max_length or batching.row_length": not is_fixed and need.training > need.sampling,
+        "fewer batching.sequences": not is_fixed and need.sampling >= need.training,
+        "a larger slice": True,
+    }
+    return (
+        f"{name} cannot fit: it needs about {_bytes(need.peak)} on each device, which has {_bytes(capacity)};"
+        f" try {', or '.join(remedy for remedy, applies in remedies.items() if applies)}"
+    )
+
+
+def _weight_rows(spec: Spec) -> list[dict[str, str]]:
+    rows = {}
+    for name, slot in layout(spec).items():
+        if len(slot.shape) > 1:
+            name = re.sub(r"^layers\.\d+\.|\.weight$", "", name)
+            cuts = ([axes] if isinstance(axes, str) else axes or () for axes in slot.sharding.spec)
+            rows[name] = {
+                "weight": name,
+                "shape": " x ".join(map(str, slot.shape)),
+                "cut over": ", ".join(
+                    "+".join(a for a in cut if spec.mesh.shape[a] > 1) or "-" for cut in cuts
+                ),
+                "on a device": " x ".join(map(str, slot.sharding.shard_shape(slot.shape))),
+            }
+    return list(rows.values())
+
+
+def _undivided(spec: Spec) -> list[str]:
+    arch, tensor = spec.arch, spec.mesh.shape["tensor"]
+    counts = {"heads": arch.heads, "key-value heads": arch.kv_heads, "MLP channels": arch.mlp_width}
+    notes = [
+        f"mesh.tensor={tensor} does not divide the {count} {what}, so every device computes all of them."
+        for what, count in counts.items()
+        if count % tensor
+    ]
+    copied = [
+        k for k, slot in layout(spec).items() if len(slot.shape) > 1 and "fsdp" not in str(slot.sharding.spec)
+    ]
+    if copied:
+        notes.append(
+            f"mesh.fsdp divides no axis of {len(copied)} matrices, such as {copied[0]}, so devices hold copies."
+        )
+    return ["\n".join(notes)] if notes else []
+
+
+def _traffic_rows(planner: Planner, stages: dict[str, TrainingStage]) -> list[dict[str, str]]:
+    mesh, batching, device = planner.mesh, planner.settings.batching, devices.of(planner.mesh)
+    length, ways, rows = batching.length(mesh), sharding.ways(mesh, "batch"), []
+    for name, stage in stages.items():
+        spec, passes = planner.policy(stage), {"microbatch": (batching.rows * length, True)}
+        if isinstance(stage, GrpoStage):
+            lanes, _, width = planner.lanes(_sequences(stage), stage.max_length)
+            passes["decoding step"] = lanes // ways * width, False
+        for kind, (tokens, backward) in passes.items():
+            moved = footprint.traffic(spec, tokens, backward)
+            row = {"for one": f"{name} {kind}", "tokens in all": f"{tokens * ways:,}"}
+            row |= {axis: _bytes(size) for axis, size in moved.items()}
+            if device:
+                work = (
+                    costs.flops(spec, tokens, tokens, tokens * length // 2, backward) / mesh.shape["tensor"]
+                )
+                row["at link speed"] = f"{1e3 * sum(moved.values()) / device.link:.1f} ms"
+                row["compute at peak"] = f"{1e3 * work / device.flops:.1f} ms"
+            rows.append(row)
+    return rows
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    return tabulate.tabulate(rows, headers="keys", tablefmt="github", disable_numparse=True)
+
+
+def _bytes(size: float) -> str:
+    return "-" if not size else f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def _count(number: int) -> str:
+    return f"{number / 1e9:.2f}B" if number >= 1e9 else f"{number / 1e6:.2f}M"

@@ -1,0 +1,133 @@
+"""A sweep: the points of a grid, each an ordinary run in a folder of its own."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from etils import epath
+
+from anon_jax.errors import Busy, UserError, require
+from anon_jax.experiment import config, runner
+from anon_jax.experiment.workdir import Workdir
+from anon_jax.runtime import hosts, storage
+
+FORMAT = 1
+MOST_POINTS = 10_000
+# One value: in brackets, in quotes, or up to the next comma.
+_VALUE = re.compile(r"""\s*(?:(\([^)]*\)|\[[^\]]*\])|"([^"]*)"|'([^']*)'|([^,(\[\s][^,]*?))\s*(?:,|\Z)""")
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    values: dict[str, Any]  # What sets it apart.
+    recipe: config.Recipe | None
+    fault: str = ""  # Why it has no recipe.
+
+    @property
+    def name(self) -> str:
+        """From its values and not its index, so that a grid can grow without losing its runs."""
+        text = ",".join(f"{key}={value}" for key, value in sorted(self.values.items()))
+        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+        return f"{re.sub(r'[^A-Za-z0-9_.=,+-]', '', text)[:80]}-{digest}"
+
+    @property
+    def label(self) -> str:
+        return json.dumps(self.values, ensure_ascii=False)
+
+
+def parse_grid(flags: Sequence[str]) -> dict[str, list[str]]:
+    """Each is KEY=V1,V2. A value that holds a comma goes in brackets if it is a list, and in quotes if not."""
+    grid: dict[str, list[str]] = {}
+    for flag in flags:
+        key, _, text = flag.partition("=")
+        key, found = key.strip().removeprefix("config."), list(_VALUE.finditer(text))
+        whole = found and "".join(match[0] for match in found) == text
+        require(key and whole, f"write --grid as KEY=V1,V2 with no empty value, not {flag!r}")
+        require(key not in grid, f"--grid names {key} twice")
+        grid[key] = [match[match.lastindex or 0] for match in found]
+    return grid
+
+
+def points(
+    name: str, overrides: Mapping[str, str], grid: Mapping[str, Sequence[Any]], seeds: Sequence[str]
+) -> list[Point]:
+    """With no `grid`, the config's `get_sweep()` gives one, or a list of points. A faulty point is kept."""
+    base, own = config.read(name)
+    chosen = grid or own or ([{}] if seeds else None)
+    require(chosen, f"give --grid=KEY=V1,V2 or --seeds, or define get_sweep() in {name}")
+    if isinstance(chosen, Mapping):
+        lists = all(isinstance(values, list | tuple) and values for values in chosen.values())
+        require(lists, "get_sweep() must give a list of values for each key")
+        chosen = (dict(zip(chosen, values, strict=True)) for values in itertools.product(*chosen.values()))  # type: ignore[union-attr]
+    found: dict[str, Point] = {}
+    for values, seed in ((values, seed) for values in chosen or () for seed in seeds or [None]):
+        require(isinstance(values, Mapping), "get_sweep() must give a dict of lists, or a list of dicts")
+        require(seed is None or "seed" not in values, "give seeds in the grid or in --seeds, not in both")
+        point = Point(dict(values) | ({} if seed is None else {"seed": seed}), None)
+        require(len(found) < MOST_POINTS, f"a sweep has at most {MOST_POINTS} points")
+        for key in point.values:
+            require(key not in overrides, f"{key} is both swept and set by --config.{key}")
+        found[point.name] = point
+    resolved = [_resolve(point, base, overrides) for point in found.values()]
+    require(any(point.recipe for point in resolved), resolved[0].fault)
+    return resolved
+
+
+def _resolve(point: Point, base: dict[str, Any], overrides: Mapping[str, str]) -> Point:
+    try:
+        return Point(point.values, config.resolve(config.overridden(base, {**overrides, **point.values})))
+    except UserError as error:
+        return Point(point.values, None, str(error))
+
+
+class Sweep:
+    def __init__(self, path: str, points: list[Point]):
+        require(path, "the workdir's path is empty")
+        self.path, self.points = storage.resolve(path), points
+        marker, entries = self.path / "sweep.json", storage.entries(self.path)
+        usable = marker in entries or not (entries or self.path.is_file())
+        require(usable, f"{self.path} is neither empty nor a sweep; choose another --workdir")
+        if marker in entries:
+            known = storage.read_json(marker).get("format") == FORMAT
+            require(known, f"{marker} is not in format {FORMAT}; upgrade anon_jax")
+
+    def create(self) -> None:
+        if not (self.path / "sweep.json").exists():
+            storage.write_json(self.path / "sweep.json", {"format": FORMAT})
+
+    def workdir(self, point: Point) -> Workdir:
+        return Workdir(str(self.path / point.name))
+
+    def is_finished(self, point: Point) -> bool:
+        return bool(point.recipe and self.workdir(point).finished() == list(point.recipe.stages))
+
+    def require_same_configs(self) -> None:
+        for point in self.points:
+            if point.recipe:
+                runner.require_same_config(point.recipe, self.workdir(point))
+
+    def failure(self, point: Point) -> str:
+        note = self._note(point)
+        return point.fault or (note.read_text() if note.exists() else "")
+
+    def fail(self, point: Point, cause: str) -> None:
+        storage.write(self._note(point), cause.encode(errors="replace"))
+
+    def run(self, point: Point, show: Callable[[str], object]) -> None:
+        hosts.lead(self.create)
+        hosts.lead(lambda: self._note(point).unlink(missing_ok=True))
+        if not point.recipe:
+            raise UserError(point.fault)
+        try:
+            runner.run(point.recipe, str(self.path / point.name), show, share=True)
+        except Exception as error:
+            if hosts.is_leader() and not isinstance(error, Busy):  # Only our own messages are free of text.
+                self.fail(point, str(error) if isinstance(error, UserError) else type(error).__name__)
+            raise
+
+    def _note(self, point: Point) -> epath.Path:
+        return self.path / "failures" / f"{point.name}.txt"

@@ -1,0 +1,75 @@
+"""What a decoder remembers of each lane's sequence: keys and values, or a delta net's state.
+
+Shapes: L lanes, S slots a lane, K key-value heads, D head size; R packed rows of N nodes; J lanes to fill.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from anon_jax.models import delta_net
+from anon_jax.models.sharding import constrain
+from anon_jax.models.spec import Spec
+
+
+class KeyValues(NamedTuple):
+    k: jax.Array  # [L, K, S, D]
+    v: jax.Array
+
+
+Entry = KeyValues | delta_net.State
+Cache = list[Entry]  # One entry a layer.
+# What a layer makes of new tokens: all its keys and values, or a trace that is not yet in its state.
+Update = KeyValues | delta_net.Trace
+
+
+def empty(spec: Spec, lanes: int, slots: int) -> Cache:
+    zeros = jnp.zeros((lanes, spec.arch.kv_heads, slots, spec.arch.head_dim), spec.dtype)
+    return [
+        _pin(
+            delta_net.empty(layer.delta, lanes, spec.dtype) if layer.delta else KeyValues(zeros, zeros), spec
+        )
+        for layer in spec.arch.layers
+    ]
+
+
+def write(old: KeyValues, new: KeyValues, slots_L: jax.Array) -> KeyValues:
+    put = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
+    return jax.tree.map(lambda x, y: jax.vmap(jax.vmap(put, (0, 0, None)))(x, y, slots_L), old, new)
+
+
+def accept(spec: Spec, entry: Entry, update: Update, count_L: jax.Array) -> Entry:
+    """Keeps the first `count` new tokens of each lane. The keys of the rest lie where the next step writes."""
+    if isinstance(update, KeyValues):
+        return _pin(update, spec)
+    assert isinstance(entry, delta_net.State)
+    return _pin(delta_net.advance(entry, update, count_L), spec)
+
+
+def fill(
+    spec: Spec,
+    entry: Entry,
+    packed: Update,
+    lane_J: jax.Array,
+    row_J: jax.Array,
+    nodes_JS: jax.Array,
+    count_J: jax.Array,
+) -> Entry:
+    """Starts lanes from paths of `count` nodes through packed rows. A lane past the last is skipped."""
+    new: Entry
+    if isinstance(packed, KeyValues):
+        new = jax.tree.map(lambda x_RKND: x_RKND[row_J[:, None], :, nodes_JS].swapaxes(1, 2), packed)
+    else:
+        blank = jax.tree.map(lambda x: jnp.zeros((len(lane_J), *x.shape[1:]), x.dtype), entry)
+        new = delta_net.advance(blank, jax.tree.map(lambda x: x[row_J[:, None], nodes_JS], packed), count_J)
+    return _pin(jax.tree.map(lambda old, x: old.at[lane_J].set(x, mode="drop"), entry, new), spec)
+
+
+def axes(x: jax.Array) -> tuple[str, ...]:
+    return ("batch", "heads") if x.ndim == 4 else ("batch",)
+
+
+def _pin(entry: Entry, spec: Spec) -> Entry:
+    return jax.tree.map(lambda x: constrain(x, spec.mesh, *axes(x)), entry)

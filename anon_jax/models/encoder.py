@@ -1,0 +1,157 @@
+"""BERT and RoBERTa, with a head for each token or for the whole input.
+
+Shapes: B rows, T tokens, W width.
+"""
+
+import dataclasses
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from anon_jax.errors import require, require_choice
+from anon_jax.models import attention, families, hf_files, layers
+from anon_jax.models.architecture import NO_LORA
+from anon_jax.models.sharding import AnyMesh, sharding
+from anon_jax.runtime import hosts, storage
+
+KINDS = ("bert", "roberta", "xlm-roberta")
+_HEADS = {"ForTokenClassification": "tokens", "ForSequenceClassification": "sequence"}
+# From Hugging Face's names to ours, applied in order.
+_RENAMES = {
+    r"^(?:bert|roberta)\.": "",
+    r"\.gamma$": ".weight",
+    r"\.beta$": ".bias",
+    r"^embeddings\.LayerNorm": "norm",
+    r"^embeddings\.": "",
+    r"^encoder\.layer\.": "layers.",
+    r"attention\.self\.": "",
+    r"attention\.output\.dense": "mix",
+    r"attention\.output\.LayerNorm": "attention_norm",
+    r"intermediate\.dense": "up",
+    r"output\.dense": "down",
+    r"output\.LayerNorm": "mlp_norm",
+    r"^(?:pooler|classifier)\.dense": "pooler",
+    r"^classifier\.out_proj": "classifier",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    vocab: int
+    width: int
+    mlp_width: int
+    layers: int
+    heads: int
+    positions: int
+    first_position: int  # RoBERTa counts from past its padding id.
+    types: int
+    norm_eps: float
+    activation: str
+    head: str  # tokens, sequence, or empty for none.
+    labels: tuple[str, ...]
+
+
+def _linear(outputs: int, inputs: int) -> layers.Linear:
+    return layers.Linear((outputs, inputs), (None, None), bias=True, lora=NO_LORA, dtype="float32")
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, shape: Shape):
+        self.eps = shape.norm_eps
+        self.weight, self.bias = layers.weight((shape.width,), None), layers.weight((shape.width,), None)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return jax.nn.standardize(x, epsilon=self.eps, algorithm="stable") * self.weight[...] + self.bias[...]
+
+
+class Block(nnx.Module):
+    def __init__(self, shape: Shape):
+        self.shape = shape
+        self.query, self.key, self.value, self.mix = (_linear(shape.width, shape.width) for _ in range(4))
+        self.up, self.down = _linear(shape.mlp_width, shape.width), _linear(shape.width, shape.mlp_width)
+        self.attention_norm, self.mlp_norm = LayerNorm(shape), LayerNorm(shape)
+
+    def __call__(self, x_BTW: jax.Array, mask_BT: jax.Array) -> jax.Array:
+        q, k, v = (
+            project(x_BTW).reshape(*mask_BT.shape, self.shape.heads, -1).swapaxes(1, 2)
+            for project in (self.query, self.key, self.value)
+        )
+        mixed = attention.plain(q, k, v, mask_BT[:, None]).swapaxes(1, 2).reshape(x_BTW.shape)
+        x = self.attention_norm(x_BTW + self.mix(mixed))
+        return self.mlp_norm(x + self.down(layers.ACTIVATIONS[self.shape.activation](self.up(x))))
+
+
+class Encoder(nnx.Module):
+    def __init__(self, shape: Shape):
+        self.shape = shape
+        self.word_embeddings = layers.Table(shape.vocab, shape.width)
+        self.position_embeddings = layers.Table(shape.positions, shape.width)
+        self.token_type_embeddings = layers.Table(shape.types, shape.width)
+        self.norm = LayerNorm(shape)
+        self.layers = nnx.List(Block(shape) for _ in range(shape.layers))
+        if shape.head == "sequence":
+            self.pooler = _linear(shape.width, shape.width)
+        if shape.head:
+            self.classifier = _linear(len(shape.labels), shape.width)
+
+    def __call__(self, tokens_BT: jax.Array, types_BT: jax.Array, mask_BT: jax.Array) -> jax.Array:
+        positions = self.shape.first_position + jnp.arange(tokens_BT.shape[1])
+        x = self.word_embeddings.weight[...][tokens_BT] + self.token_type_embeddings.weight[...][types_BT]
+        x = self.norm(x + self.position_embeddings.weight[...][positions])
+        for block in self.layers:
+            x = block(x, mask_BT)
+        return x
+
+    def logits(self, hidden_BTW: jax.Array) -> jax.Array:
+        if self.shape.head == "sequence":
+            return self.classifier(jnp.tanh(self.pooler(hidden_BTW[:, 0])))
+        return self.classifier(hidden_BTW)
+
+
+def shape_of(raw: dict[str, Any]) -> Shape:
+    require_choice("encoder", str(raw.get("model_type")), KINDS)
+    config = families.parse(raw)
+    require_choice("activation", config.hidden_act, layers.ACTIVATIONS)
+    is_plain = raw.get("position_embedding_type", "absolute") == "absolute" and not raw.get("is_decoder")
+    require(is_plain, "relative positions and BERT as a decoder are not supported")
+    hf_class = (config.architectures or [""])[0]
+    return Shape(
+        vocab=config.vocab_size,
+        width=config.hidden_size,
+        mlp_width=config.intermediate_size,
+        layers=config.num_hidden_layers,
+        heads=config.num_attention_heads,
+        positions=config.max_position_embeddings,
+        first_position=0 if config.model_type == "bert" else config.pad_token_id + 1,
+        types=config.type_vocab_size,
+        norm_eps=config.layer_norm_eps,
+        activation=config.hidden_act,
+        head=next((head for suffix, head in _HEADS.items() if hf_class.endswith(suffix)), ""),
+        labels=tuple(label for _, label in sorted(config.id2label.items())),
+    )
+
+
+def load(folder: Path, mesh: AnyMesh) -> Encoder:
+    """In float32, with a copy on every device."""
+    encoder = Encoder(shape_of(storage.read_json(folder / "config.json")))
+    params = {".".join(map(str, path)): x for path, x in nnx.iter_graph(encoder) if isinstance(x, nnx.Param)}
+    tensors = hf_files.Tensors(folder, "model", functools.partial(_our_name, encoder.shape))
+    tensors.require({name: param.get_value().shape for name, param in params.items()})
+    for name, param in params.items():
+        param.set_value(hosts.put(tensors.read(name).astype(np.float32), sharding(mesh)))
+    return encoder
+
+
+def _our_name(shape: Shape, key: str) -> str | None:
+    has_own_pooler = shape.head == "sequence" and not shape.first_position
+    if re.search(r"^(?:cls|lm_head)\.|position_ids$", key) or ("pooler." in key and not has_own_pooler):
+        return None
+    for pattern, replacement in _RENAMES.items():
+        key = re.sub(pattern, replacement, key)
+    return key

@@ -1,0 +1,139 @@
+"""The model families: how each differs from Llama, and how its `config.json` says so."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import transformers
+
+from anon_jax.errors import UserError, require, require_choice
+from anon_jax.models.architecture import Architecture, DeltaShape, ExpertShape, Layer, Rope
+from anon_jax.models.layers import ACTIVATIONS
+
+
+class Family(NamedTuple):
+    hf_class: str
+    traits: Callable[[Any], dict[str, Any]]  # Fields of `Architecture`, from transformers' config.
+
+
+def _biases(config: Any) -> dict[str, Any]:
+    return {"qkv_bias": config.attention_bias, "output_bias": config.attention_bias}
+
+
+def _qwen3(config: Any) -> dict[str, Any]:
+    return _biases(config) | {"qk_norm": True}
+
+
+def _gemma3(config: Any) -> dict[str, Any]:
+    for option in ("final_logit_softcapping", "attn_logit_softcapping", "use_bidirectional_attention"):
+        require(not getattr(config, option), f"the model uses {option}, which is not supported")
+    return _qwen3(config) | {
+        "norm_offset": 1.0,
+        "output_norms": True,
+        "embedding_scale": config.hidden_size**0.5,
+        "query_scale": (config.head_dim / config.query_pre_attn_scalar) ** 0.5,
+    }
+
+
+FAMILIES = {
+    "llama": Family("LlamaForCausalLM", lambda config: _biases(config) | {"mlp_bias": config.mlp_bias}),
+    "mistral": Family("MistralForCausalLM", lambda config: {}),
+    "qwen2": Family("Qwen2ForCausalLM", lambda config: {"qkv_bias": True}),
+    "qwen3": Family("Qwen3ForCausalLM", _qwen3),
+    "qwen3_moe": Family("Qwen3MoeForCausalLM", _qwen3),
+    "qwen3_5_text": Family(
+        "Qwen3_5ForCausalLM", lambda config: _qwen3(config) | {"norm_offset": 1.0, "gated_attention": True}
+    ),
+    "gemma3_text": Family("Gemma3ForCausalLM", _gemma3),
+}
+# Models that also see images. Only the language model inside is used.
+NESTED = {"gemma3": "gemma3_text", "mistral3": "mistral", "qwen3_5": "qwen3_5_text"}
+
+
+def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:
+    """The `config.json` of the language model alone."""
+    kind = str(raw.get("model_type"))
+    require_choice("architecture", kind, [*FAMILIES, *NESTED])
+    require("quantization_config" not in raw, "quantized weights are not supported")
+    if kind in NESTED:
+        require(isinstance(raw.get("text_config"), dict), "the model's config.json has no text_config")
+        outer = {key: raw[key] for key in ("tie_word_embeddings", "eos_token_id") if raw.get(key) is not None}
+        return text_config({"model_type": NESTED[kind]} | raw["text_config"] | outer)
+    return dict(raw) | {"architectures": [FAMILIES[kind].hf_class]}
+
+
+def parse(raw: Mapping[str, Any]) -> Any:
+    """transformers' own reading, which fills in the family's defaults and takes both RoPE spellings."""
+    try:
+        return transformers.AutoConfig.for_model(**copy.deepcopy(raw))
+    except Exception as error:  # Its validators share no narrower base class.
+        raise UserError(f"the model's config.json is not valid: {error}") from error
+
+
+def architecture(raw: Mapping[str, Any]) -> Architecture:
+    config = parse(text_config(raw))
+    activation = getattr(config, "hidden_activation", None) or config.hidden_act
+    require_choice("activation", activation, ACTIVATIONS)
+    return Architecture(
+        vocab=config.vocab_size,
+        width=config.hidden_size,
+        mlp_width=config.intermediate_size,
+        layers=tuple(_layer(config, index) for index in range(config.num_hidden_layers)),
+        heads=config.num_attention_heads,
+        kv_heads=config.num_key_value_heads,
+        head_dim=getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
+        context=config.max_position_embeddings,
+        norm_eps=config.rms_norm_eps,
+        tied=config.tie_word_embeddings,
+        activation=activation,
+        **FAMILIES[config.model_type].traits(config),
+    )
+
+
+def _layer(config: Any, index: int) -> Layer:
+    window = 0 if config.model_type == "llama" else getattr(config, "sliding_window", None) or 0
+    kinds = getattr(config, "layer_types", None)
+    kind = kinds[index] if kinds else "sliding_attention" if window else "full_attention"
+    require_choice("kind of layer", kind, ["full_attention", "sliding_attention", "linear_attention"])
+    rope = config.rope_parameters.get(kind, config.rope_parameters)
+    require_choice("RoPE type", rope["rope_type"], ["default", "linear", "llama3"])
+    return Layer(
+        Rope(**{field.name: rope[field.name] for field in dataclasses.fields(Rope) if field.name in rope}),
+        window if kind == "sliding_attention" else 0,
+        _delta(config) if kind == "linear_attention" else None,
+        _experts(config, index) if config.model_type == "qwen3_moe" else None,
+    )
+
+
+def _delta(config: Any) -> DeltaShape:
+    return DeltaShape(
+        key_heads=config.linear_num_key_heads,
+        key_dim=config.linear_key_head_dim,
+        heads=config.linear_num_value_heads,
+        value_dim=config.linear_value_head_dim,
+        kernel=config.linear_conv_kernel_dim,
+    )
+
+
+def _experts(config: Any, index: int) -> ExpertShape | None:
+    if index in config.mlp_only_layers or (index + 1) % config.decoder_sparse_step or not config.num_experts:
+        return None
+    return ExpertShape(
+        config.num_experts, config.num_experts_per_tok, config.moe_intermediate_size, config.norm_topk_prob
+    )
+
+
+def exported_config(raw: Mapping[str, Any]) -> dict[str, Any]:
+    """With RoPE in both spellings: transformers 4 ignores `rope_parameters`, and would use a base of 10,000."""
+    config = text_config(raw)
+    parsed = parse(config)
+    ropes = parsed.rope_parameters
+    rope = ropes.get("full_attention", ropes)
+    config |= {"rope_parameters": ropes, "rope_theta": rope["rope_theta"]}
+    config["rope_scaling"] = None if rope["rope_type"] == "default" else rope
+    if "sliding_attention" in ropes:
+        config["rope_local_base_freq"] = ropes["sliding_attention"]["rope_theta"]
+    if "num_local_experts" in config:
+        config["num_experts"] = config.pop("num_local_experts")
+    return config | {"tie_word_embeddings": parsed.tie_word_embeddings}

@@ -1,0 +1,127 @@
+"""Finds a Hugging Face model's folder, and reads its tensors one at a time."""
+
+import collections
+import functools
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import safetensors
+import transformers
+
+from anon_jax.errors import UserError, require, require_choice
+from anon_jax.models import presets
+from anon_jax.runtime import storage
+
+_CONFIGS = ("config.json", "adapter_config.json")
+_FILES = ("*.json", "model*.safetensors", "adapter_model.safetensors", "*.jinja", "*.model")
+_FILES += ("merges.txt", "vocab.txt")
+_TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "vocab.txt")
+_EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(\w+)\.weight")
+
+
+def canonical(source: str) -> str:
+    """One spelling for each model: its hub name, or the absolute path of its folder."""
+    if storage.is_remote(source) or (source and Path(source).expanduser().exists()):
+        return str(storage.resolve(source))
+    preset = presets.find(source)
+    return preset.hub_name if preset else source
+
+
+def is_folder(name: str) -> bool:
+    """Of a canonical name."""
+    return storage.is_remote(name) or (Path(name).is_absolute() and Path(name).exists())
+
+
+def locate(source: str, weights: bool = True) -> Path:
+    """A local folder that holds the model, downloaded first if need be."""
+    name = canonical(source)
+    if is_folder(name):
+        found = any((storage.resolve(name) / config).exists() for config in _CONFIGS)
+        require(found, f"{source} is not a model folder: it holds no config.json or adapter_config.json")
+        return storage.local_copy(storage.resolve(name))
+    is_path = name.startswith((".", "/", "~")) or name.count("/") > 1 or not name
+    require(not is_path, f"no model folder at {source!r}")
+    return _download(name, _FILES if weights else _CONFIGS)
+
+
+@functools.cache
+def _download(name: str, files: tuple[str, ...]) -> Path:
+    try:
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(files), tqdm_class=_Progress))
+    except huggingface_hub.errors.GatedRepoError as error:
+        raise UserError(f"model {name!r} is gated; accept its terms on the hub, and set HF_TOKEN") from error
+    except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
+        if "/" not in name:
+            require_choice("model", name, presets.table())
+        cause = type(error).__name__
+        raise UserError(f"model {name!r} is no folder, and the hub did not provide it ({cause})") from error
+
+
+class _Progress(huggingface_hub.utils.tqdm):
+    """A bar only for a download that takes time, so that a cached model loads in silence."""
+
+    def __init__(self, *args: Any, **options: Any):
+        super().__init__(*args, **options | {"delay": 2})
+
+
+def tokenizer(folder: Path) -> Any:
+    require(any((folder / name).exists() for name in _TOKENIZERS), f"{folder} holds no tokenizer")
+    try:
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot read the tokenizer in {folder} ({type(error).__name__})") from error
+
+
+class Tensors:
+    """The tensors of a folder under our names. A layer's experts, stored apart, are read as one stack."""
+
+    def __init__(self, folder: Path, stem: str, rename: Callable[[str], str | None]):
+        """`rename` gives None for a tensor to ignore."""
+        index = folder / f"{stem}.safetensors.index.json"
+        files = storage.read_json(index)["weight_map"].values() if index.exists() else [f"{stem}.safetensors"]
+        self._folder = folder
+        self._places: dict[str, dict[int | None, tuple[Path, str]]] = collections.defaultdict(dict)
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        for path in sorted({folder / name for name in files}):
+            file = _open(path)
+            for key in file.keys():  # noqa: SIM118 - it is no dict.
+                if name := rename(key):
+                    expert = _EXPERT.fullmatch(name)
+                    name = f"{expert[1]}.{expert[3]}" if expert else name
+                    self._places[name][int(expert[2]) if expert else None] = path, key
+                    count = (len(self._places[name]),) if expert else ()
+                    self.shapes[name] = (*count, *file.get_slice(key).get_shape())
+
+    def require(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Refuses a tensor that is missing, unused or of another shape."""
+        for name in shapes:
+            require(name in self.shapes, f"the weights in {self._folder} lack the tensor {name}")
+        for name, shape in self.shapes.items():
+            require(name in shapes, f"{self._folder} holds a tensor that the model does not use: {name}")
+            require(
+                shape == shapes[name],
+                f"tensor {name} has shape {shape}, but the config implies {shapes[name]}",
+            )
+
+    def read(self, name: str, index: tuple[slice, ...] = ()) -> np.ndarray:
+        """Maps the file anew each time, so that the pages read do not stay resident beside the weights."""
+        places, index = self._places[name], index or (slice(None),) * len(self.shapes[name])
+
+        def part(expert: int | None, index: tuple[slice, ...]) -> np.ndarray:
+            path, key = places[expert]
+            return _open(path).get_slice(key)[index]
+
+        if None in places:
+            return part(None, index)
+        return np.stack([part(expert, index[1:]) for expert in range(len(places))[index[0]]])
+
+
+def _open(path: Path) -> Any:
+    try:
+        return safetensors.safe_open(path, framework="numpy")
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UserError(f"cannot read the weights in {path}: {error}") from error

@@ -1,0 +1,32 @@
+"""Everything about a model but its weights."""
+
+import dataclasses
+
+from anon_jax.models import layers
+from anon_jax.models.architecture import NO_LORA, Architecture, Lora
+from anon_jax.models.sharding import AnyMesh, Axis
+
+Side = tuple[int, Axis]  # A matrix's length along one axis, and how that axis is sharded.
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """Models with equal specs share compiled code."""
+
+    arch: Architecture
+    mesh: AnyMesh
+    dtype: str = "float32"
+    remat: bool = False
+    lora: Lora = NO_LORA
+    attention: str = "plain"  # A name in `attention.KERNELS`.
+
+    @property
+    def width(self) -> Side:
+        return self.arch.width, ("width", self.arch.width)
+
+    def linear(self, name: str, out: Side, in_: Side, bias: bool = False) -> layers.Linear:
+        lora = self.lora if name in self.lora.targets else NO_LORA
+        return layers.Linear((out[0], in_[0]), (out[1], in_[1]), bias=bias, lora=lora, dtype=self.dtype)
+
+    def norm(self, width: int) -> layers.RMSNorm:
+        return layers.RMSNorm(width, self.arch.norm_eps, self.arch.norm_offset)

@@ -1,0 +1,93 @@
+"""Several hosts as one program.
+
+Every host runs the same code on the same data, so they hold equal host values and reach each of these calls
+together. Only the devices' work is divided, and only the first host, the leader, writes files.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from anon_jax.errors import UserError, require
+
+T = TypeVar("T")
+
+_PARTING_SECONDS = 30  # How long a host that has stopped waits for the others.
+
+
+def join(coordinator: str = "", processes: int = 0, process_id: int = 0) -> None:
+    """Starts JAX's distributed runtime. With no `coordinator`, JAX finds the Slurm, TPU or GKE cluster."""
+    options: dict[str, Any] = {"shutdown_timeout_seconds": _PARTING_SECONDS}
+    if coordinator:
+        require(coordinator.rpartition(":")[2].isdigit(), "the coordinator must be HOST:PORT")
+        require(0 <= process_id < processes, "process_id must be from 0 to one less than processes")
+        options |= {"num_processes": processes, "process_id": process_id}
+        options |= {"coordinator_bind_address": coordinator, "cluster_detection_method": "deactivate"}
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from `preemption`.
+    try:
+        jax.distributed.initialize(coordinator or None, **options)
+    except ValueError:
+        raise UserError("found no cluster; give --coordinator, --processes and --process_id") from None
+
+
+def several() -> bool:
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def is_leader() -> bool:
+    return not several() or jax.process_index() == 0
+
+
+def put(x: Any, sharding: jax.sharding.Sharding) -> jax.Array:
+    """Each host supplies its own devices' part of an array that all of them hold."""
+    if isinstance(x, jax.Array) or sharding.is_fully_addressable:
+        return jax.device_put(x, sharding)
+    return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
+
+
+def fetch(tree: Any) -> Any:
+    """Each array whole, on every host."""
+
+    def whole(x: jax.Array) -> np.ndarray:
+        return np.asarray(x if x.is_fully_addressable else multihost_utils.process_allgather(x, tiled=True))
+
+    return jax.tree.map(whole, tree)
+
+
+def anyone(flag: bool) -> bool:
+    return bool(multihost_utils.process_allgather(np.array(flag)).any()) if several() else flag
+
+
+def agree(value: T) -> T:
+    """The leader's value."""
+    if not several():
+        return value
+    data = pickle.dumps(value)
+    size = 1 << int(multihost_utils.broadcast_one_to_all(np.int32(len(data)))).bit_length()
+    padded = np.frombuffer(data[:size].ljust(size), np.uint8)  # Few sizes, so that little is compiled.
+    return pickle.loads(np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8).tobytes())
+
+
+def lead(work: Callable[[], T], together: Iterable[Any] = ()) -> T:
+    """The leader does `work` while the others wait, and all get its result or its error.
+
+    `work` must start nothing that needs the other hosts, except by drawing from the iterator `together`.
+    """
+    if not several():
+        return work()
+    multihost_utils.sync_global_devices("lead")  # No host is still reading what the work will change.
+    result, failure = None, None
+    try:
+        result = work() if is_leader() else None
+    except (UserError, OSError) as error:
+        failure = error
+    for _ in together:
+        pass
+    result, failure = agree((result, failure))
+    if failure:
+        raise failure
+    return result  # type: ignore[return-value]

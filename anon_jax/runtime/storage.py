@@ -1,0 +1,148 @@
+"""Files on a local disk or under gs://, written so that a reader finds them whole or not at all."""
+
+import contextlib
+import functools
+import importlib.util
+import json
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from anon_jax.errors import UserError, require
+
+_PARTIAL = ".partial-"
+_WRITTEN_LAST = ("config.json", "adapter_config.json")  # A folder without one of these is not yet a model.
+
+
+def is_remote(name: str | os.PathLike[str]) -> bool:
+    return "://" in os.fspath(name)
+
+
+def resolve(name: str) -> epath.Path:
+    """One spelling for each place."""
+    if not is_remote(name):
+        return epath.Path(Path(name).expanduser().resolve())
+    scheme, _, rest = name.partition("://")
+    require(scheme == "gs" and rest.strip("/"), f"{name} must be a local path, or gs://BUCKET/FOLDER")
+    _connect(rest.partition("/")[0])
+    return epath.Path(f"gs://{posixpath.normpath(rest)}")
+
+
+@functools.cache
+def _connect(bucket: str) -> None:
+    require(importlib.util.find_spec("gcsfs"), "gs:// paths need the extra `gcs`: pip install '.[gcs]'")
+    import fsspec.config
+
+    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False  # Other hosts write here too.
+    try:
+        next(epath.Path(f"gs://{bucket}").iterdir(), None)
+    except Exception as error:  # Its errors share no narrower base class.
+        raise UserError(
+            f"cannot list gs://{bucket}; check its name and your credentials ({error})"
+        ) from error
+
+
+def size(path: Path | epath.Path) -> int:
+    return path.stat().length if isinstance(path, epath.Path) else path.stat().st_size
+
+
+def read_json(path: Path | epath.Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot read {path}: {error}") from error
+    require(isinstance(content, dict), f"{path} must hold a JSON object")
+    return content
+
+
+def write_json(path: Path | epath.Path, content: Any) -> None:
+    write(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace"))
+
+
+def read_lines(path: epath.Path) -> list[dict[str, Any]]:
+    """JSON Lines that we wrote. A missing file has none, and a kill can leave half a line."""
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+def as_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode(
+        errors="backslashreplace"
+    )
+
+
+def write(path: Path | epath.Path, data: bytes) -> None:
+    if is_remote(path):
+        path.write_bytes(data)
+        return
+    with _beside(Path(path)) as temporary:
+        temporary.write_bytes(data)
+
+
+@contextlib.contextmanager
+def whole_folder(target: epath.Path) -> Iterator[Path]:
+    """Yields a local folder to fill, which becomes `target` only once it is complete."""
+    if is_remote(target):
+        with tempfile.TemporaryDirectory() as name:
+            yield Path(name)
+            copy_folder(epath.Path(name), target)
+    else:
+        with _beside(Path(target)) as temporary:
+            temporary.mkdir()
+            yield temporary
+
+
+@contextlib.contextmanager
+def _beside(target: Path) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=target.parent) as parent:
+        yield Path(parent) / target.name
+        for path in Path(parent).rglob("*"):
+            if path.is_file():
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())  # A preempted machine loses what is only in its memory.
+        os.replace(Path(parent) / target.name, target)
+
+
+def copy_folder(source: epath.Path, target: epath.Path, skip: tuple[str, ...] = ()) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for entry in sorted(entries(source), key=lambda entry: entry.name in _WRITTEN_LAST):
+        if entry.name not in skip and entry.is_dir():
+            copy_folder(entry, target / entry.name)
+        elif entry.name not in skip:
+            entry.copy(target / entry.name, overwrite=True)
+
+
+def entries(folder: epath.Path) -> list[epath.Path]:
+    """What a folder holds, without what an interrupted write left. A missing folder holds nothing."""
+    found = folder.iterdir() if folder.is_dir() else ()
+    return [entry for entry in found if entry != folder and not entry.name.startswith(_PARTIAL)]
+
+
+def remove(folder: epath.Path) -> None:
+    if folder.exists():
+        folder.rmtree()
+
+
+def remove_partial(folder: epath.Path) -> None:
+    """Frees the space that interrupted writes took. Call it only while holding the folder's lock."""
+    for pattern in () if is_remote(folder) else (f"{_PARTIAL}*", f"*/{_PARTIAL}*"):
+        for path in Path(folder).glob(pattern):
+            shutil.rmtree(path)
+
+
+def local_copy(folder: epath.Path) -> Path:
+    """A local folder itself, or a remote one's files in a temporary folder that lasts as long as the process."""
+    return Path(_download(folder).name if is_remote(folder) else folder)
+
+
+@functools.cache
+def _download(folder: epath.Path) -> tempfile.TemporaryDirectory[str]:
+    temporary = tempfile.TemporaryDirectory(prefix="anon_jax-")
+    copy_folder(folder, epath.Path(temporary.name))
+    return temporary

@@ -1,0 +1,55 @@
+"""The real training and decoding steps, traced on shapes alone. Nothing is allocated, and no device is needed."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from anon_jax.data import packing
+from anon_jax.inference import decoding
+from anon_jax.inference.drawing import Sampling
+from anon_jax.models import cache, sharding
+from anon_jax.models.model import Model, layout
+from anon_jax.models.spec import Spec
+from anon_jax.training import footprint, gradients, grpo, sft
+
+
+def training_step(
+    spec: Spec, rows: int, length: int, settings: grpo.Grpo | None = None
+) -> jax.stages.Lowered:
+    """One microbatch of SFT or, given its settings, of GRPO, with `rows` rows a device."""
+    model, count = _model(spec), rows * sharding.ways(spec.mesh, "batch")
+    packed = packing.pack([[packing.Example((0,) * length, (0,))]], length, count)[0].rows
+    objective: gradients.Objective = grpo.Objective(settings) if settings else sft.objective
+    batch = grpo.Microbatch(packed, *[packed.mask.astype(np.float32)] * 3) if settings else packed
+    return _lower(gradients.accumulate, spec, objective, model, _rows(batch, spec), model.split()[0])
+
+
+def decoding_loop(spec: Spec, lanes: int, slots: int, width: int, sampling: Sampling) -> jax.stages.Lowered:
+    shapes = jax.eval_shape(lambda: cache.empty(spec, lanes, slots))
+    pinned = jax.tree.map(lambda x: _like(x, sharding.named(spec.mesh, x.shape, *cache.axes(x))), shapes)
+    state, key = _rows(decoding.Lanes.idle(lanes, slots), spec), jax.eval_shape(lambda: jax.random.key(0))
+    return _lower(decoding.decode, spec, _model(spec), pinned, state, key, 0, sampling, (0,), width)
+
+
+def _lower(function: Any, spec: Spec, *arguments: Any) -> jax.stages.Lowered:
+    platform = sharding.platform(sharding.device_kind(spec.mesh))
+    return function.trace(*arguments).lower(lowering_platforms=(platform,))
+
+
+def _model(spec: Spec) -> Model:
+    weights: dict[str, Any] = {
+        name: jax.ShapeDtypeStruct(
+            slot.shape, "float32" if footprint.is_trained(spec, name) else spec.dtype, sharding=slot.sharding
+        )
+        for name, slot in layout(spec).items()
+    }
+    return Model(weights, spec)
+
+
+def _rows(tree: Any, spec: Spec) -> Any:
+    return jax.tree.map(lambda x: _like(x, sharding.named(spec.mesh, x.shape, "batch")), tree)
+
+
+def _like(x: Any, placed: jax.sharding.Sharding) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=placed)

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from anon_jax.errors import UserError
+from anon_jax.inference import text_encoder
+from anon_jax.inference.text_encoder import TextEncoder
+from tests import support
+
+NER = "dslim/bert-base-NER"
+TEXTS = [
+    "I moved from Ljubljana to New York with Anna Kowalczyk.",
+    "She works at Siemens, in İzmir 😀.",
+    "",
+    "ok",
+]
+PAIRS = [("the user lives by the sea", "a small town"), ("", "the town " * 40)]
+
+
+def save(folder, kind, auto):
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    if kind == "bert":
+        words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
+        tokenizer = transformers.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
+    else:
+        words = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "Ġ", *letters]
+        tokenizer = transformers.RobertaTokenizer(vocab={word: i for i, word in enumerate(words)}, merges=[])
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=60, max_position_embeddings=66, initializer_range=0.3, num_labels=3, **sizes
+    )
+    torch.manual_seed(0)
+    model = auto.from_config(config).eval()
+    for weight in model.parameters():
+        weight.data += 0.3 * torch.randn_like(weight) * (weight.ndim == 1)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return model, tokenizer
+
+
+def mean_pooled(model, tokenizer, texts):
+    inputs = tokenizer(texts, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        sums = (model(**inputs).last_hidden_state * inputs["attention_mask"][..., None]).sum(1)
+    return torch.nn.functional.normalize(sums).numpy()
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta"])
+def test_pair_scores_match_transformers(tmp_path, kind):
+    model, tokenizer = save(tmp_path, kind, transformers.AutoModelForSequenceClassification)
+    ours = TextEncoder.load(str(tmp_path), support.mesh(data=4))
+    inputs = tokenizer(
+        *map(list, zip(*PAIRS, strict=True)),
+        padding=True,
+        truncation=True,
+        max_length=ours.length,
+        return_tensors="pt",
+    )
+    np.testing.assert_allclose(ours.score_pairs(PAIRS), model(**inputs).logits.detach(), atol=1e-4)
+    with pytest.raises(UserError, match="token classification"):
+        ours.entities(["text"])
+
+
+def test_the_end_of_a_long_text_counts(tmp_path):
+    model, tokenizer = save(tmp_path, "bert", transformers.AutoModel)
+    ours, parts = TextEncoder.load(str(tmp_path), support.mesh()), ["a b " * 32, "x y " * 32]
+    expected = mean_pooled(model, tokenizer, parts)
+    np.testing.assert_allclose(ours.embed(parts), expected, atol=1e-5)
+    whole = ours.embed(["".join(parts)])[0]
+    assert whole @ expected[0] == pytest.approx(whole @ expected[1], abs=0.02) and whole @ expected[0] < 0.999
+
+
+def test_a_decoder_is_no_encoder(llama):
+    with pytest.raises(UserError, match="unknown encoder 'llama'"):
+        TextEncoder.load(str(llama), support.mesh())
+
+
+@pytest.mark.real_weights
+def test_minilm_matches_transformers():
+    name = text_encoder.DEFAULT
+    ours, tokenizer = TextEncoder.load(name, support.mesh()), transformers.AutoTokenizer.from_pretrained(name)
+    expected = mean_pooled(transformers.AutoModel.from_pretrained(name), tokenizer, TEXTS)
+    np.testing.assert_allclose(ours.embed(TEXTS), expected, atol=1e-5)
+    same, near, far = ours.similarity(
+        ["I teach in Porto."] * 3, ["I teach in Porto.", "I teach in a city.", "Eggs\ud800"]
+    )
+    assert same == pytest.approx(1) and near > far + 0.3
+
+
+@pytest.mark.real_weights
+def test_entities_match_transformers_pipeline_and_reach_the_end_of_a_long_text():
+    ours = TextEncoder.load(NER, support.mesh())
+    theirs = transformers.pipeline("ner", NER, aggregation_strategy="first")
+    expected = [
+        [(e["start"], e["end"], e["entity_group"]) for e in theirs(text)] if text else [] for text in TEXTS
+    ]
+    assert ours.entities(TEXTS) == expected and len(expected[0]) == 3
+
+    long = "It rained all day, and then it rained again. " * 50 + "Then Anna Kowalczyk left."
+    assert [(long[e.start : e.end], e.label) for e in ours.entities([long])[0]] == [("Anna Kowalczyk", "PER")]

@@ -1,0 +1,115 @@
+"""Two real processes of two CPU devices each, on loopback, with their workdir in an emulated bucket."""
+
+import json
+import urllib.parse
+import urllib.request
+
+import pytest
+import safetensors.numpy
+from gcp_storage_emulator.server import create_server
+
+from tests import processes, support
+
+# Orbax would ask Google about the bucket's layout, whatever the emulator's address.
+PRELUDE = """
+import sys
+sys.modules["google.cloud.storage_control_v2"] = None
+from anon_jax.runtime import locks
+locks.BEAT_SECONDS = 0.3
+"""
+
+
+class Bucket:
+    def __init__(self, port):
+        self.host = f"127.0.0.1:{port}"
+        self.environment = dict.fromkeys(
+            ["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"], self.host
+        )
+        self.environment |= dict.fromkeys(
+            ["STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"], f"http://{self.host}"
+        )
+        self.environment |= {
+            "NO_GCE_CHECK": "true",
+            "FSSPEC_GCS_TOKEN": "anon",
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+            "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+        }
+
+    def read(self, name):
+        return self._get(f"download/storage/v1/b/bucket/o/{urllib.parse.quote(name, safe='')}")
+
+    def names(self):
+        return [item["name"] for item in json.loads(self._get("storage/v1/b/bucket/o"))["items"]]
+
+    def _get(self, path):
+        return (
+            urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            .open(f"http://{self.host}/{path}")
+            .read()
+        )
+
+
+@pytest.fixture
+def bucket():
+    server = create_server(
+        "127.0.0.1", port := processes.free_port(), in_memory=True, default_bucket="bucket"
+    )
+    server.start()
+    yield Bucket(port)
+    server.stop()
+
+
+def two_hosts(arguments, preludes=("", ""), **environment):
+    joining = [f"--coordinator=127.0.0.1:{processes.free_port()}", "--processes=2"]
+    return processes.finish(
+        *(
+            processes.start(
+                *arguments,
+                *joining,
+                f"--process_id={i}",
+                prelude=PRELUDE + prelude,
+                **environment | {"JAX_NUM_CPU_DEVICES": "2", "PYTHONHASHSEED": str(i)},
+            )
+            for i, prelude in enumerate(preludes)
+        )
+    )
+
+
+def rows(data):
+    return [json.loads(line) for line in data.splitlines()]
+
+
+def test_two_hosts_stop_together_resume_and_get_the_result_of_one(short, bucket):
+    train = [*processes.TRAIN, "--workdir=gs://bucket/run"]
+    stopped = two_hosts(train, ("", processes.sigterm_at(14)), **bucket.environment)
+    assert [status for status, *_ in stopped] == [143, 143], stopped
+    assert "run/sft/checkpoints/13/commit_success.txt" in bucket.names() and "run/.lock" not in bucket.names()
+
+    leader, other = two_hosts(train, **bucket.environment)
+    assert (leader[0], other[0]) == (0, 0), (leader, other)
+    assert "--model=gs://bucket/run/export" in leader[1] and "leak removed" not in other[1]
+    for name in ("sft/metrics.jsonl", "grpo/metrics.jsonl"):
+        ours, expected = rows(bucket.read(f"run/{name}")), rows((short / name).read_bytes())
+        for key in {"step", "loss", "reward", "gradient_norm"} & expected[0].keys():
+            assert [row[key] for row in ours] == pytest.approx([row[key] for row in expected], abs=2e-3)
+    for name in ("evaluate/rewrites.jsonl", "export/config.json"):
+        assert bucket.read(f"run/{name}") == (short / name).read_bytes()
+    reports = (bucket.read("run/evaluate/report.json"), (short / "evaluate/report.json").read_bytes())
+    assert json.loads(reports[0])["methods"] == json.loads(reports[1])["methods"]
+    weights = safetensors.numpy.load(bucket.read("run/export/model.safetensors"))
+    support.assert_trees_close(weights, safetensors.numpy.load_file(short / "export/model.safetensors"), 2e-3)
+    steps = {name.split("/")[3] for name in bucket.names() if name.startswith("run/sft/checkpoints/")}
+    assert steps - {""} == {"30", "40"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--processes=2"], "go with --coordinator"),
+        (["--coordinator=127.0.0.1", "--processes=2"], "HOST:PORT"),
+        (["--coordinator=127.0.0.1:1", "--processes=2", "--process_id=2"], "one less than processes"),
+        (["--workdir=s3://bucket/run"], "gs://BUCKET/FOLDER"),
+    ],
+)
+def test_refusals(refusal, tmp_path, flags, message):
+    assert message in refusal("train", "--config=smoke", f"--workdir={tmp_path}", *flags)
