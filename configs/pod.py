@@ -1,4 +1,4 @@
-"""Llama-3.1-8B on the Reddit comments and SynthPAI, sharded over all devices. It has been lowered, not run."""
+"""Llama-3.1-8B on the Reddit comments and SynthPAI, sharded over all devices. It was lowered, not run."""
 
 from anon_jax.configs import base
 from ml_collections import ConfigDict

@@ -4,10 +4,10 @@ import os
 import tempfile
 
 _compiled = tempfile.TemporaryDirectory(prefix="anon_jax-xla-")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _compiled.name)
 os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="4",
-    JAX_COMPILATION_CACHE_DIR=_compiled.name,
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
     # Most of the tests' time is spent compiling. This spares LLVM, and leaves XLA's own passes as they are.
     XLA_FLAGS="--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",

@@ -29,8 +29,8 @@ It was trained without differential privacy, so its weights can reveal its train
     anon-jax anonymize --model=THIS_FOLDER --input=notes.txt --output=anonymized.txt
 
 Elsewhere, decode greedily, with the `instruction` in `anonymizer.json` as the system message and the text
-as the user's. Give it about `piece_words` words at a time, or the whole text if that is 0. If the chat template
-can think, pass it `enable_thinking=False`.
+as the user's. Give it about `piece_words` words at a time, or the whole text if that is 0. If the chat
+template can think, pass it `enable_thinking=False`.
 """
 
 

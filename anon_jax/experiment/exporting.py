@@ -1,4 +1,4 @@
-"""Writes a model, with its prompt and a model card, as a folder for Hugging Face, and pushes it on request."""
+"""Writes a model, with its prompt and a model card, as a Hugging Face folder, and pushes it on request."""
 
 import dataclasses
 
@@ -64,7 +64,7 @@ def check_push(name: str, repository: str, adapter: bool) -> None:
 
 
 def push(output: str, repository: str, public: bool) -> str:
-    """Returns the repository's address. Weights can reveal their training text, so it is private unless asked."""
+    """Returns the address. Weights can reveal their training text, so it is private unless asked."""
     hub = huggingface_hub.HfApi()
     try:
         address = hub.create_repo(repository, private=not public, exist_ok=True)

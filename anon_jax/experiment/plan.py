@@ -205,7 +205,7 @@ def _undivided(spec: Spec) -> list[str]:
     ]
     if copied:
         notes.append(
-            f"mesh.fsdp divides no axis of {len(copied)} matrices, such as {copied[0]}, so devices hold copies."
+            f"mesh.fsdp divides no axis of {len(copied)} matrices, such as {copied[0]}, so they are copied."
         )
     return ["\n".join(notes)] if notes else []
 

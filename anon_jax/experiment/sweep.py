@@ -40,7 +40,7 @@ class Point:
 
 
 def parse_grid(flags: Sequence[str]) -> dict[str, list[str]]:
-    """Each is KEY=V1,V2. A value that holds a comma goes in brackets if it is a list, and in quotes if not."""
+    """Each is KEY=V1,V2. A value with a comma goes in brackets if it is a list, and in quotes if not."""
     grid: dict[str, list[str]] = {}
     for flag in flags:
         key, _, text = flag.partition("=")

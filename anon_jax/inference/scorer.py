@@ -1,6 +1,7 @@
 """Log-probabilities of target tokens over packed rows. Scoring and every training objective use this."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,9 @@ from anon_jax.data import packing
 from anon_jax.inference.batching import Batching
 from anon_jax.models import layers, sharding
 from anon_jax.models.cache import Update
-from anon_jax.models.decoder import Decoder
+from anon_jax.models.decoder import Decoder, logits
 from anon_jax.models.model import Model
+from anon_jax.models.spec import Spec
 from anon_jax.runtime import hosts
 
 HEAD_CHUNK = 128  # Positions a row whose logits exist at one time.
@@ -31,16 +33,19 @@ def run_rows(decoder: Decoder, rows: packing.Rows) -> tuple[jax.Array, list[Upda
 @jax.jit
 def log_probs(model: Model, rows: packing.Rows, temperature: float = 1.0) -> jax.Array:
     """log softmax(logits / temperature) at each entry's token, [R, E]; 0 on padding."""
-    decoder = model.decoder()
+    decoder, spec = model.decoder(), model.spec
     hidden_RNW, _ = run_rows(decoder, rows)
     hidden_RNW = jnp.take_along_axis(hidden_RNW, jnp.maximum(rows.predictors, 0)[..., None], 1) / temperature
-    normalizers = _log_normalizers(decoder, hidden_RNW, rows.predictors >= 0)
+    head_VW = sharding.constrain(decoder.head_VW, spec.mesh, "vocab")  # Gathered once for all the chunks.
+    normalizers = _log_normalizers(spec, hidden_RNW, head_VW, rows.predictors >= 0)
     hidden_REW = jnp.take_along_axis(hidden_RNW, rows.source[..., None], 1)
-    logits = layers.product("rew,rew->re", hidden_REW, decoder.head_VW[rows.target], model.spec.dtype)
-    return jnp.where(rows.mask, logits - jnp.take_along_axis(normalizers, rows.source, 1), 0.0)
+    chosen = layers.product("rew,rew->re", hidden_REW, head_VW[rows.target], spec.dtype)
+    return jnp.where(rows.mask, chosen - jnp.take_along_axis(normalizers, rows.source, 1), 0.0)
 
 
-def _log_normalizers(decoder: Decoder, hidden_RNW: jax.Array, needed_RN: jax.Array) -> jax.Array:
+def _log_normalizers(
+    spec: Spec, hidden_RNW: jax.Array, head_VW: jax.Array, needed_RN: jax.Array
+) -> jax.Array:
     """logsumexp over the vocabulary, a chunk at a time, skipping the chunks that hold no target."""
     rows, length = needed_RN.shape
     size = min(HEAD_CHUNK, length)
@@ -49,20 +54,33 @@ def _log_normalizers(decoder: Decoder, hidden_RNW: jax.Array, needed_RN: jax.Arr
         x = jnp.pad(x, [(0, 0), (0, -length % size)] + [(0, 0)] * (x.ndim - 2))
         return x.reshape(rows, -1, size, *x.shape[2:]).swapaxes(0, 1)
 
-    # Gathered once for all the chunks.
-    head_VW = sharding.constrain(decoder.head_VW, decoder.spec.mesh, "vocab")
-
-    @jax.checkpoint
     def normalize(chunk: tuple[jax.Array, jax.Array]) -> jax.Array:
         hidden, needed = chunk
+        rule = _frozen_normalizer if spec.lora.rank else _normalizer
         return jax.lax.cond(
-            needed.any(),
-            lambda: jax.nn.logsumexp(decoder.logits(hidden, head_VW), -1),
-            lambda: jnp.zeros(needed.shape),
+            needed.any(), lambda: rule(spec, hidden, head_VW), lambda: jnp.zeros(needed.shape)
         )
 
-    result = jax.lax.map(normalize, (chunks(hidden_RNW), chunks(needed_RN)))
+    each = normalize if spec.lora.rank else jax.checkpoint(normalize)
+    result = jax.lax.map(each, (chunks(hidden_RNW), chunks(needed_RN)))
     return result.swapaxes(0, 1).reshape(rows, -1)
+
+
+def _normalizer(spec: Spec, hidden_RNW: jax.Array, head_VW: jax.Array) -> jax.Array:
+    return jax.nn.logsumexp(logits(spec, hidden_RNW, head_VW), -1)
+
+
+_frozen_normalizer = jax.custom_jvp(_normalizer, nondiff_argnums=(0,))
+
+
+@_frozen_normalizer.defjvp
+def _normalizer_slope(spec: Spec, values: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """The gradient is the head's mean row under the softmax. Taken now, it spares recomputing the logits."""
+    scores = logits(spec, *values)
+    top = scores.max(-1, keepdims=True)
+    total = (weights := jnp.exp(scores - top)).sum(-1, keepdims=True)
+    mean = layers.product("tv,vw->tw", weights.reshape(total.size, -1), values[1], spec.dtype)
+    return (top + jnp.log(total))[..., 0], (mean.reshape(values[0].shape) / total * tangents[0]).sum(-1)
 
 
 def score(model: Model, groups: Sequence[Sequence[packing.Example]], batching: Batching) -> list[np.ndarray]:

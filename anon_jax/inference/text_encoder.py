@@ -53,7 +53,7 @@ class TextEncoder:
         return cls(model, tokenizer, mesh, length, "first" if "pooling_mode_cls_token" in modes else "mean")
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """Unit vectors. A long text is read in windows, each weighted by its tokens, so that none of it is lost."""
+        """Unit vectors. A long text is read in windows, each weighted by its tokens."""
         windows = [(i, window) for i, text in enumerate(texts) for window in self._windows(text, overlap=0)]
         vectors = np.zeros((len(texts), self.model.shape.width))
         for (i, window), vector in zip(

@@ -41,7 +41,7 @@ def write(old: KeyValues, new: KeyValues, slots_L: jax.Array) -> KeyValues:
 
 
 def accept(spec: Spec, entry: Entry, update: Update, count_L: jax.Array) -> Entry:
-    """Keeps the first `count` new tokens of each lane. The keys of the rest lie where the next step writes."""
+    """Keeps the first `count` new tokens of each lane. The next step overwrites the keys of the rest."""
     if isinstance(update, KeyValues):
         return _pin(update, spec)
     assert isinstance(entry, delta_net.State)

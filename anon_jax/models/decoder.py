@@ -1,4 +1,4 @@
-"""The decoder of every family. Attribute names follow Hugging Face's, so a weight's path is its name in a file.
+"""The decoder of every family. Attributes follow Hugging Face's, so a weight's path is its name in a file.
 
 Shapes: B rows, T new tokens, S keys, W width, H heads, K key-value heads, D head size, V vocabulary.
 """
@@ -159,8 +159,11 @@ class Decoder(nnx.Module):
     def head_VW(self) -> jax.Array:
         return (self.embed_tokens if self.spec.arch.tied else self.lm_head).weight[...]
 
-    def logits(self, hidden: jax.Array, head_VW: jax.Array | None = None) -> jax.Array:
-        head_VW = self.head_VW if head_VW is None else head_VW
-        flat = layers.project(hidden.reshape(-1, hidden.shape[-1]), head_VW, self.spec.dtype)
-        between = [None] * (hidden.ndim - 2)
-        return constrain(flat.reshape(*hidden.shape[:-1], -1), self.spec.mesh, "batch", *between, "vocab")
+    def logits(self, hidden: jax.Array) -> jax.Array:
+        return logits(self.spec, hidden, self.head_VW)
+
+
+def logits(spec: Spec, hidden: jax.Array, head_VW: jax.Array) -> jax.Array:
+    flat = layers.project(hidden.reshape(-1, hidden.shape[-1]), head_VW, spec.dtype)
+    between = [None] * (hidden.ndim - 2)
+    return constrain(flat.reshape(*hidden.shape[:-1], -1), spec.mesh, "batch", *between, "vocab")

@@ -5,7 +5,7 @@ Each head keeps a matrix S. A token decays it, corrects what it recalls for the 
     u_t = beta_t (v_t - exp(g_t) S^T k_t),    S <- exp(g_t) S + k_t u_t^T,    o_t = S^T q_t
 
 Unrolled, S is the sum over the token's ancestors j of exp(G_t - G_j) k_j u_j^T, where G sums g along the
-path. So the u of a chunk solve a triangular system, and with the ancestor mask this holds in a prefix tree too.
+path. So the u of a chunk solve a triangular system, which the ancestor mask extends to a prefix tree.
 
 Shapes: B rows, T tokens, H heads, K key size, V value size, C channels, W the convolution's tokens.
 """

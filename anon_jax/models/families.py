@@ -125,7 +125,7 @@ def _experts(config: Any, index: int) -> ExpertShape | None:
 
 
 def exported_config(raw: Mapping[str, Any]) -> dict[str, Any]:
-    """With RoPE in both spellings: transformers 4 ignores `rope_parameters`, and would use a base of 10,000."""
+    """RoPE in both spellings: transformers 4 ignores `rope_parameters`, and would use a base of 10,000."""
     config = text_config(raw)
     parsed = parse(config)
     ropes = parsed.rope_parameters

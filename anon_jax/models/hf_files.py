@@ -71,9 +71,14 @@ class _Progress(huggingface_hub.utils.tqdm):
 def tokenizer(folder: Path) -> Any:
     require(any((folder / name).exists() for name in _TOKENIZERS), f"{folder} holds no tokenizer")
     try:
-        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        found = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read the tokenizer in {folder} ({type(error).__name__})") from error
+    if not found.chat_template and (path := folder / "chat_template.json").exists():
+        found.chat_template = storage.read_json(path).get(
+            "chat_template"
+        )  # A vision model's processor has it.
+    return found
 
 
 class Tensors:

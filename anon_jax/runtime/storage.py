@@ -137,7 +137,7 @@ def remove_partial(folder: epath.Path) -> None:
 
 
 def local_copy(folder: epath.Path) -> Path:
-    """A local folder itself, or a remote one's files in a temporary folder that lasts as long as the process."""
+    """A local folder itself, or a temporary copy of a remote one, which lasts as long as the process."""
     return Path(_download(folder).name if is_remote(folder) else folder)
 
 

@@ -71,7 +71,7 @@ def sampling(spec: Spec, lanes: int, slots: int, width: int, prompt_tokens: int)
 def traffic(spec: Spec, tokens: int, backward: bool) -> dict[str, float]:
     """Bytes that a device receives along each mesh axis, in a pass over `tokens` tokens of its own.
 
-    Over n devices, gathering or scattering B bytes moves B (n - 1) / n, and summing them everywhere twice that.
+    Over n devices, gathering or scattering B bytes moves B (n - 1) / n, and an all-reduce twice that.
     """
     share = {axis: 1 - 1 / size for axis, size in spec.mesh.shape.items()}
     fsdp, slots = spec.mesh.shape["fsdp"], layout(spec)

@@ -16,7 +16,7 @@ _UPLOAD_SECONDS = 60
 
 
 class Journal:
-    """Only the leader writes. An object in a bucket cannot grow, so there it is written locally and uploaded."""
+    """Only the leader writes. An object in a bucket cannot grow, so it is written locally and uploaded."""
 
     def __init__(self, directory: epath.Path, next_step: int):
         """Drops rows from `next_step` on. They followed the last checkpoint, and will be written again."""

@@ -1,4 +1,4 @@
-"""The real training and decoding steps, traced on shapes alone. Nothing is allocated, and no device is needed."""
+"""The real training and decoding steps, traced on shapes alone. They need no memory and no device."""
 
 from typing import Any
 

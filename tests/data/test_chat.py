@@ -93,4 +93,4 @@ def test_an_example_with_no_target_is_an_error(byte_level):
 
 def test_a_role_that_the_template_refuses(sentence_piece):
     with pytest.raises(UserError, match="chat template refuses"):
-        sentence_piece.encode([{"role": "system", "content": "x"}, *CHAT])
+        sentence_piece.encode([{"role": "tool", "content": "x"}, *CHAT])

@@ -1,7 +1,8 @@
-"""Each family's own chat template, as TRL ships it, over a small tokenizer with that family's control tokens."""
+"""Each family's own chat template, as TRL ships it, over a small tokenizer with its control tokens."""
 
 import importlib.util
 import io
+import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ CONVENTIONS = {
     "qwen3": THINKING,
     "qwen3_5_think": THINKING,
     "gemma3": Convention("<end_of_turn>", "<eos>", "<bos>", ["<start_of_turn>"]),
-    "mistral_v3": Convention(
+    "mistral_medium_3_5": Convention(
         "</s>", "</s>", "<s>", ["[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"]
     ),
 }
@@ -111,3 +112,13 @@ def test_control_tokens_in_a_users_text_stay_text(family):
     )
     for token in tokenizer.hf.convert_tokens_to_ids(control):
         assert typed.count(token) == tokenizer.encode(CHAT).count(token)
+
+
+def test_a_template_without_a_system_role_gets_the_instruction_in_the_users_turn(tmp_path):
+    hf = tiny.train_tokenizer([REPLY], 300)
+    hf.chat_template, hf.bos_token = None, hf.eos_token
+    hf.save_pretrained(tmp_path)
+    template = (TEMPLATES / "mistral_v3.jinja").read_text()
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    tokenizer = ChatTokenizer(hf_files.tokenizer(tmp_path))
+    assert "[INST] Rewrite it.\n\nI live in a small town." in tokenizer.hf.decode(tokenizer.encode(CHAT))

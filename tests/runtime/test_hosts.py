@@ -6,7 +6,8 @@ import urllib.request
 
 import pytest
 import safetensors.numpy
-from gcp_storage_emulator.server import create_server
+from gcp_storage_emulator import server as emulator
+from gcp_storage_emulator.handlers import objects
 
 from tests import processes, support
 
@@ -50,10 +51,21 @@ class Bucket:
 
 
 @pytest.fixture
-def bucket():
-    server = create_server(
-        "127.0.0.1", port := processes.free_port(), in_memory=True, default_bucket="bucket"
-    )
+def bucket(monkeypatch):
+    download = objects.download
+
+    def with_generation(request, response, storage, *args, **options):
+        """TensorStore needs this header, which the real service sends and the emulator leaves out."""
+        found = storage.objects.get("bucket", {}).get(request.params["object_id"], {})
+        response["x-goog-generation"] = found.get("generation", "0")
+        download(request, response, storage, *args, **options)
+
+    monkeypatch.setattr(objects, "download", with_generation)
+    for _, handlers in emulator.HANDLERS:
+        if handlers.get("GET") is download:
+            monkeypatch.setitem(handlers, "GET", with_generation)
+    port = processes.free_port()
+    server = emulator.create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     server.start()
     yield Bucket(port)
     server.stop()
