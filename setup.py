@@ -28,6 +28,7 @@ setup(
         "ml-collections>=1.1",
         "nltk>=3.9",
         "numpy>=2.0",
+        "openai>=2.0",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12.13",
         "regex",

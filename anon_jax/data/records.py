@@ -8,6 +8,38 @@ SPLITS = ("train", "validation", "test")
 
 
 @dataclasses.dataclass(frozen=True)
+class Finding:
+    """What an attacker makes of one attribute."""
+
+    attribute: str
+    guesses: tuple[str, ...] = dataclasses.field(repr=False)  # One to three, the likeliest first.
+    certainty: int  # From 1 to 5.
+    reasoning: str = dataclasses.field(default="", repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Judgement:
+    """What a judge makes of a rewrite, beside its original."""
+
+    readability: int  # From 1 to 10.
+    meaning: int  # From 1 to 10.
+    clean: bool  # Nothing is invented.
+
+    @property
+    def score(self) -> float:
+        return (self.readability / 10 + self.meaning / 10 + self.clean) / 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Round:
+    """One version of a text. `findings` is None if it was not attacked, and empty if nothing was inferred."""
+
+    text: str = dataclasses.field(repr=False)
+    findings: tuple[Finding, ...] | None = None
+    judgement: Judgement | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class Record:
     """A text and what is known about it.
 
@@ -18,6 +50,8 @@ class Record:
       leaks: The attributes that this text is labelled as giving away. Each is a key of `profile`.
       rewrite: An anonymized version to imitate or compare with, if there is one.
       origin: Where it came from, such as a file and line, for error messages.
+      hardness: How hard each of `leaks` is to infer, from 1 to 5, where the source says.
+      rounds: A teacher's trajectory: the text itself, then each rewrite of it. Often empty.
     """
 
     text: str = dataclasses.field(repr=False)
@@ -26,6 +60,8 @@ class Record:
     leaks: tuple[str, ...] = ()
     rewrite: str | None = dataclasses.field(default=None, repr=False)
     origin: str = dataclasses.field(default="", compare=False)
+    hardness: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    rounds: tuple[Round, ...] = ()
 
 
 def unseen(records: Sequence[Record], seen: Sequence[Record]) -> list[Record]:

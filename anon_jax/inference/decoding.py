@@ -89,7 +89,7 @@ def decode(
         inputs = jnp.concatenate([jnp.take_along_axis(lanes.tokens, last[:, None], 1), drafts], 1)
         positions = last[:, None] + offset
         hidden, updates = decoder(inputs, positions, slot <= positions[..., None], cache, last)
-        log_probs = jax.nn.log_softmax(decoder.logits(hidden / (sampling.temperature or 1.0)))
+        log_probs = drawing.tempered(decoder.logits(hidden), sampling)
         drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(log_probs, lanes.stream, positions)
 
         stops = jnp.isin(drawn, jnp.array(stop_ids, int))

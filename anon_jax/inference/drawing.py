@@ -17,11 +17,17 @@ class Sampling:
     temperature: float = 0.0  # 0 is greedy.
     top_k: int = 0  # 0 keeps every token.
     top_p: float = 1.0
+    logit_range: tuple[float, float] | None = None  # Clips the logits, before the temperature.
 
     def __post_init__(self) -> None:
         require(0 <= self.temperature < float("inf"), "temperature must be 0 or more")
         require(self.top_k >= 0, "top_k must be 0 or more")
         require(0 < self.top_p <= 1, "top_p must be above 0 and at most 1")
+
+
+def tempered(logits: jax.Array, sampling: Sampling) -> jax.Array:
+    clipped = logits.clip(*sampling.logit_range) if sampling.logit_range else logits
+    return jax.nn.log_softmax(clipped / (sampling.temperature or 1.0))
 
 
 def truncate(log_probs: jax.Array, sampling: Sampling) -> jax.Array:

@@ -14,10 +14,11 @@ from anon_jax.errors import UserError
 @dataclasses.dataclass(frozen=True)
 class Completion:
     text: str = dataclasses.field(repr=False)
-    finished: bool  # False if the token limit cut it off.
+    finished: bool  # False if the token limit cut it off, or a server gave no usable reply.
     tokens: Tokens = dataclasses.field(default=(), repr=False)
     log_probs: np.ndarray | None = dataclasses.field(default=None, repr=False, compare=False)
     passes: int = dataclasses.field(default=0, compare=False)  # Of the model. Drafting makes them few.
+    cost: tuple[int, int] = dataclasses.field(default=(0, 0), compare=False)  # Tokens read, and written.
 
 
 class PromptError(UserError):
@@ -39,8 +40,12 @@ class LanguageModel(Protocol):
         top_p: float = 1.0,
         samples: int = 1,
         seed: int = 0,
+        logit_range: tuple[float, float] | None = None,
     ) -> list[Completion]:
-        """Returns `samples` completions of the first prompt, then of the second, and so on."""
+        """Returns `samples` completions of the first prompt, then of the second, and so on.
+
+        `logit_range` clips the logits before the temperature divides them.
+        """
 
     def score(self, prompts: Sequence[Prompt], candidates: Sequence[Sequence[str]]) -> list[np.ndarray]:
         """Returns, for each prompt, the log-probability of each of its candidate continuations."""

@@ -34,10 +34,11 @@ class LocalModel:
         top_p: float = 1.0,
         samples: int = 1,
         seed: int = 0,
+        logit_range: tuple[float, float] | None = None,
     ) -> list[Completion]:
         """Returns `samples` completions of the first prompt, then of the second, and so on."""
         require(not isinstance(prompts, str), "prompts must be a list of prompts, not one string")
-        sampling = Sampling(temperature, top_k, top_p)
+        sampling = Sampling(temperature, top_k, top_p, logit_range)
         limits = np.broadcast_to(max_new_tokens, len(prompts)).tolist()
         require(min([samples, *limits]) > 0, "max_new_tokens and samples must be positive")
         require(0 <= seed < 2**32, "seed must be from 0 to 2**32 - 1")
@@ -55,6 +56,7 @@ class LocalModel:
                 drawn.tokens,
                 drawn.log_probs,
                 drawn.passes,
+                (len(prompt), len(drawn.tokens)),
             )
             for prompt, group in zip(encoded, groups, strict=True)
             for drawn in group
