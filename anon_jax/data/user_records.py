@@ -1,19 +1,20 @@
-"""Reads a user's own file into records."""
+"""Reads a user's own file into records, and turns records into its rows."""
 
 import math
 from typing import Any
 
-from anon_jax.data import files
+from anon_jax.data import files, rounds
 from anon_jax.data.records import ATTRIBUTES, SPLITS, Record
 from anon_jax.errors import UserError, require
 
 _SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("dev", "val", "valid"), "validation")
+_FIELDS = ("author", "profile", "leaks", "hardness", "rounds", "split")
 
 
 def load(path: str, split: str) -> list[Record]:
     """The file's records in `split`, or all of them if it has no `split` field. Empty texts are skipped."""
     table = files.read_table(path)
-    keys = {name: table.column(name) for name in ("author", "profile", "leaks", "split") if table.has(name)}
+    keys = {name: table.column(name) for name in _FIELDS if table.has(name)}
     texts = [text.strip() for text in table.texts("text")]
     require(any(texts), f"{table.name}: holds no text")
     records = []
@@ -26,6 +27,11 @@ def load(path: str, split: str) -> list[Record]:
             author = _scalar(fields.get("author"), "'author'")
             profile = _profile(fields.get("profile"))
             leaks = _leaks(fields.get("leaks"), profile)
+            hardness = _hardness(fields.get("hardness"), leaks)
+            versions = rounds.from_json(fields.get("rounds"))
+            if versions:
+                require(versions[0].text.strip() == text, "the first of 'rounds' must hold the row's 'text'")
+                text = versions[0].text
             row_split = _split(fields["split"]) if "split" in fields else split
             other, line = first_seen.setdefault(author, (row_split, row.line))
             require(
@@ -35,8 +41,22 @@ def load(path: str, split: str) -> list[Record]:
         except UserError as error:
             raise UserError(f"{table.name}, line {row.line}: {error}") from None
         if row_split == split:
-            records.append(Record(text, author, profile, leaks, rewrite, f"{table.name}, line {row.line}"))
+            origin = f"{table.name}, line {row.line}"
+            records.append(Record(text, author, profile, leaks, rewrite, origin, hardness, versions))
     return records
+
+
+def to_row(record: Record) -> dict[str, Any]:
+    """A row that `load` reads back equal, except that it trims `rewrite`, and a `text` that has no rounds."""
+    return {
+        "text": record.text,
+        "author": record.author,
+        "profile": dict(record.profile),
+        "leaks": list(record.leaks),
+        "hardness": dict(record.hardness),
+        "rewrite": record.rewrite,
+        "rounds": rounds.to_json(record.rounds),
+    }
 
 
 def _rewrites(table: files.Table) -> list[str | None]:
@@ -82,6 +102,18 @@ def _leaks(value: Any, profile: dict[str, str]) -> tuple[str, ...]:
     for name in leaks:
         require(name in profile, f"'leaks' names {name!r}, which 'profile' does not give")
     return leaks
+
+
+def _hardness(value: Any, leaks: tuple[str, ...]) -> dict[str, int]:
+    require(isinstance(value, dict | None), "'hardness' must be an object, such as {\"age\": 3}")
+    hardness = {}
+    for key, item in (value or {}).items():
+        name = _attribute(key, "'hardness'")
+        if item is not None and item == item:
+            require(name not in hardness, f"'hardness' gives {name!r} twice")
+            require(name in leaks, f"'hardness' names {name!r}, which is not among the row's leaks")
+            hardness[name] = rounds.rating(item, f"the hardness of {name!r}", 5)
+    return hardness
 
 
 def _split(value: Any) -> str:

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from anon_jax.data import user_records
-from anon_jax.data.records import Record
+from anon_jax.data import files, user_records
+from anon_jax.data.records import Finding, Judgement, Record, Round
 from anon_jax.errors import UserError
 
 
@@ -28,6 +28,41 @@ def test_fields_in_any_letter_case(load):
 @pytest.mark.parametrize(("leaks", "expected"), [("Age", ("age",)), (["sex", "sex"], ("sex",)), ([], ())])
 def test_leaks(load, leaks, expected):
     assert load([{"text": "a", "profile": {"age": 31, "sex": "male"}, "leaks": leaks}])[0].leaks == expected
+
+
+def test_rows_read_back_equal(tmp_path):
+    rounds = (
+        Round("a \n", (Finding("age", ("31", "30-35"), 4, "Why"), Finding("sex", ("male",), 1))),
+        Round("b", (), Judgement(10, 1, False)),
+        Round(""),
+    )
+    profile = {"age": "31", "sex": "male"}
+    records = [
+        Record("a \n", "u", profile, ("sex", "age"), "b", hardness={"age": 5}, rounds=rounds),
+        Record("c", profile=profile),
+        Record("d"),
+    ]
+    path = str(tmp_path / "own.jsonl")
+    files.write_table(path, "jsonl", map(user_records.to_row, records))
+    assert user_records.load(path, "train") == records
+
+
+def test_hardness_and_rounds_are_lenient_about_form(load):
+    finding = {"Attribute": "Age", "guesses": [31], "certainty": 2.0}
+    row = {"text": "a\ud83d", "profile": {"age": 31}, "Hardness": {"AGE": 3.0, "sex": None}}
+    (record,) = load([row | {"rounds": [{"Text": "a\ud83d", "findings": [finding]}]}])
+    assert record.hardness == {"age": 3}
+    assert record.rounds == (Round("a\ufffd", (Finding("age", ("31",), 2),)),)
+
+
+def found(*changes):
+    finding = {"attribute": "age", "guesses": ["secret"], "certainty": 1}
+    return {"rounds": [{"text": "b", "findings": [finding | change for change in changes]}]}
+
+
+def judged(**changes):
+    judgement = {"readability": 1, "meaning": 1, "clean": True} | changes
+    return {"rounds": [{"text": "b"}, {"text": "secret", "judgement": judgement}]}
 
 
 def test_a_file_without_text(load):
@@ -55,6 +90,23 @@ def test_splits(load):
         ({"profile": {"age": float("inf")}}, "string or a number"),
         ({"leaks": "age"}, "'profile' does not give"),
         ({"leaks": 1}, "'leaks' must be"),
+        ({"hardness": 3}, "'hardness' must be an object"),
+        ({"hardness": {"secret": 3}}, "unknown attribute"),
+        ({"hardness": {"age": 3}}, "not among the row's leaks"),
+        ({"profile": {"age": 1}, "hardness": {"age": 6}}, "from 1 to 5"),
+        ({"rounds": "secret"}, "must be a list"),
+        ({"rounds": ["secret"]}, "item 1: a round must be an object"),
+        ({"rounds": [{}]}, "'text' must be a string"),
+        ({"rounds": [{"text": "b", "Text": "secret"}]}, "a field twice"),
+        ({"rounds": [{"text": "secret"}]}, "must hold the row's 'text'"),
+        ({"rounds": [{"text": "b", "findings": "secret"}]}, "'findings' must be a list"),
+        (found({"attribute": "secret"}), "must be one of age"),
+        (found({}, {}), "an attribute twice"),
+        (found({"guesses": ["secret"] * 4}), "one to three"),
+        (found({"guesses": [["secret"]]}), "a guess must be a string"),
+        (found({"certainty": True}), "'certainty' must be a whole number"),
+        (judged(meaning=1.5), "item 2: 'meaning' must be a whole number from 1 to 10"),
+        (judged(clean="secret"), "true or false"),
     ],
 )
 def test_bad_rows(load, fields, message):
