@@ -26,6 +26,9 @@ SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
     "reddit": functools.partial(_public, "reddit"),
     "reddit_rewrites": functools.partial(_public, "reddit_rewrites"),
     "synthpai": functools.partial(_public, "synthpai"),
+    "synthpai_profiles": functools.partial(_public, "synthpai_profiles"),
+    "teacher_attacks": functools.partial(_public, "teacher_attacks"),
+    "teacher_trajectories": functools.partial(_public, "teacher_trajectories"),
 }
 
 

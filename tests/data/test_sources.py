@@ -1,6 +1,6 @@
 import pytest
 
-from anon_jax.data import sources
+from anon_jax.data import builders, sources
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
 
@@ -23,3 +23,7 @@ def test_a_path_is_the_users_own_file(tmp_path, monkeypatch, name):
 def test_mistakes(source, split, message):
     with pytest.raises(UserError, match=message):
         sources.load(source, split)
+
+
+def test_every_builder_is_a_source():
+    assert sources.SOURCES.keys() == {"builtin", *builders.BUILDERS}

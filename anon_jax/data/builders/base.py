@@ -1,20 +1,23 @@
-"""What the builders share: finding or downloading a JSON Lines file, and caching it as TFDS splits."""
+"""What the builders share: finding or downloading JSON Lines files, and caching them as TFDS splits."""
 
 import abc
 import contextlib
+import dataclasses
 import hashlib
 import http.client
 import io
+import json
 import os
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 
-from anon_jax.data import files
+from anon_jax.data import files, rounds
 from anon_jax.data.builders import personas
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import UserError, require
@@ -25,49 +28,70 @@ tfds.core.utils.gcs_utils._is_gcs_disabled = True
 
 GITHUB = "https://raw.githubusercontent.com"
 
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class File:
+    """A file's place under `data_dir`, and the downloads whose rows it holds."""
+
+    local_path: str
+    urls: tuple[str, ...]
+
+    def find(self, data_dir: str) -> epath.Path:
+        root, local = storage.resolve(data_dir), Path(self.local_path)
+        require(root.is_dir(), f"data_dir {data_dir} is not a folder")
+        names = (local.name, Path(self.urls[0]).name) if len(self.urls) == 1 else (local.name,)
+        for folder in (root / local.parent, root):
+            for name in names:
+                if (folder / name).is_file():
+                    return folder / name
+        raise UserError(f"data_dir {data_dir} holds no {local}; save {' followed by '.join(self.urls)} there")
+
 
 class CommentBuilder(tfds.core.GeneratorBasedBuilder):
-    """Comments by synthetic personas, split by persona. A subclass says where its rows are and maps one."""
+    """Comments by synthetic personas, split by persona. A subclass names its files and maps their rows."""
 
-    # Part of the cache's path: raise it whenever the same file would give other records or splits.
-    VERSION = tfds.core.Version("1.0.0")
+    # Part of the cache's path: raise it whenever the same files would give other records or splits.
+    VERSION = tfds.core.Version("2.0.0")
 
-    URL: ClassVar[str]
-    LOCAL_PATH: ClassVar[str]  # The file's place under `data_dir`.
+    FILES: ClassVar[tuple[File, ...]]
 
-    def __init__(self, *, local_file: epath.Path | None = None, **kwargs: Any) -> None:
-        self._local_file = local_file
+    def __init__(self, *, local_files: dict[File, str] | None = None, **kwargs: Any) -> None:
+        self._local_files = local_files
         super().__init__(**{"file_format": "array_record", **kwargs})
 
     @abc.abstractmethod
-    def example(self, row: dict[str, Any]) -> dict[str, Any]:
-        """Maps a source's row to `text`, `profile`, `leaks` and, if it has one, `rewrite`."""
+    def records(self) -> Sequence[Record]:
+        """Every record, each with its persona's `author`."""
+
+    def read(self, file: File, parse: Callable[[dict[str, Any]], T | None]) -> list[T]:
+        """What `parse` makes of each row of one of `FILES`, leaving out the rows for which it gives None."""
+        try:
+            local = self._local_files
+            tables = [files.read_table(local[file])] if local else map(_download, file.urls)
+            items = [item for table in tables for item in _parsed(table, parse) if item is not None]
+            require(items, f"{local[file] if local else file.urls[0]}: no usable rows")
+        except UserError as error:
+            raise UserError(f"{error}; set data_dir to a folder with a good {file.local_path}") from None
+        return items
 
     @classmethod
     def load(cls, split: str, data_dir: str) -> list[Record]:
         """The split's records in TFDS's shuffled order, prepared on first use."""
-        local_file = cls._find(data_dir) if data_dir else None
-        identity = files.read_bytes(str(local_file)) if local_file else cls.URL.encode()
+        local_files = {file: str(file.find(data_dir)) for file in cls.FILES if data_dir}
+        contents = map(files.read_bytes, local_files.values())
+        identity = b"\0".join(contents) if data_dir else repr(cls.FILES).encode()
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "anon_jax", "tfds")
         folder = cache / hashlib.sha256(identity).hexdigest()[:16]
         try:
-            cls(local_file=local_file, data_dir=folder)._prepare()
+            cls(local_files=local_files, data_dir=folder)._prepare()
         except OSError as error:
             # Of two processes that prepare the same data at once, the second fails to rename its copy.
             if not os.path.isdir(folder) or not cls(data_dir=folder).is_prepared():
                 raise UserError(f"cannot write {cache}: {error.strerror}; set XDG_CACHE_HOME") from None
         builder = cls(data_dir=folder)
         return list(map(_record, builder.as_data_source(split))) if split in builder.info.splits else []
-
-    @classmethod
-    def _find(cls, data_dir: str) -> epath.Path:
-        root, local = storage.resolve(data_dir), Path(cls.LOCAL_PATH)
-        require(root.is_dir(), f"data_dir {data_dir} is not a folder")
-        for folder in (root / local.parent, root):
-            for name in (local.name, Path(cls.URL).name):
-                if (folder / name).is_file():
-                    return folder / name
-        raise UserError(f"data_dir {data_dir} holds no {local}; save {cls.URL} there")
 
     def _prepare(self) -> None:
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
@@ -81,6 +105,8 @@ class CommentBuilder(tfds.core.GeneratorBasedBuilder):
             "profile": {attribute: text() for attribute in ATTRIBUTES},
             "leaks": tfds.features.Sequence(text()),
             "rewrite": text(),
+            "hardness": dict.fromkeys(ATTRIBUTES, np.int32),  # 0 where unknown.
+            "rounds": text(),  # JSON.
         }
         return tfds.core.DatasetInfo(
             builder=self, description=self.__doc__, features=tfds.features.FeaturesDict(features)
@@ -88,29 +114,22 @@ class CommentBuilder(tfds.core.GeneratorBasedBuilder):
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[tuple[int, dict[str, Any]]]]:
         splits: dict[str, list[dict[str, Any]]] = {}
-        try:
-            table = files.read_table(str(self._local_file)) if self._local_file else _download(self.URL)
-            for example in self._examples(table):
-                splits.setdefault(personas.split(example["author"]), []).append(example)
-            require(splits, f"{table.name}: no comments")
-        except UserError as error:
-            raise UserError(f"{error}; set data_dir to a folder with a good {self.LOCAL_PATH}") from None
+        for record in self.records():
+            if record.text.strip():
+                splits.setdefault(personas.split(record.author), []).append(_example(record))
+        require(splits, f"{self.FILES[0].local_path}: no comments")
         return {split: self._generate_examples(examples) for split, examples in splits.items()}
 
     def _generate_examples(self, examples: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:
         yield from enumerate(examples)
 
-    def _examples(self, table: files.Table) -> Iterator[dict[str, Any]]:
-        for row in table.rows:
-            try:
-                example = {"rewrite": "", **self.example(row.fields)}
-                example["author"] = personas.author(example["profile"])
-                for name in ("text", "rewrite"):
-                    example[name] = example[name].encode(errors="replace")
-            except (AttributeError, LookupError, TypeError, ValueError):
-                raise UserError(f"{table.name}, line {row.line}: a field is missing or malformed") from None
-            if example["text"].strip():
-                yield example
+
+def _parsed(table: files.Table, parse: Callable[[dict[str, Any]], T]) -> Iterator[T]:
+    for row in table.rows:
+        try:
+            yield parse(row.fields)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise UserError(f"{table.name}, line {row.line}: a field is missing or malformed") from None
 
 
 def _download(url: str) -> files.Table:
@@ -122,11 +141,25 @@ def _download(url: str) -> files.Table:
     return files.parse_table(url, "jsonl", data)
 
 
+def _example(record: Record) -> dict[str, Any]:
+    return {
+        "text": record.text,
+        "author": record.author,
+        "profile": {attribute: record.profile.get(attribute, "") for attribute in ATTRIBUTES},
+        "leaks": list(record.leaks),
+        "rewrite": record.rewrite or "",
+        "hardness": {attribute: record.hardness.get(attribute, 0) for attribute in ATTRIBUTES},
+        "rounds": json.dumps(rounds.to_json(record.rounds)),
+    }
+
+
 def _record(example: dict[str, Any]) -> Record:
     return Record(
         text=example["text"].decode(),
         author=example["author"].decode(),
-        profile={attribute: example["profile"][attribute].decode() for attribute in ATTRIBUTES},
+        profile={name: value.decode() for name in ATTRIBUTES if (value := example["profile"][name])},
         leaks=tuple(leak.decode() for leak in example["leaks"]),
         rewrite=example["rewrite"].decode() or None,
+        hardness={name: int(value) for name in ATTRIBUTES if (value := example["hardness"][name])},
+        rounds=rounds.from_json(json.loads(example["rounds"])),
     )
