@@ -56,6 +56,7 @@ setup(
             "torch==2.13.0",
             "peft>=0.22,<0.23",
             "trl>=1.20,<1.21",
+            "transformers[serving]",
         ],
         "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter>=2.18"],
     },
