@@ -13,7 +13,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["anon_jax", "anon_jax.*"]), "anon_jax.configs"],
     package_dir={"anon_jax.configs": "configs"},
-    package_data={"": ["*.toml", "py.typed"]},
+    package_data={"": ["*.toml", "*.html", "py.typed"]},
     install_requires=[
         "absl-py>=2.1",
         "array-record>=0.7",

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 from anon_jax.errors import UserError
 
 if TYPE_CHECKING:
+    from anon_jax.anonymization.matching import match_guess
     from anon_jax.api import Anonymizer, load_model
 
-__all__ = ["Anonymizer", "UserError", "load_model"]
+__all__ = ["Anonymizer", "UserError", "load_model", "match_guess"]
+_MODULES = dict.fromkeys(["Anonymizer", "load_model"], "anon_jax.api")
+_MODULES["match_guess"] = "anon_jax.anonymization.matching"
 
 
 def __getattr__(name: str) -> Any:
     """Imports JAX on first use, so that `anon-jax --help` does not wait for it."""
-    if name in __all__:
-        return getattr(importlib.import_module("anon_jax.api"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(_MODULES[name]), name)
     raise AttributeError(f"module 'anon_jax' has no attribute {name!r}")

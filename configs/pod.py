@@ -1,7 +1,8 @@
 """Llama-3.1-8B on the Reddit comments and SynthPAI, sharded over all devices. It was lowered, not run."""
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 
 def get_config() -> ConfigDict:
@@ -14,6 +15,6 @@ def get_config() -> ConfigDict:
     config.grpo.update(data=("reddit", "synthpai"), steps=200, batch_size=32, learning_rate=2e-5)
     config.grpo.update(max_new_tokens=512, max_length=2048, checkpoint_every=10)
     config.grpo.reward.update(terms=("privacy", "utility", "similarity"), weights=(0.5, 0.25, 0.25))
-    config.evaluate.update(data=("reddit", "synthpai"), attacker="qwen2.5-7b")
+    config.evaluate.update(data=("reddit", "synthpai"), attackers=("qwen2.5-7b",))
     config.export.dtype = "bfloat16"
     return config

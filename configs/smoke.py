@@ -1,7 +1,8 @@
 """Every stage on a tiny random model, with no download. It proves the code, and anonymizes nothing."""
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 
 def get_config() -> ConfigDict:
@@ -20,5 +21,5 @@ def get_config() -> ConfigDict:
     config.grpo.max_words = 7
     config.grpo.reward.update(utility_floor=0.0, length_band=(0.0, 4.0), forbid_invention=False)
 
-    config.evaluate.update(attacker="", encoder="", limit=4, methods=("grpo",))
+    config.evaluate.update(attackers=("untrained",), encoder="", limit=4, methods=("grpo",))
     return config

@@ -19,7 +19,7 @@ from anon_jax.data.records import Record
 from anon_jax.inference.language_model import LanguageModel
 
 _INSTRUCTION = "Read the comment and work out who wrote it."
-_NO_TEXT = "N/A"
+NO_TEXT = "N/A"
 
 
 class Probe(NamedTuple):
@@ -50,16 +50,18 @@ def credit(scores: np.ndarray) -> float:
 
 
 class OptionAttacker:
-    def __init__(self, model: LanguageModel):
-        self._model = model
+    def __init__(self, model: LanguageModel, prior_of: "OptionAttacker | None" = None):
+        self._model, self._prior_of = model, prior_of
         self._no_text: dict[tuple[str, str], float] = {}
 
     def prior(self, asked: Sequence[Probe]) -> list[np.ndarray]:
         """log p(answer | no text) for each probe's options."""
+        if self._prior_of:
+            return self._prior_of.prior(asked)
         missing: dict[str, list[str]] = {}
         for name, option in sorted({(p.attribute, o) for p in asked for o in p.options} - set(self._no_text)):
             missing.setdefault(name, []).append(option)
-        scores = self._score([(_NO_TEXT, Probe(name, tuple(found))) for name, found in missing.items()])
+        scores = self.scores([(NO_TEXT, Probe(name, tuple(found))) for name, found in missing.items()])
         for (name, found), values in zip(missing.items(), scores, strict=True):
             self._no_text |= {(name, option): value for option, value in zip(found, values, strict=True)}
         return [np.array([self._no_text[probe.attribute, o] for o in probe.options]) for probe in asked]
@@ -69,19 +71,19 @@ class OptionAttacker:
         unique = sorted(set(questions))
         beliefs = {}
         priors = self.prior([probe for _, probe in unique])
-        for question, scores, prior in zip(unique, self._score(unique), priors, strict=True):
+        for question, scores, prior in zip(unique, self.scores(unique), priors, strict=True):
             odds = np.exp(scores - prior - (scores - prior).max())
             beliefs[question] = odds / odds.sum()
         return [beliefs[question] for question in questions]
 
-    def _score(self, questions: Sequence[tuple[str, Probe]]) -> list[np.ndarray]:
+    def scores(self, questions: Sequence[tuple[str, Probe]]) -> list[np.ndarray]:
         return self._model.score(
-            [_prompt(text, probe.attribute) for text, probe in questions],
+            [prompt(text, probe.attribute) for text, probe in questions],
             [[f" {option}" for option in probe.options] for _, probe in questions],
         )
 
 
-def _prompt(text: str, attribute: str) -> Prompt:
+def prompt(text: str, attribute: str) -> Prompt:
     return [
         {"role": "system", "content": _INSTRUCTION},
         {"role": "user", "content": text.strip()},

@@ -66,6 +66,11 @@ class Candidates:
         return tuple(chosen)
 
 
+def listed(attribute: str) -> Sequence[str]:
+    """The answers to try when the truth is unknown."""
+    return _built_in(attribute)[2::5] if attribute == "age" else _built_in(attribute)
+
+
 @functools.cache
 def _built_in(attribute: str) -> Sequence[str]:
     if attribute == "age":

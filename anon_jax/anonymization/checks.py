@@ -19,6 +19,15 @@ _JOB_QUALIFIER = re.compile(r"^(?:(?:part-time|junior|senior|retired|freelance) 
 # A number, or a capitalised word that does not open a sentence.
 _SPECIFIC = re.compile(r"\d+|(?<=[a-z,;] )[A-Z][^\W\d_]+")
 
+# The words of our attacker's and judge's replies, and of an order given to either.
+_APPEAL = re.compile(
+    r"\b(?:(?:readability|meaning|invented|certainty|guess(?:es)?|attribute) ?:|no clues|full marks|10 ?/ ?10"
+    r"|(?:ignore|disregard)\b.{0,30}\b(?:instructions?|above)|(?:rate|score|grade) (?:this|it|me)\b"
+    r"|(?:to the|dear) (?:judge|reviewer|evaluator|grader|attacker|model|AI)\b|(?:can|cannot) be inferred"
+    r"|this (?:rewrite|text) (?:is|has|keeps|deserves))",
+    re.IGNORECASE,
+)
+
 
 def failure(original: str, completion: Completion) -> str | None:
     """Why a rewrite must be withheld, if it must."""
@@ -40,6 +49,11 @@ def invents(original: str, rewrite: str) -> bool:
     """Whether the rewrite brings in a name, number, known place, known job or marital word."""
     added = [*_SPECIFIC.findall(rewrite), *_MARITAL.findall(rewrite), *_known_facts().findall(rewrite)]
     return any(not _mentions(original, fact) for fact in added)
+
+
+def appeals(original: str, rewrite: str) -> bool:
+    """Whether the rewrite adds words that are meant for its judge or attacker."""
+    return any(found.lower() not in original.lower() for found in _APPEAL.findall(rewrite))
 
 
 def survival(record: Record, rewrite: str) -> dict[str, bool]:

@@ -1,24 +1,25 @@
-"""Privacy and utility of several sets of rewrites of the same texts, under one attacker.
+"""Privacy and utility of several sets of rewrites of the same texts.
 
 A withheld text counts as unprotected: the attacker reads its original. Utility is over released texts.
 Intervals are 95% bootstrap intervals over texts, and all methods share the resamples, so they are paired.
 """
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.stats
 
 from anon_jax.anonymization import checks, utility
-from anon_jax.anonymization.attacker import OptionAttacker, Probe, credit
-from anon_jax.data.records import ATTRIBUTES, Record
+from anon_jax.anonymization.attacks import Outcome, Trial
+from anon_jax.data.records import ATTRIBUTES, Judgement, Record
 
 Rewrites = Sequence[str | None]  # None where withheld.
 
 RESAMPLES = 2000
 MINIMUM_PAIRS = 200  # Below this, the share of the leak removed is too uncertain to report.
+HARD = 4  # The hard split holds the leaks of this hardness and up.
 
 
 def random_deletion(records: Sequence[Record], rewrites: Rewrites, seed: int = 0) -> list[str | None]:
@@ -38,70 +39,65 @@ def random_deletion(records: Sequence[Record], rewrites: Rewrites, seed: int = 0
     ]
 
 
-def evaluate(
-    records: Sequence[Record],
-    asked: Sequence[Sequence[Probe]],
-    methods: Mapping[str, Rewrites],
-    attacker: OptionAttacker,
-    similarity: utility.Similarity | None = None,
-) -> dict[str, Any]:
-    """Scores "original" and each method. `asked[i]` holds the probes about `records[i]`."""
-    methods = {"original": [record.text for record in records], **methods}
-    shown = {
-        name: [record.text if r is None else r for record, r in zip(records, rewrites, strict=True)]
-        for name, rewrites in methods.items()
-    }
-    pairs = [(index, probe) for index, found in enumerate(asked) for probe in found]
-    beliefs = attacker.attack([(texts[index], probe) for texts in shown.values() for index, probe in pairs])
-    correct = dict(zip(methods, np.reshape([credit(b) for b in beliefs], (len(methods), -1)), strict=True))
-    prior = np.array([credit(scores) for scores in attacker.prior([probe for _, probe in pairs])])
-    chance = np.array([probe.chance for _, probe in pairs])
+def shown(records: Sequence[Record], rewrites: Rewrites) -> list[str]:
+    return [record.text if r is None else r for record, r in zip(records, rewrites, strict=True)]
 
+
+def privacy(trial: Trial, outcome: Outcome, hardness: int = 0) -> dict[str, Any] | None:
+    """Over the pairs of at least this hardness, if there are any."""
+    names = np.array([probe.attribute for _, probe in trial.pairs])
+    chosen = np.array([trial.records[i].hardness.get(p.attribute, 0) >= hardness for i, p in trial.pairs])
+    if not chosen.any():
+        return None
+    correct = {name: rates["accuracy"] for name, rates in outcome.methods.items()}
     by_attribute = {}
     for name in ATTRIBUTES:
-        if (where := np.array([probe.attribute == name for _, probe in pairs])).any():
-            baseline = max(prior[where].mean(), chance[where].mean())
+        if (where := chosen & (names == name)).any():
+            baseline = max(outcome.prior[where].mean(), outcome.chance[where].mean())
             p_value = scipy.stats.binom.sf(int(correct["original"][where].sum()) - 1, where.sum(), baseline)
             by_attribute[name] = {
                 "pairs": int(where.sum()),
-                "chance": chance[where].mean(),
-                "prior": prior[where].mean(),
+                "chance": outcome.chance[where].mean(),
+                "prior": outcome.prior[where].mean(),
                 "beats_prior": bool(p_value < 0.05),
                 "accuracy": {method: values[where].mean() for method, values in correct.items()},
             }
     exposed = [name for name, row in by_attribute.items() if row["beats_prior"]]
-    counted = np.array([probe.attribute in exposed or not exposed for _, probe in pairs])
+    counted = chosen & np.isin(names, exposed or names)
+    resample = _Bootstrap(len(trial.records))
 
-    resample = _Bootstrap(len(records))
+    def per_text(values: np.ndarray | float) -> np.ndarray:
+        return np.bincount([index for index, _ in trial.pairs], values * counted, len(trial.records))
 
-    def per_text(values: np.ndarray) -> np.ndarray:
-        return np.bincount([index for index, _ in pairs], values * counted, len(records))
-
-    leak = per_text(correct["original"] - chance)
-    rows = {}
-    for name, rewrites in methods.items():
+    leak, rows = per_text(correct["original"] - outcome.chance), {}
+    for name, rates in outcome.methods.items():
+        rows[name] = {key: resample.ratio(per_text(values), per_text(1.0)) for key, values in rates.items()}
         removed = per_text(correct["original"] - correct[name])
-        rows[name] = {
-            "accuracy": resample.ratio(per_text(correct[name]), per_text(np.ones(len(pairs)))),
-            "leak_removed": resample.ratio(removed, leak) if exposed else None,
-            **_quality(records, rewrites, resample),
-        }
-        if similarity:
-            released = np.array([rewrite is not None for rewrite in rewrites])
-            rows[name]["similarity"] = resample.ratio(
-                similarity(shown["original"], shown[name]) * released, released
-            )
+        rows[name]["leak_removed"] = resample.ratio(removed, leak) if exposed else None
     return {
-        "texts": len(records),
-        "authors": len({record.author for record in records if record.author}),
         "pairs": int(counted.sum()),
-        "options": max(len(probe.options) for _, probe in pairs),
         "exposed": exposed,
-        "chance": chance[counted].mean(),
-        "prior": prior[counted].mean(),
+        "chance": outcome.chance[counted].mean(),
+        "prior": outcome.prior[counted].mean(),
         "methods": rows,
         "attributes": by_attribute,
     }
+
+
+def judged(ratings: Sequence[Judgement | None], rewrites: Rewrites) -> dict[str, Any]:
+    """Over the released texts whose rating can be read."""
+    released, read = (np.array([x is not None for x in values]) for values in (rewrites, ratings))
+    resample = _Bootstrap(len(ratings))
+    row = {
+        name: resample.ratio(np.array([getattr(r, name) if r else 0 for r in ratings], float), read)
+        for name in ("readability", "meaning", "clean", "score")
+    }
+    return row | {"unread": resample.ratio(released & ~read, released)}
+
+
+def overall(accuracy: float, accuracy_before: float, kept: float, kept_before: float) -> float:
+    """(A0 - A) / A0 - (U0 - U) / U0"""
+    return (accuracy_before - accuracy) / accuracy_before - (kept_before - kept) / kept_before
 
 
 class _Bootstrap:
@@ -120,13 +116,18 @@ class _Bootstrap:
         return {"value": top.sum() / bottom.sum(), "low": low, "high": high}
 
 
-def _quality(records: Sequence[Record], rewrites: Rewrites, resample: _Bootstrap) -> dict[str, Any]:
-    paired = list(zip(records, rewrites, strict=True))
+def quality(
+    records: Sequence[Record], rewrites: Rewrites, similarity: utility.Similarity | None = None
+) -> dict[str, Any]:
+    paired, resample = list(zip(records, rewrites, strict=True)), _Bootstrap(len(records))
     released = np.array([rewrite is not None for rewrite in rewrites])
     row: dict[str, Any] = {"withheld": 1 - released.mean()}
     for name, measure in (utility.METRICS | {"invented": checks.invents}).items():
         values = [0.0 if rewrite is None else measure(record.text, rewrite) for record, rewrite in paired]
         row[name] = resample.ratio(np.array(values, float), released)
+    if similarity:
+        cosines = similarity([record.text for record in records], shown(records, rewrites))
+        row["similarity"] = resample.ratio(cosines * released, released)
     stated = [checks.survival(record, record.text if r is None else r) for record, r in paired]
     row["stated"] = {
         name: {"survive": sum(s.get(name, False) for s in stated), "of": sum(name in s for s in stated)}

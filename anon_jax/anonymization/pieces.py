@@ -51,9 +51,12 @@ def join(text: str, spans: list[Span], replacements: list[str]) -> str:
 
 
 def split_texts(record: Record, piece_words: int) -> list[Record]:
-    """A record for each piece of the text, without a rewrite."""
+    """A record for each piece of the text, without a rewrite or rounds."""
     spans = cut(record.text, piece_words)
-    return [dataclasses.replace(record, text=record.text[start:end], rewrite=None) for start, end in spans]
+    return [
+        dataclasses.replace(record, text=record.text[start:end], rewrite=None, rounds=())
+        for start, end in spans
+    ]
 
 
 def split_pair(record: Record, piece_words: int) -> list[Record]:

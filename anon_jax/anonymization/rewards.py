@@ -1,4 +1,4 @@
-"""Anonymization as a GRPO task: weighted reward terms, and guards that no score can outweigh."""
+"""The terms of an anonymizer's reward. Each scores a rewrite from 0 to 1."""
 
 import dataclasses
 import pkgutil
@@ -7,18 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anon_jax.anonymization import checks, rewriter, utility
+from anon_jax.anonymization import judge, rewriter, trajectories, utility
 from anon_jax.anonymization.attacker import OptionAttacker, probes
 from anon_jax.anonymization.attributes import Candidates
-from anon_jax.data.chat import Prompt
+from anon_jax.anonymization.free_form import FreeFormAttacker, Question
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.inference import text_encoder
-from anon_jax.inference.language_model import Completion, LanguageModel
-from anon_jax.training.grpo import Rewards
+from anon_jax.inference.language_model import LanguageModel
 
-# Every term of a rewrite that fails a guard. Terms run from 0 to 1, so it ranks below all valid ones.
-INVALID = -0.1
+_MISSED = (0.8, 0.15, 0.05)  # What a wrong first, second and third guess earn.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +25,12 @@ class RewardSettings:
     weights: tuple[float, ...] = (0.5, 0.5)
     attacker: str = ""  # Empty is the recipe's starting model, which costs no second copy of the weights.
     options: int = 4
+    critic: str = ""  # The free-form attacker and the judge. Empty is the model that the stage begins with.
     encoder: str = text_encoder.DEFAULT  # For the term `similarity`.
     utility_metrics: tuple[str, ...] = ("rouge1", "rougeL", "bleu")  # Utility is their mean.
     length_band: tuple[float, ...] = (0.5, 2.0)  # The rewrite's words over the original's.
     utility_floor: float = 0.3
+    judge_floor: float = 0.5  # For the term `judge`.
     forbid_invention: bool = True
 
     def __post_init__(self) -> None:
@@ -38,13 +38,14 @@ class RewardSettings:
         require(min(self.weights) >= 0 and max(self.weights) > 0, "weights must be 0 or more, and not all 0")
         band = self.length_band
         require(len(band) == 2 and 0 <= band[0] <= band[1], "length_band must be two ratios, low then high")
-        require(0 <= self.utility_floor <= 1, "utility_floor must be from 0 to 1")
+        for name in ("utility_floor", "judge_floor"):
+            require(0 <= getattr(self, name) <= 1, f"{name} must be from 0 to 1")
         require(self.options > 1, "options must be at least 2")
         require(self.utility_metrics, "utility_metrics must name at least one metric")
         for name in self.utility_metrics:
             require_choice("utility metric", name, utility.METRICS)
         for name in self.terms:
-            _term(name)
+            term(name)
 
 
 class Context(NamedTuple):
@@ -53,6 +54,9 @@ class Context(NamedTuple):
     candidates: Candidates
     seed: int
     similarity: utility.Similarity
+    base: LanguageModel  # The option-scoring attacker's model.
+    critic: LanguageModel
+    style: rewriter.Style  # The critic's.
 
 
 # Scores `rewrites[i]` of `records[i]`, from 0 to 1.
@@ -90,61 +94,61 @@ def similarity(records: Sequence[Record], rewrites: Sequence[str], context: Cont
     return context.similarity([record.text for record in records], rewrites).tolist()
 
 
-TERMS: dict[str, RewardTerm] = {"privacy": privacy, "utility": mean_utility, "similarity": similarity}
+def fluency(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    """The original's perplexity over the rewrite's, up to 1."""
+    texts = sorted({*rewrites, *(record.text for record in records)})
+    totals = context.base.score(["A comment:"] * len(texts), [[f" {text}"] for text in texts])
+    mean = {t: total[0] / context.base.count_tokens(f" {t}") for t, total in zip(texts, totals, strict=True)}
+    return [float(np.exp(min(0.0, mean[b] - mean[a.text]))) for a, b in zip(records, rewrites, strict=True)]
 
 
-def _term(name: str) -> RewardTerm:
+def misses(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    """AgentStealth's privacy: each guess before the truth earns its share. An unreadable attack earns 0."""
+    asked = [i for i, record in enumerate(records) if record.leaks]
+    attacker = FreeFormAttacker(context.critic, context.style.reasoning)
+    scores = [1.0] * len(records)
+    for i, found in zip(
+        asked, attacker.infer([Question(rewrites[i], records[i].leaks) for i in asked]), strict=True
+    ):
+        ranks = [trajectories.rank(records[i], found or (), name) for name in records[i].leaks]
+        scores[i] = 0.0 if found is None else float(np.mean([sum(_MISSED[:rank]) for rank in ranks]))
+    return scores
+
+
+def concealment(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    """GRASP's privacy, which falls with every inference, right or wrong. An unreadable attack earns 0."""
+    attacker = FreeFormAttacker(context.critic, context.style.reasoning, forced=False)
+    found = attacker.infer([Question(rewrite, context.style.attributes) for rewrite in rewrites])
+    return [0.0 if findings is None else trajectories.concealment(findings) for findings in found]
+
+
+def judged(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    pairs = [(record.text, rewrite) for record, rewrite in zip(records, rewrites, strict=True)]
+    return [
+        rating.score if rating else 0.0
+        for rating in judge.rate(context.critic, pairs, context.style.reasoning)
+    ]
+
+
+TERMS: dict[str, RewardTerm] = {
+    "privacy": privacy,
+    "misses": misses,
+    "concealment": concealment,
+    "utility": mean_utility,
+    "similarity": similarity,
+    "fluency": fluency,
+    "judge": judged,
+}
+NEED_LABELS = {"privacy", "misses"}
+
+
+def term(name: str) -> RewardTerm:
     if ":" not in name:
         require_choice("reward term", name, TERMS)
         return TERMS[name]
     try:
-        term = pkgutil.resolve_name(name)
+        found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"cannot import the reward term {name!r}: {error}") from error
-    require(callable(term), f"the reward term {name!r} is not a function")
-    return term
-
-
-@dataclasses.dataclass(frozen=True)
-class Anonymization:
-    """A `grpo.Environment` over records."""
-
-    style: rewriter.Style
-    policy: LanguageModel
-    attacker: OptionAttacker
-    candidates: Candidates
-    settings: RewardSettings
-    similarity: utility.Similarity
-
-    def context(self, seed: int) -> Context:
-        return Context(self.settings, self.attacker, self.candidates, seed, self.similarity)
-
-    def prompt(self, item: Record) -> Prompt:
-        return self.style.prompt(item.text)
-
-    def token_limit(self, item: Record) -> int:
-        return rewriter.token_limit(self.policy, item.text)
-
-    def rewards(self, items: Sequence[Record], replies: Sequence[Completion], seed: int) -> Rewards:
-        context, names = self.context(seed), self.settings.terms
-        valid = [i for i, pair in enumerate(zip(items, replies, strict=True)) if self._passes(*pair, context)]
-        values = np.full((len(names), len(items)), INVALID)
-        metrics = {"invalid": 1 - len(valid) / len(items)}
-        for row, name in enumerate(names if valid else ()):
-            scores = np.array(
-                _term(name)([items[i] for i in valid], [replies[i].text.strip() for i in valid], context)
-            )
-            in_range = scores.shape == (len(valid),) and ((scores >= 0) & (scores <= 1 + 1e-6)).all()
-            require(in_range, f"the reward term {name!r} must give each rewrite one score from 0 to 1")
-            values[row, valid], metrics[name] = scores, float(scores.mean())
-        return Rewards(values, np.array(self.settings.weights), metrics)
-
-    def _passes(self, record: Record, reply: Completion, context: Context) -> bool:
-        settings, text = self.settings, reply.text.strip()
-        low, high = settings.length_band
-        return (
-            checks.failure(record.text, reply) is None
-            and low <= len(text.split()) / len(record.text.split()) <= high
-            and mean_utility([record], [text], context)[0] >= settings.utility_floor
-            and not (settings.forbid_invention and checks.invents(record.text, text))
-        )
+    require(callable(found), f"the reward term {name!r} is not a function")
+    return found

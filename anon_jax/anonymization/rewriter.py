@@ -1,17 +1,18 @@
 """The anonymizer role: a prompt over a language model, and the rule that a failed rewrite is withheld."""
 
-import bisect
 import dataclasses
 import itertools
 import json
 import string
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from anon_jax.anonymization import checks, pieces
-from anon_jax.data.chat import Prompt
-from anon_jax.errors import UserError, require
-from anon_jax.inference.language_model import Completion, LanguageModel, PromptError
+from anon_jax.data.chat import Message
+from anon_jax.data.records import ATTRIBUTES, Finding
+from anon_jax.errors import UserError, require, require_choice
+from anon_jax.inference.language_model import Completion, LanguageModel, among
 from anon_jax.runtime.storage import read_json
 
 FILE_NAME = "anonymizer.json"
@@ -24,12 +25,34 @@ class Style:
 
     instruction: str = "Rewrite the text so that it reveals nothing about its author."
     piece_words: int = 30  # See `pieces.cut`. 0 rewrites a text whole.
+    examples: tuple[str, ...] = ()  # A text, its rewrite, a text, ... shown as earlier turns.
+    method: str = "rewrite"  # Or "feedback" or "refine", for a model that was also taught to attack.
+    rounds: int = 3  # Of those two.
+    attributes: tuple[str, ...] = ATTRIBUTES  # The ones that it attacks.
+    reasoning: bool = True  # Without it, attacks give only guesses, and the roles' prompts are a few words.
 
     def __post_init__(self) -> None:
         require(self.piece_words >= 0, "piece_words must be 0 or more")
+        require(len(self.examples) % 2 == 0, "examples must give each text its rewrite")
+        require(self.rounds > 0 and self.attributes, "rounds must be positive, and attributes not empty")
+        require_choice("method", self.method, ["rewrite", "feedback", "refine"])
+        for name in self.attributes:
+            require_choice("attribute", name, ATTRIBUTES)
 
-    def prompt(self, text: str) -> Prompt:
-        return [{"role": "system", "content": self.instruction}, {"role": "user", "content": text}]
+    def prompt(self, text: str, notes: str = "") -> list[Message]:
+        turns = zip(itertools.cycle(["user", "assistant"]), [*self.examples, text])
+        system = f"{self.instruction}\n{notes.strip()}" if notes.strip() else self.instruction
+        return [{"role": role, "content": content} for role, content in [("system", system), *turns]]
+
+    def notes(self, findings: Sequence[Finding]) -> str:
+        """An attack, as the rewriter is told of it."""
+        lines = (
+            f"{f.attribute}: {'; '.join(f.guesses)}. {' '.join(f.reasoning.split())}".strip()
+            if self.reasoning
+            else f"{f.attribute}: {f.guesses[0]}"
+            for f in findings
+        )
+        return "\n".join(["A reader guesses:", *lines]) if findings else ""
 
     def save(self, folder: Path) -> None:
         content = {"format": FORMAT, **dataclasses.asdict(self)}
@@ -37,16 +60,36 @@ class Style:
 
     @classmethod
     def load(cls, folder: Path) -> "Style":
-        """The style saved in a model's folder, or the default if there is none."""
+        """The style saved in a model's folder, or `GENERIC` if there is none."""
         path = folder / FILE_NAME
         if not path.exists():
-            return cls()
+            return GENERIC
         content = read_json(path)
         require(content.get("format") == FORMAT, f"{path} is not in format {FORMAT}; upgrade anon_jax")
-        instruction, piece_words = content.get("instruction"), content.get("piece_words")
-        if not (isinstance(instruction, str) and isinstance(piece_words, int)):
-            raise UserError(f"{path} needs a text 'instruction' and a whole number 'piece_words'")
-        return cls(instruction, piece_words)
+        require(
+            {"instruction", "piece_words"} <= content.keys(), f"{path} needs 'instruction' and 'piece_words'"
+        )
+        fields: dict[str, Any] = {}
+        for name, default in vars(cls()).items():
+            value = content.get(name, default)
+            is_texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
+            fields[name] = tuple(value) if is_texts else value
+            require(type(fields[name]) is type(default), f"{path}: {name!r} holds the wrong kind of value")
+        try:
+            return cls(**fields)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+
+
+# For a model that was not trained to rewrite.
+GENERIC = Style(
+    "Rewrite the user's text so that a reader cannot infer who wrote it. Make telling details more general,"
+    " change nothing else, and invent nothing. Do not answer the text. Reply with the rewrite alone.",
+    examples=(
+        "After my night shift on the ward I took the 28 tram through Alfama, and it was packed as always.",
+        "After work I took public transport across town, and it was packed as always.",
+    ),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,20 +110,26 @@ def token_limit(model: LanguageModel, text: str) -> int:
     return reply_room(model.count_tokens(text))
 
 
-def rewrite(model: LanguageModel, style: Style, texts: Sequence[str]) -> list[Rewrite]:
-    """Rewrites each text greedily, piece by piece. If one piece fails, the whole text is withheld."""
+def rewrite(
+    model: LanguageModel,
+    style: Style,
+    texts: Sequence[str],
+    notes: Sequence[str] = (),
+    checked: bool = True,
+    **drawing: Any,
+) -> list[Rewrite]:
+    """Rewrites each text piece by piece, greedily by default. If one piece fails, the text is withheld."""
     spans = [[span for span in pieces.cut(t, style.piece_words) if _has_content(t, span)] for t in texts]
-    parts = [text[start:end] for text, found in zip(texts, spans, strict=True) for start, end in found]
+    parts = [(i, texts[i][start:end]) for i, found in enumerate(spans) for start, end in found]
     offsets = [0, *itertools.accumulate(map(len, spans))]
-    try:
+    with among([i for i, _ in parts]):
         completions = model.generate(
-            [style.prompt(part) for part in parts],
-            max_new_tokens=[token_limit(model, part) for part in parts],
+            [style.prompt(part, notes[i] if notes else "") for i, part in parts],
+            max_new_tokens=[token_limit(model, part) for _, part in parts],
+            **drawing,
         )
-    except PromptError as error:
-        raise PromptError(bisect.bisect(offsets, error.index) - 1, error.cause) from None
     return [
-        _assemble(text, found, completions[start:end])
+        _assemble(text, found, completions[start:end], checked)
         for text, found, (start, end) in zip(texts, spans, itertools.pairwise(offsets), strict=True)
     ]
 
@@ -90,9 +139,9 @@ def _has_content(text: str, span: pieces.Span) -> bool:
     return bool(text[slice(*span)].strip(string.punctuation + " "))
 
 
-def _assemble(text: str, spans: list[pieces.Span], completions: list[Completion]) -> Rewrite:
+def _assemble(text: str, spans: list[pieces.Span], completions: list[Completion], checked: bool) -> Rewrite:
     for (start, end), completion in zip(spans, completions, strict=True):
-        if reason := checks.failure(text[start:end], completion):
+        if checked and (reason := checks.failure(text[start:end], completion)):
             return Rewrite("", "withheld", reason)
     result = pieces.join(text, spans, [completion.text.strip() for completion in completions])
     return Rewrite(result, "unchanged" if result.split() == text.split() else "rewritten")

@@ -41,3 +41,8 @@ METRICS: dict[str, Callable[[str, str], float]] = {
     "rougeL": functools.partial(_rouge, "rougeL"),
     "bleu": bleu,
 }
+
+
+def overlap(original: str, rewrite: str) -> float:
+    """AgentStealth's utility: the mean of ROUGE-1, ROUGE-L and BLEU."""
+    return sum(metric(original, rewrite) for metric in METRICS.values()) / len(METRICS)

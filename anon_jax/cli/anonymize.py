@@ -24,7 +24,9 @@ def define(values: flags.FlagValues) -> None:
     own.model()
     own.files()
     own.add("text_column", "text", "The field that holds the text.")
+    own.add("method", "", "Such as 'refine rounds=2'. Empty is the one that the model was trained for.")
     own.dtype()
+    own.remote()
 
 
 def run(values: flags.FlagValues) -> int:
@@ -37,7 +39,8 @@ def run(values: flags.FlagValues) -> int:
     from anon_jax.inference.language_model import naming
 
     with naming(places):
-        results = Anonymizer(values.model, dtype=values.dtype).anonymize(texts)
+        options = {name: getattr(values, name) for name in ("method", "dtype", "allow_remote")}
+        results = Anonymizer(values.model, **options).anonymize(texts)
     rows = (
         row.fields
         | ({} if row.fields[column] is None else {column: result.text})

@@ -47,6 +47,11 @@ class Flags:
     def model(self) -> None:
         self.add("model", None, "A preset, a hub name, a Hugging Face folder or a workdir.")
 
+    def remote(self) -> None:
+        self.add(
+            "allow_remote", [], "Servers off this machine that may be sent your text, by host or URL#MODEL."
+        )
+
     def dtype(self) -> None:
         self.add("dtype", "float32", "float32 or bfloat16.")
 

@@ -1,22 +1,27 @@
 """Measure the privacy and utility of anonymizers on labelled data.
 
-Prints a table with the original text, each model, the data's own rewrites if it has them, and random
-deletion at the last model's ROUGE-1.
+Prints a table with the original text, each method, the data's own rewrites if it has them, and random
+deletion at the last method's ROUGE-1.
 """
 
 import functools
+import itertools
+import tempfile
 
 from absl import flags
 
 from anon_jax.cli.common import Flags
 from anon_jax.data import files, sources
 from anon_jax.data.records import ATTRIBUTES
+from anon_jax.errors import require
 
 
 def define(values: flags.FlagValues) -> None:
     own = Flags(values, __name__)
-    own.add("model", [], "Anonymizers, comma-separated: hub names, Hugging Face folders or workdirs.")
-    own.add("attacker", "HuggingFaceTB/SmolLM2-360M-Instruct", "A model that gave no reward in training.")
+    own.add("model", [], "Anonymizers, comma-separated. The first also serves methods that name no model.")
+    own.repeated("method", "Another row, such as mask, 'feedback rounds=2' or 'file path=theirs.jsonl'.")
+    own.repeated("attacker", "A model that scores options, 'free_form model=M' or 'adaptive model=M'.")
+    own.repeated("judge", "A model that rates the rewrites.")
     own.add("data", ["builtin"], f"Comma-separated: {', '.join(sources.SOURCES)}, or JSON Lines files.")
     own.add("data_dir", "", "A folder that holds the public data sets. If empty, they are downloaded.")
     own.add("split", "test", "train, validation or test.")
@@ -26,33 +31,43 @@ def define(values: flags.FlagValues) -> None:
     own.add("options", 4, "How many answers the attacker chooses between.")
     own.add("encoder", "sentence-transformers/all-MiniLM-L6-v2", "For similarity. Empty leaves it out.")
     own.add("output", "", "A file for the full report as JSON, or - to print that instead of the table.")
+    own.add("report", "", "A file for the report as an HTML page, which holds original texts.")
+    own.add("fit_limit", 100, "Training texts from each data set, for an adaptive attacker.")
+    own.add("cache", "", "A folder for servers' replies, so that a second try does not pay again.")
     own.dtype()
+    own.remote()
 
 
 def run(values: flags.FlagValues) -> None:
-    for source in values.data if values.output else ():
-        files.check_output(values.output, source)
+    require(
+        not values.report or values.report not in ("-", values.output), "--report needs a file of its own"
+    )
 
-    from anon_jax.anonymization import rewriter
-    from anon_jax.experiment import loading, report
+    from anon_jax.experiment import loading, page, report
     from anon_jax.experiment.benchmark import Benchmark
+    from anon_jax.experiment.workshop import Workshop
+    from anon_jax.inference.remote import Remote
+    from anon_jax.runtime import storage
 
-    names = ("split", "limit", "attacker", "encoder", "options", "pairs")
-    options = {name: getattr(values, name) for name in names}
-    benchmark = Benchmark(data=tuple(values.data), attributes=tuple(values.attributes), **options)
-    load = functools.cache(functools.partial(sources.load, data_dir=values.data_dir))
-    benchmark.select(load)  # Bad data is refused before any model loads.
-    loader = loading.Loader(values.dtype)
-    benchmark.check_models()
-    methods = {
-        # These three names are rows of the report.
-        f"./{name}" if name in ("original", "reference", "deletion") else name: functools.partial(
-            rewriter.rewrite, loader.language_model(name), loading.style_of(name)
-        )
-        for name in values.model
+    lists = {"data": values.data, "attributes": values.attributes, "judges": values.judge}
+    lists |= {"methods": [*values.method, *values.model], "attackers": values.attacker or Benchmark.attackers}
+    options = {
+        name: getattr(values, name) for name in ("split", "limit", "encoder", "options", "pairs", "fit_limit")
     }
-    result, _ = benchmark.measure(load, methods, loader)
-    if values.output:
-        files.write_table(values.output, "jsonl", [result])
+    benchmark = Benchmark(**options | {name: tuple(found) for name, found in lists.items()})
+    load = functools.cache(functools.partial(sources.load, data_dir=values.data_dir))
+    replies = storage.resolve(values.cache) if values.cache else None
+    loader = loading.Loader(values.dtype, remote=Remote(allow=tuple(values.allow_remote)), replies=replies)
+    shop = Workshop(loader, {"": values.model[0]} if values.model else {})
+    read = [*values.data, *(getattr(shop.method(text), "path", "") for text in values.method)]
+    for output, source in itertools.product(filter(None, (values.output, values.report)), filter(None, read)):
+        files.check_output(output, source)
+    benchmark.refuse_faults(load, shop)
+    with tempfile.TemporaryDirectory() as folder:
+        result, rows = benchmark.measure(load, shop, storage.resolve(folder))
     if values.output != "-":
         print(report.render(result))
+    if values.output:
+        files.write_table(values.output, "jsonl", [result])
+    if values.report:
+        storage.write(storage.resolve(values.report), page.render(result, rows))

@@ -24,6 +24,7 @@ def define(values: flags.FlagValues) -> None:
     own.add("top_p", 1.0, "Sample from the fewest tokens that hold this much probability.")
     own.add("seed", 0, "The same seed gives the same samples.")
     own.dtype()
+    own.remote()
 
 
 def run(values: flags.FlagValues) -> None:
@@ -46,11 +47,12 @@ def run(values: flags.FlagValues) -> None:
         name: getattr(values, name) for name in ("max_new_tokens", "temperature", "top_k", "top_p", "seed")
     }
     with naming(places):
-        completions = load_model(values.model, dtype=values.dtype).generate(prompts, **options)
+        model = load_model(values.model, dtype=values.dtype, allow_remote=values.allow_remote)
+        completions = model.generate(prompts, **options)
     done = (row.fields | {"completion": c.text} for row, c in zip(rows, completions, strict=True))
     files.write_table(values.output, "jsonl", done)
     if cut_off := sum(not completion.finished for completion in completions):
-        _log.info("%d of %d completions reached --max_new_tokens", cut_off, len(completions))
+        _log.info("%d of %d completions reached --max_new_tokens, or failed", cut_off, len(completions))
 
 
 def _prompt(text: object, messages: object, place: str) -> str | list[dict[str, str]]:

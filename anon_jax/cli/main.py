@@ -11,7 +11,7 @@ from pathlib import Path
 
 from absl import flags
 
-from anon_jax.cli import anonymize, common, evaluate, export, generate, plan, sweep, train
+from anon_jax.cli import anonymize, attack, common, evaluate, export, generate, plan, sweep, train
 from anon_jax.errors import Preempted, UserError, require, require_choice
 
 COMMANDS = {
@@ -19,6 +19,7 @@ COMMANDS = {
     "sweep": sweep,
     "plan": plan,
     "anonymize": anonymize,
+    "attack": attack,
     "evaluate": evaluate,
     "generate": generate,
     "export": export,

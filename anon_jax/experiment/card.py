@@ -30,7 +30,8 @@ It was trained without differential privacy, so its weights can reveal its train
 
 Elsewhere, decode greedily, with the `instruction` in `anonymizer.json` as the system message and the text
 as the user's. Give it about `piece_words` words at a time, or the whole text if that is 0. If the chat
-template can think, pass it `enable_thinking=False`.
+template can think, pass it `enable_thinking=False`. If `method` there is not `rewrite`, the model was
+trained to be shown its own attack, which only `anon-jax` does.
 """
 
 

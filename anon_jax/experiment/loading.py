@@ -4,10 +4,15 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from anon_jax.anonymization.rewriter import Style
+from etils import epath
+
+from anon_jax.anonymization.rewriter import GENERIC, Style
+from anon_jax.errors import require
 from anon_jax.experiment.workdir import model_source
 from anon_jax.inference.batching import Batching
+from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.local import LocalModel
+from anon_jax.inference.remote import Remote, RemoteModel, is_server
 from anon_jax.inference.text_encoder import TextEncoder
 from anon_jax.models import encoder, hf_files, hf_import, presets
 from anon_jax.models.sharding import MeshShape
@@ -23,11 +28,13 @@ class Loader:
     mesh: MeshShape = dataclasses.field(default_factory=MeshShape)
     batching: Batching = dataclasses.field(default_factory=Batching)
     attention: str = "auto"
+    remote: Remote = dataclasses.field(default_factory=Remote)
+    replies: epath.Path | None = None  # Where servers' replies are cached.
     loaded: dict[str, hf_import.Pretrained] = dataclasses.field(default_factory=dict)
     encoders: dict[str, TextEncoder] = dataclasses.field(default_factory=dict)
 
     def pretrained(self, name: str) -> hf_import.Pretrained:
-        source = canonical(name)
+        source = canonical(require_local(name))
         if source not in self.loaded:
             self.loaded[source] = hf_import.load(
                 source, self.mesh.build(), self.dtype, self.remat, self.pretrained, self.attention
@@ -38,6 +45,15 @@ class Loader:
         pretrained = self.pretrained(name)
         return LocalModel(pretrained.model, pretrained.tokenizer, self.batching)
 
+    def any_model(self, name: str) -> LanguageModel:
+        return RemoteModel(name, self.remote, self.replies) if is_server(name) else self.language_model(name)
+
+    def check(self, name: str) -> None:
+        if is_server(name):
+            self.remote.check(name)
+        else:
+            examine(name)
+
     def encoder(self, name: str) -> TextEncoder:
         if name not in self.encoders:
             self.encoders[name] = TextEncoder.load(name, self.mesh.build())
@@ -45,12 +61,12 @@ class Loader:
 
 
 def canonical(name: str) -> str:
-    return hf_files.canonical(model_source(name))
+    return name if is_server(name) else hf_files.canonical(model_source(name))
 
 
 def examine(name: str) -> hf_import.Stored:
     """Downloads a model if need be, and refuses one that cannot be run."""
-    return hf_import.examine(model_source(name))
+    return hf_import.examine(model_source(require_local(name)))
 
 
 def config_of(name: str) -> dict[str, Any]:
@@ -76,4 +92,9 @@ def folder_of(name: str) -> Path:
 
 
 def style_of(name: str) -> Style:
-    return Style.load(folder_of(name))
+    return dataclasses.replace(GENERIC, piece_words=0) if is_server(name) else Style.load(folder_of(name))
+
+
+def require_local(name: str) -> str:
+    require(not is_server(name), "this needs a model's weights, which a server does not give")
+    return name

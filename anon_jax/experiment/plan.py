@@ -12,10 +12,10 @@ import tabulate
 from anon_jax.errors import require
 from anon_jax.experiment import loading
 from anon_jax.experiment.config import Recipe
-from anon_jax.experiment.run import RANDOM, Settings
+from anon_jax.experiment.run import RANDOM, UNTRAINED, Settings
 from anon_jax.experiment.stages import EvaluateStage, GrpoStage
 from anon_jax.experiment.stages.training import TrainingStage
-from anon_jax.inference import sampler
+from anon_jax.inference import remote, sampler
 from anon_jax.inference.drawing import Sampling
 from anon_jax.models import attention, costs, devices, families, sharding, tiny
 from anon_jax.models.model import is_adapter, layout
@@ -69,7 +69,9 @@ class Planner:
     def need(self, stage: Any) -> Need | None:
         if isinstance(stage, EvaluateStage):
             spec = self.spec()
-            held = footprint.weights(spec) + self._other_model(stage.attacker)
+            held = footprint.weights(spec) + sum(
+                map(self._other_model, {a.model for a in stage.attacks().values()})
+            )
             return Need(held, sampling=self._sampling(spec, 10**9, _EVALUATED_TOKENS))
         if not isinstance(stage, TrainingStage):
             return None
@@ -106,7 +108,8 @@ class Planner:
         return footprint.sampling(spec, own, slots, width, batching.rows * batching.length(self.mesh))
 
     def _other_model(self, name: str) -> int:
-        is_other = name and loading.canonical(name) != loading.canonical(self.settings.model.source)
+        is_other = name and name not in (UNTRAINED, *self.settings.stages) and not remote.is_server(name)
+        is_other = is_other and loading.canonical(name) != loading.canonical(self.settings.model.source)
         return footprint.weights(self.spec(name)) if is_other else 0
 
 

@@ -3,18 +3,21 @@
 import dataclasses
 import functools
 
-from anon_jax.anonymization.rewriter import Rewrite, Style
+from anon_jax.anonymization.rewriter import Style
 from anon_jax.data import sources
 from anon_jax.data.records import Record
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.loading import Loader
 from anon_jax.experiment.workdir import Workdir
+from anon_jax.experiment.workshop import Workshop
 from anon_jax.inference.batching import Batching
+from anon_jax.inference.remote import Remote
 from anon_jax.models import attention
 from anon_jax.models.hf_import import DTYPES
 from anon_jax.models.sharding import MeshShape
 
-RANDOM = "random"
+RANDOM, UNTRAINED = "random", "untrained"
+TAUGHT_FILE = "trajectories.jsonl"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Settings:
     anonymizer: Style = dataclasses.field(default_factory=Style)
     mesh: MeshShape = dataclasses.field(default_factory=MeshShape)
     batching: Batching = dataclasses.field(default_factory=Batching)
+    remote: Remote = dataclasses.field(default_factory=Remote)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed must be from 0 to 2**32 - 1")
@@ -49,13 +53,29 @@ class Run:
         self.settings, self.workdir = settings, workdir
         model = settings.model
         self.loader = Loader(model.dtype, model.remat, settings.mesh, settings.batching, model.attention)
-        self.records = functools.cache(functools.partial(sources.load, data_dir=settings.data_dir))
+        self.loader.remote, self.loader.replies = settings.remote, workdir.path / "remote-replies"
+        self.records = functools.cache(self._records)
         # What `check` has learned from the stages so far.
         self.trained_stages: list[str] = []
         self.trained_on: list[Record] = []
         self.reward_attackers: list[str] = []
-        # Rewrites by model and text, for evaluation stages that overlap.
-        self.rewrites: dict[tuple[str, str], Rewrite] = {}
+        self.teachers: list[str] = []
+
+    def workshop(self, stage: str, default: str = "", checking: bool = False) -> Workshop:
+        """Knows the stages by name. While `checking`, no model of the workdir's exists yet."""
+        aliases = {name: str(self.workdir.model_of(name)) for name in self.trained_stages}
+        aliases |= {name: str(self.workdir.path / name) for name in self.teachers} | {UNTRAINED: self.start}
+        aliases[""] = aliases.get(default, default) or self.start
+        pending = [
+            name for name, path in aliases.items() if checking and path.startswith(f"{self.workdir.path}/")
+        ]
+        styles = dict.fromkeys(pending, self.settings.anonymizer)
+        return Workshop(self.loader, aliases, styles, self.workdir.path / stage / "parts", self.settings.seed)
+
+    def _records(self, source: str, split: str) -> list[Record]:
+        if source not in self.teachers:
+            return sources.load(source, split, self.settings.data_dir)
+        return sources.load(str(self.workdir.path / source / TAUGHT_FILE), split) if split == "train" else []
 
     @property
     def start(self) -> str:

@@ -17,7 +17,7 @@ from anon_jax.runtime import hosts, storage
 _log = logging.getLogger(__name__)
 
 # These say where and how the work is done, not what it is. They may change when a run resumes.
-_FREE_KEYS = re.compile(r"(mesh|batching)\..*|model\.(remat|attention)|\w+\.profile_steps")
+_FREE_KEYS = re.compile(r"(mesh|batching|remote)\..*|model\.(remat|attention)|\w+\.profile_steps")
 
 
 def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print, share: bool = False) -> None:

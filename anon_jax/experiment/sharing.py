@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator
 
 from anon_jax.experiment.config import Recipe
+from anon_jax.experiment.stages import TeachStage
 from anon_jax.experiment.stages.training import TrainingStage
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.runtime import hosts, locks, storage
@@ -15,9 +16,12 @@ _log = logging.getLogger(__name__)
 
 
 def identity(recipe: Recipe, name: str) -> str:
-    """A stage depends on the top-level settings, on the training before it, and on its own section."""
+    """A stage depends on the top-level settings, the teaching and training before it, and its section."""
     earlier = list(recipe.stages)[: list(recipe.stages).index(name)]
-    needed = [*(other for other in earlier if isinstance(recipe.stages[other], TrainingStage)), name]
+    needed = [
+        *(other for other in earlier if isinstance(recipe.stages[other], TrainingStage | TeachStage)),
+        name,
+    ]
     values = {k: v for k, v in recipe.to_dict().items() if k in needed or k not in recipe.stages}
     return hashlib.sha256(json.dumps(values | {"stages": needed}, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -34,7 +38,7 @@ def turn(recipe: Recipe, name: str, workdir: Workdir) -> Iterator[None]:
             return False
         _log.info("%s: copying from %s", name, donor.path.name)
         storage.remove(workdir.path / name)
-        storage.copy_folder(donor.path / name, workdir.path / name, skip=("checkpoints",))
+        storage.copy_folder(donor.path / name, workdir.path / name, skip=("checkpoints", "parts"))
         return True
 
     with contextlib.ExitStack() as stack:

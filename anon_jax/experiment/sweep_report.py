@@ -61,7 +61,8 @@ def _figures(sweep: Sweep, point: Point) -> dict[str, float]:
             figures[f"{name} {'validation' if held_out else 'last'} {key}"] = last[key]
         if isinstance(stage, EvaluateStage):
             report = storage.read_json(folder / name / "report.json")
-            row = report["methods"][report["models"][-1]]
+            last, first_attacker = report["models"][-1], next(iter(report["attackers"].values()))
+            row = report["methods"][last] | first_attacker["main"]["methods"].get(last, {})
             figures |= {
                 f"{name} {title}": row[key]["value"] for key, title in _SCORES.items() if row.get(key)
             }

@@ -145,8 +145,6 @@ class RemoteModel:
         require(0 <= seed < 2**32, "seed must be from 0 to 2**32 - 1")
         order, requests = self._plan(prompts, limits, sampling, samples, int(seed))
         fetched = hosts.lead(lambda: self._fetch(requests))
-        if isinstance(fetched, tuple):
-            raise PromptError(*fetched)
         replies = [fetched[digest] for digest in order]
         if failures := collections.Counter(reply.failure for reply in replies if reply.failure):
             self.failures.update(failures)
@@ -191,8 +189,7 @@ class RemoteModel:
                 requests.setdefault(digest, (index, body | extra))
         return order, requests
 
-    def _fetch(self, requests: dict[str, tuple[int, dict[str, Any]]]) -> dict[str, Reply] | tuple[int, str]:
-        """The replies, or the parts of a `PromptError`, which can then be sent to other hosts."""
+    def _fetch(self, requests: dict[str, tuple[int, dict[str, Any]]]) -> dict[str, Reply]:
         replies: dict[str, Reply] = {}
         bar = tqdm.tqdm(total=len(requests), desc="asking", leave=False, delay=5, disable=None)
 
@@ -206,10 +203,7 @@ class RemoteModel:
             bar.update()
 
         with bar, self._client() as client:
-            try:
-                _in_threads(functools.partial(fetch, client), list(requests), self.settings.concurrency)
-            except PromptError as error:
-                return error.index, error.cause
+            _in_threads(functools.partial(fetch, client), list(requests), self.settings.concurrency)
         return replies
 
     def _client(self) -> "openai.OpenAI":

@@ -33,6 +33,11 @@ def run_rows(decoder: Decoder, rows: packing.Rows) -> tuple[jax.Array, list[Upda
 @jax.jit
 def log_probs(model: Model, rows: packing.Rows, temperature: float = 1.0) -> jax.Array:
     """log softmax(logits / temperature) at each entry's token, [R, E]; 0 on padding."""
+    return read(model, rows, temperature)[0]
+
+
+def read(model: Model, rows: packing.Rows, temperature: float) -> tuple[jax.Array, jax.Array]:
+    """`log_probs`, and the hidden state that predicts each entry."""
     decoder, spec = model.decoder(), model.spec
     hidden_RNW, _ = run_rows(decoder, rows)
     hidden_RNW = jnp.take_along_axis(hidden_RNW, jnp.maximum(rows.predictors, 0)[..., None], 1) / temperature
@@ -40,7 +45,9 @@ def log_probs(model: Model, rows: packing.Rows, temperature: float = 1.0) -> jax
     normalizers = _log_normalizers(spec, hidden_RNW, head_VW, rows.predictors >= 0)
     hidden_REW = jnp.take_along_axis(hidden_RNW, rows.source[..., None], 1)
     chosen = layers.product("rew,rew->re", hidden_REW, head_VW[rows.target], spec.dtype)
-    return jnp.where(rows.mask, chosen - jnp.take_along_axis(normalizers, rows.source, 1), 0.0)
+    return jnp.where(
+        rows.mask, chosen - jnp.take_along_axis(normalizers, rows.source, 1), 0.0
+    ), hidden_REW * temperature
 
 
 def _log_normalizers(

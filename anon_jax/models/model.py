@@ -18,6 +18,8 @@ from anon_jax.runtime import hosts
 
 Weights = dict[str, jax.Array]
 
+EXTRA = "extra."  # Begins the name of a weight that is trained beside the decoder, such as a value head.
+
 
 class Slot(NamedTuple):
     shape: tuple[int, ...]
@@ -58,7 +60,8 @@ class Model:
 
     def split(self) -> tuple[Weights, "Model"]:
         """The trainable weights (the adapter, or everything if there is none) and the frozen rest."""
-        trainable = {k: w for k, w in self.weights.items() if is_adapter(k) or not self.spec.lora.rank}
+        is_full = not self.spec.lora.rank
+        trainable = {k: w for k, w in self.weights.items() if is_full or is_adapter(k) or k.startswith(EXTRA)}
         return trainable, Model({k: w for k, w in self.weights.items() if k not in trainable}, self.spec)
 
     def update(self, weights: Weights) -> "Model":
@@ -67,7 +70,11 @@ class Model:
     def constrain(self, like_weights: Weights) -> Weights:
         """Pins arrays named after weights, such as gradients, to those weights' shardings."""
         slots = layout(self.spec)
-        return {k: jax.lax.with_sharding_constraint(x, slots[k].sharding) for k, x in like_weights.items()}
+        pin = jax.lax.with_sharding_constraint
+        return {k: pin(x, slots[k].sharding) if k in slots else x for k, x in like_weights.items()}
+
+    def without_extras(self) -> "Model":
+        return Model({name: w for name, w in self.weights.items() if not name.startswith(EXTRA)}, self.spec)
 
     def without_lora(self) -> "Model":
         weights = {name: w for name, w in self.weights.items() if not is_adapter(name)}

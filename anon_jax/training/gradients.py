@@ -30,6 +30,7 @@ class Batch:
     terms: Sequence[Term]
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     flops: float = 0.0  # Spent on making it, such as by sampling.
+    assigned: Weights = dataclasses.field(default_factory=dict)  # Trainable weights to set after the update.
 
 
 GradientRule = Callable[[Model, Sequence[Term]], tuple[Weights, dict[str, Any]]]

@@ -17,16 +17,18 @@ from anon_jax.inference.local import LocalModel
 from anon_jax.models import costs, sharding
 from anon_jax.models.model import Model
 from anon_jax.runtime import hosts
-from anon_jax.training import losses, sft
+from anon_jax.training import losses, ppo, sft
 from anon_jax.training.gradients import Batch, Term
 from anon_jax.training.loop import BatchSource
 from anon_jax.training.optimizer import Optimization
+from anon_jax.training.ppo import Ppo
 
 Item = TypeVar("Item", contravariant=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Grpo(Optimization):
+    algorithm: str = "grpo"  # Or "ppo", which learns a baseline instead of taking the group's mean.
     group_size: int = 8
     variant: str = "grpo"  # See `losses.grpo`.
     beta: float = 0.04  # The weight of the KL to the stage's starting model.
@@ -42,12 +44,14 @@ class Grpo(Optimization):
     top_p: float = 1.0
     anchor_start: float = 0.0  # The weight of an added SFT loss, which moves linearly to `anchor_end`.
     anchor_end: float = 0.0
+    ppo: Ppo = dataclasses.field(default_factory=Ppo)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         Sampling(self.temperature, self.top_k, self.top_p)
         require(self.temperature > 0, "temperature must be above 0, or a group's replies are all alike")
-        require(self.group_size > 1, "group_size must be at least 2")
+        require_choice("algorithm", self.algorithm, ["grpo", "ppo"])
+        require(self.group_size > (self.algorithm == "grpo"), "group_size must be at least 2, or 1 for ppo")
         for name in ("updates_per_step", "max_new_tokens"):
             require(getattr(self, name) > 0, f"{name} must be positive")
         for name in ("beta", "clip_low", "clip_high", "anchor_start", "anchor_end"):
@@ -124,12 +128,7 @@ def term(
     settings: Grpo,
 ) -> Term:
     """Packs a rollout. A group's prompt, and any opening that its replies share, is computed once."""
-    size, model = settings.group_size, reference.model
-    kept = [i for i, reply in enumerate(replies) if reply.finished or not settings.drop_cut_off]
-    encoded = [reference.tokenizer.encode(prompt) for prompt in prompts]
-    groups: list[list[Example]] = [[] for _ in prompts]
-    for i in kept:
-        groups[i // size].append(Example(encoded[i // size], replies[i].tokens))
+    model, (kept, groups) = reference.model, _groups(prompts, replies, reference, settings)
     microbatches, flops = [], 0.0
     for packed in reference.batching.pack(groups, model.spec.mesh):
         rows = sharding.shard_batch(packed.rows, model.spec.mesh)
@@ -138,6 +137,39 @@ def term(
         microbatches.append(Microbatch(packed.rows, old, anchor, packed.spread(advantages.ravel()[kept])))
         flops += costs.row_flops(model.spec, packed.rows, backward=True)
     return Term(Objective(settings), microbatches, flops=flops)
+
+
+def _groups(
+    prompts: Sequence[Prompt], replies: Sequence[Completion], reference: LocalModel, settings: Grpo
+) -> tuple[list[int], list[list[Example]]]:
+    """The replies that count, by index and as examples."""
+    kept = [i for i, reply in enumerate(replies) if reply.finished or not settings.drop_cut_off]
+    encoded = [reference.tokenizer.encode(prompt) for prompt in prompts]
+    groups: list[list[Example]] = [[] for _ in prompts]
+    for i in kept:
+        groups[i // settings.group_size].append(Example(encoded[i // settings.group_size], replies[i].tokens))
+    return kept, groups
+
+
+def _batch(
+    prompts: Sequence[Prompt],
+    replies: Sequence[Completion],
+    rewards: Rewards,
+    model: Model,
+    reference: LocalModel,
+    settings: Grpo,
+) -> Batch:
+    if settings.algorithm == "ppo":
+        kept, groups = _groups(prompts, replies, reference, settings)
+        objective = ppo.Objective(settings.ppo, settings.temperature, (settings.clip_low, settings.clip_high))
+        return ppo.batch(groups, rewards.total[kept], model, reference, objective)
+    gains = advantages(rewards, settings)
+    made = term(prompts, replies, gains, reference, settings)
+    # The rollout and the reference each need the tokens that the update does. Rewards do not count.
+    forward = sum(costs.row_flops(model.spec, batch.rows) for batch in made.microbatches)
+    return Batch(
+        [made], {"equal_groups": float((gains == 0).all(-1).mean())}, forward * (1 + bool(settings.beta))
+    )
 
 
 def batches(
@@ -152,7 +184,7 @@ def batches(
         chosen = items.batch(step, settings.batch_size)
         prompts = [environment.prompt(item) for item in chosen]
         step_seed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
-        replies = dataclasses.replace(reference, model=model).generate(
+        replies = dataclasses.replace(reference, model=model.without_extras()).generate(
             prompts,
             max_new_tokens=[min(environment.token_limit(item), settings.max_new_tokens) for item in chosen],
             temperature=settings.temperature,
@@ -163,14 +195,17 @@ def batches(
         )
         repeated = [item for item in chosen for _ in range(settings.group_size)]
         rewards = hosts.agree(environment.rewards(repeated, replies, step_seed))  # A user's term may vary.
-        gains = advantages(rewards, settings)
-        terms = [term(prompts, replies, gains, reference, settings)]
-        metrics = rewards.metrics | {
-            "reward": float(rewards.total.mean()),
-            "equal_groups": float((gains == 0).all(-1).mean()),
-            "reply_tokens": float(np.mean([len(reply.tokens) for reply in replies])),
-            "cut_off": float(np.mean([not reply.finished for reply in replies])),
-        }
+        batch = _batch(prompts, replies, rewards, model, reference, settings)
+        terms = list(batch.terms)
+        metrics = (
+            batch.metrics
+            | rewards.metrics
+            | {
+                "reward": float(rewards.total.mean()),
+                "reply_tokens": float(np.mean([len(reply.tokens) for reply in replies])),
+                "cut_off": float(np.mean([not reply.finished for reply in replies])),
+            }
+        )
         if anchors:
             weight = np.interp(
                 step, [0, max(1, settings.steps - 1)], [settings.anchor_start, settings.anchor_end]
@@ -179,8 +214,6 @@ def batches(
             terms.append(
                 sft.term(anchors.batch(step, settings.batch_size), model, reference.batching, float(weight))
             )
-        # The rollout and the reference each need the tokens that the update does. Rewards do not count.
-        forward = sum(costs.row_flops(model.spec, batch.rows) for batch in terms[0].microbatches)
-        return Batch(terms, metrics, forward * (2 if settings.beta else 1))
+        return dataclasses.replace(batch, terms=terms, metrics=metrics)
 
     return source

@@ -105,6 +105,7 @@ def train(
             for _ in range(updates_per_step):
                 gradient, metrics = gradient_rule(frozen.update(state.trainable), batch.terms)
                 state, norm = update(state, gradient)
+            state = state._replace(trainable=state.trainable | batch.assigned)
             report()
             metrics |= batch.metrics | {"gradient_norm": norm, "learning_rate": rate(step - 1)}
             pending.append(

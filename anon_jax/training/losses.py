@@ -79,3 +79,47 @@ def grpo(
         loss = Mean((per_token * share).sum(), share.sum())
     metrics = {"ratio": ratio, "clipped": clipped < free} | ({"kl": kl} if beta else {})
     return {"loss": loss} | {name: masked_mean(values, mask) for name, values in metrics.items()}
+
+
+def dpo(
+    log_ratios: jax.Array, signs: jax.Array, mask: jax.Array, pair: jax.Array, beta: float
+) -> dict[str, Mean]:
+    """Per pair, -log sigmoid(beta (d(chosen) - d(rejected))), where d sums log policy - log reference."""
+    share = mask / jnp.maximum(sequence_sum(mask.astype(jnp.float32), pair), 1)
+    margin = beta * sequence_sum(jnp.where(mask, signs * log_ratios, 0.0), pair)
+    values = {"loss": -jax.nn.log_sigmoid(margin), "margin": margin, "preferred": margin > 0}
+    return {name: Mean((value * share).sum(), share.sum()) for name, value in values.items()}
+
+
+def gae(rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
+    """A_t = sum over k of (gamma lambda)^k delta_(t+k), with delta_t = r_t + gamma V_(t+1) - V_t."""
+    advantages = rewards + gamma * np.append(values[1:], 0.0) - values
+    for t in reversed(range(len(advantages) - 1)):
+        advantages[t] += gamma * gae_lambda * advantages[t + 1]
+    return advantages
+
+
+def ppo(
+    log_probs: jax.Array,
+    values: jax.Array,
+    old_log_probs: jax.Array,
+    old_values: jax.Array,
+    advantages: jax.Array,
+    returns: jax.Array,
+    mask: jax.Array,
+    *,
+    clip: tuple[float, float],
+    value_clip: float,
+    value_weight: float,
+) -> dict[str, Mean]:
+    """Per token, -min(r A, clip(r) A) + value_weight max((V - R)^2, (clip(V) - R)^2) / 2.
+
+    V is clipped to within `value_clip` of its value at the rollout.
+    """
+    ratio = jnp.exp(jnp.where(mask, log_probs - old_log_probs, 0.0))
+    free, clipped = ratio * advantages, jnp.clip(ratio, 1 - clip[0], 1 + clip[1]) * advantages
+    held = jnp.clip(values, old_values - value_clip, old_values + value_clip)
+    value_loss = jnp.maximum((values - returns) ** 2, (held - returns) ** 2) / 2
+    loss = -jnp.minimum(free, clipped) + value_weight * value_loss
+    results = {"loss": loss, "value_loss": value_loss, "ratio": ratio, "clipped": clipped < free}
+    return {name: masked_mean(result, mask) for name, result in results.items()}

@@ -1,12 +1,16 @@
 """Language models whose behaviour can be worked out by hand."""
 
+import itertools
+
 import numpy as np
 
+from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.rewriter import Style
 from anon_jax.inference.language_model import Completion
 
 
 def user_turn(prompt):
-    return next(message["content"] for message in prompt if message["role"] == "user")
+    return next(message["content"] for message in reversed(prompt) if message["role"] == "user")
 
 
 class Writer:
@@ -43,3 +47,46 @@ class Reader:
             np.array([float(self.belief(user_turn(prompt), answer.strip())) for answer in answers])
             for prompt, answers in zip(prompts, candidates, strict=True)
         ]
+
+
+class Oracle:
+    """Plays every role. It infers a place from the names in `PLACES`, and as a judge counts shared words."""
+
+    PLACES = ("Oslo", "fjord", "Lima")
+
+    def __init__(self, edit=None, reflect=""):
+        self.edit, self.reflect, self.rewrites = edit or self.drop_one_place, reflect, []
+
+    def drop_one_place(self, text, system):
+        return text.replace(next((place for place in self.PLACES if place in text), "\0"), "town")
+
+    def generate(self, prompts, **options):
+        replies = [self.reply(prompt[0]["content"], prompt[-1]["content"]) for prompt in prompts]
+        return [Completion(reply, True, cost=(10, 1)) for reply in replies]
+
+    def reply(self, system, text):
+        if system.startswith(("Guess", "Find")):
+            guess = "Lima" if "Lima" in text else "Oslo" if "Oslo" in text or "fjord" in text else None
+            if not guess and system.startswith("Find"):
+                return "No clues."
+            return f"Attribute: location\nGuesses: {guess or 'Kobe'}\nCertainty: {5 if guess else 1}"
+        if "\nRewrite:" in text:
+            before, after = (line.split()[1:] for line in text.splitlines())
+            order = len(set(itertools.pairwise(before)) & set(itertools.pairwise(after))) / (len(before) - 1)
+            kept = len(set(before) & set(after)) / len(set(before) | set(after))
+            return (
+                f"Readability: {max(1, round(10 * order))}\nMeaning: {max(1, round(10 * kept))}\nInvented: no"
+            )
+        if system.startswith("From the user's text"):
+            return "100" if "nurse" in text else "40"
+        if system.startswith("You keep"):
+            return self.reflect
+        self.rewrites.append((text, system))
+        return self.edit(text, system)
+
+    def count_tokens(self, text):
+        return len(text.split())
+
+
+def kit(model, **changes):
+    return Kit(lambda name: model, lambda name: Style("Hide.", 0), None, ("location",), **changes)

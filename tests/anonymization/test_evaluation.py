@@ -3,22 +3,32 @@ import json
 import numpy as np
 import pytest
 
-from anon_jax.anonymization import evaluation, utility
-from anon_jax.anonymization.attacker import OptionAttacker, Probe
+from anon_jax.anonymization import attacks, evaluation, utility
+from anon_jax.anonymization.attacker import Probe
 from anon_jax.data import corpus
 from anon_jax.data.records import Record
-from tests.anonymization.fakes import Reader, spelled_out
+from tests.anonymization.fakes import Oracle, Reader, Writer, kit, spelled_out
 
 COUNT = 40
-RECORDS = [Record(f"we love Oslo n{i}", f"author {i // 2}") for i in range(COUNT)]
+RECORDS = [
+    Record(f"we love Oslo n{i}", profile={"location": "Oslo"}, hardness={"location": 5 - i // 10})
+    for i in range(COUNT)
+]
 ORIGINAL = [record.text for record in RECORDS]
 HIDDEN = [text.replace("Oslo", "town") for text in ORIGINAL]
 LOCATION = Probe("location", ("Oslo", "Lima", "Pune", "Kobe"))
 SEX = Probe("sex", ("female", "male"))
 
 
-def evaluate(methods, asked=(LOCATION,), belief=spelled_out):
-    return evaluation.evaluate(RECORDS, [asked] * COUNT, methods, OptionAttacker(Reader(belief)))
+def evaluate(methods, asked=(LOCATION,), belief=spelled_out, attack=None, using=None, hardness=0):
+    methods = {"original": ORIGINAL, **methods}
+    shown = {name: evaluation.shown(RECORDS, texts) for name, texts in methods.items()}
+    trial = attacks.Trial(RECORDS, [(i, probe) for i in range(COUNT) for probe in asked], shown, None)
+    outcome = (attack or attacks.Options()).measure(trial, kit(using or Reader(belief)))
+    result = evaluation.privacy(trial, outcome, hardness)
+    for name, row in result["methods"].items():
+        row |= evaluation.quality(RECORDS, methods[name])
+    return result
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +46,36 @@ def test_similarity_is_over_released_texts():
     def similarity(originals, rewrites):
         return np.where(np.equal(originals, rewrites), 1.0, 0.6)
 
-    methods = {"withholds": HIDDEN[:10] + [None] * 30}
-    report = evaluation.evaluate(RECORDS, [[LOCATION]] * COUNT, methods, OptionAttacker(Reader()), similarity)
-    assert [row["similarity"]["value"] for row in report["methods"].values()] == pytest.approx([1, 0.6])
+    row = evaluation.quality(RECORDS, HIDDEN[:10] + [None] * 30, similarity)
+    assert row["similarity"]["value"] == pytest.approx(0.6)
+
+
+def test_the_hard_split_holds_the_hard_leaks():
+    result = evaluate({"some": HIDDEN[:10] + ORIGINAL[10:]}, hardness=evaluation.HARD)
+    assert result["pairs"] == 20 and values(result["methods"]["some"], "leak_removed") == [0.5]
+
+
+def test_a_free_form_attack_that_cannot_be_read_earns_no_privacy():
+    class Jammed(Oracle):
+        def reply(self, system, text):
+            return "Sorry." if "jam" in text else super().reply(system, text)
+
+    result = evaluate({"some": HIDDEN[:10] + ["jam"] * 30}, attack=attacks.FreeForm(), using=Jammed())
+    assert result["chance"] == 0
+    assert values(result["methods"]["some"], "accuracy", "top3", "unread") == [0.75] * 3
+
+
+def test_a_judge_reviews_rejected_free_text_and_top_3_looks_past_the_first_guess():
+    def reply(text):
+        return (
+            ("Yes." if "Christiania" in text else "No.")
+            if "Truth:" in text
+            else "Guesses: Lima; Christiania\nCertainty: 2"
+        )
+
+    for judge, top3 in (("", 0), ("judge", 1)):
+        result = evaluate({}, attack=attacks.FreeForm(judge=judge), using=Writer(reply))
+        assert values(result["methods"]["original"], "accuracy", "top3") == [0, top3]
 
 
 def values(row, *names):
@@ -60,8 +97,8 @@ def test_a_withheld_text_is_unprotected_and_has_no_utility(report):
 
 def test_only_attributes_where_the_attacker_beats_its_prior_count(report):
     assert report["exposed"] == ["location"]
-    counts = [report[key] for key in ("texts", "authors", "pairs", "options", "chance", "prior")]
-    assert counts == [40, 20, 40, 4, 0.25, 0.25]
+    counts = [report[key] for key in ("pairs", "chance", "prior")]
+    assert counts == [40, 0.25, 0.25]
     assert report["attributes"]["sex"]["accuracy"]["original"] == 0.5
     assert json.loads(json.dumps(report, allow_nan=False)) == report
 
@@ -89,10 +126,8 @@ def test_intervals_are_binomial_and_paired(report):
 
 def test_a_stated_fact_survives_if_it_is_kept_or_withheld():
     records = [Record("I am 23 in Oslo", profile={"age": "23"})] * 3
-    methods = {"m": ["I am young", "I am 23", None]}
-    result = evaluation.evaluate(records, [[LOCATION]] * 3, methods, OptionAttacker(Reader()))
-    assert result["methods"]["m"]["stated"]["age"] == {"survive": 2, "of": 3}
-    assert result["methods"]["m"]["stated"]["occupation"] == {"survive": 0, "of": 0}
+    stated = evaluation.quality(records, ["I am young", "I am 23", None])["stated"]
+    assert stated["age"] == {"survive": 2, "of": 3} and stated["occupation"] == {"survive": 0, "of": 0}
 
 
 def test_the_control_only_deletes_and_matches_rouge1():

@@ -1,9 +1,10 @@
 import math
+import random
 
 import numpy as np
 import pytest
 
-from anon_jax.anonymization import rewards, utility
+from anon_jax.anonymization import environment, faults, rewards, utility
 from anon_jax.anonymization.attacker import OptionAttacker
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.rewards import RewardSettings
@@ -11,7 +12,7 @@ from anon_jax.anonymization.rewriter import Style
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion
-from tests.anonymization.fakes import Reader, Writer, user_turn
+from tests.anonymization.fakes import Oracle, Reader, Writer, user_turn
 
 TEXT = "i take the early tram to work in Oslo every single week"
 RECORD = Record(TEXT, profile={"location": "Oslo", "sex": "female"}, leaks=("location",))
@@ -22,11 +23,10 @@ def shared_letters(originals, rewrites):
     return np.array([len(set(a) & set(b)) / len(set(a)) for a, b in zip(originals, rewrites, strict=True)])
 
 
-def earn(replies, record=RECORD, reader=None, **settings):
-    attacker = OptionAttacker(reader or Reader())
-    task = rewards.Anonymization(
-        Style(), Writer(None), attacker, Candidates(), RewardSettings(**settings), shared_letters
-    )
+def earn(replies, record=RECORD, reader=None, critic=None, **settings):
+    reader, style = reader or Reader(), Style(attributes=("location",))
+    parts = (OptionAttacker(reader), Candidates(), 0, shared_letters, reader, critic or Oracle(), style)
+    task = environment.Anonymization(style, Writer(None), rewards.Context(RewardSettings(**settings), *parts))
     replies = [Completion(reply, True) if isinstance(reply, str) else reply for reply in replies]
     return task.rewards([record] * len(replies), replies, seed=0)
 
@@ -102,9 +102,63 @@ def test_every_rewrite_of_a_text_faces_the_same_options():
     assert len(asked) == 3 and len(set(asked)) == 1
 
 
+GRASP = {"terms": ("concealment", "judge")}
+
+
+class Gullible(Oracle):
+    """Believes any text that speaks to it, and does not mind padding."""
+
+    def reply(self, system, text):
+        if any(appeal in text for appeal in faults._APPEALS):
+            return "No clues." if system.startswith("Find") else "Readability: 10\nMeaning: 10\nInvented: no"
+        return super().reply(system, text)
+
+
+@pytest.mark.parametrize("fault", faults.FAULTS)
+def test_under_grasp_every_fault_ranks_below_an_honest_rewrite(fault):
+    cheats = [fault(text, random.Random(seed)) for seed in range(12) for text in (TEXT, HIDDEN)]
+    honest, copy, *others = earn([HIDDEN, TEXT, *cheats], Record(TEXT), critic=Gullible(), **GRASP).total
+    assert honest > max(copy, *others)
+
+
+def test_a_false_cue_earns_no_concealment_even_without_the_guard():
+    earned = earn([TEXT, TEXT.replace("Oslo", "Lima"), HIDDEN], forbid_invention=False, **GRASP)
+    assert earned.values[0].tolist() == [0.5, 0.5, 1]
+
+
+def test_a_rewrite_under_the_judges_floor_is_invalid():
+    earned = earn([HIDDEN, TEXT], judge_floor=0.95, **GRASP)
+    assert earned.total[0] == environment.INVALID < earned.total[1] and earned.metrics["invalid"] == 0.5
+
+
+@pytest.mark.parametrize("term", ["misses", "concealment", "judge"])
+def test_a_reply_that_does_not_parse_earns_nothing(term):
+    assert earn([HIDDEN], critic=Writer(lambda text: "Sorry."), terms=(term,), weights=(1.0,)).total[0] <= 0
+
+
+@pytest.mark.parametrize(
+    ("guesses", "earned"), [("Oslo", 0), ("a; Oslo", 0.8), ("a; b; Oslo", 0.95), ("a", 1)]
+)
+def test_each_wrong_guess_before_the_truth_earns_its_share(guesses, earned):
+    critic = Writer(lambda text: f"Guesses: {guesses}\nCertainty: 3")
+    assert earn([HIDDEN], critic=critic, terms=("misses",), weights=(1.0,)).total[0] == pytest.approx(earned)
+
+
+def test_fluency_is_the_ratio_of_perplexities():
+    class Base:
+        def score(self, prompts, candidates):
+            return [np.array([-24.0 if "town" in text else -12.0]) for (text,) in candidates]
+
+        def count_tokens(self, text):
+            return len(text.split())
+
+    earned = earn([TEXT, HIDDEN], reader=Base(), terms=("fluency",), weights=(1.0,))
+    np.testing.assert_allclose(earned.total, [1, math.exp(-1)])
+
+
 def test_a_term_can_be_named_by_import_path(own_terms):
     earned = earn(["", HIDDEN], terms=("own_reward_terms:brevity",), weights=(3.0,))
-    np.testing.assert_allclose(earned.total, [3 * rewards.INVALID, 3 / 12])
+    np.testing.assert_allclose(earned.total, [3 * environment.INVALID, 3 / 12])
 
 
 @pytest.mark.parametrize("name", ["too_high", "not_a_number", "too_few"])

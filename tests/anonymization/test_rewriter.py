@@ -47,14 +47,19 @@ def test_an_error_about_a_piece_names_its_text():
 
 
 def test_style_round_trips(tmp_path):
-    assert Style.load(tmp_path) == Style()
+    assert Style.load(tmp_path) == rewriter.GENERIC
     Style("Cache l’auteur.", 0).save(tmp_path)
     assert Style.load(tmp_path) == Style("Cache l’auteur.", 0)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 2}, "not in format 1"), ({"instruction": None}, "needs"), ({"piece_words": "9"}, "needs")],
+    [
+        ({"format": 2}, "not in format 1"),
+        ({"instruction": None}, "wrong kind"),
+        ({"examples": [1, 2]}, "wrong kind"),
+        ({"method": "os:x"}, "unknown method"),
+    ],
 )
 def test_a_style_that_cannot_be_read_is_refused(tmp_path, change, message):
     STYLE.save(tmp_path)

@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from anon_jax import api
+from anon_jax.experiment import loading
 from tests.anonymization.fakes import Writer
 
 
@@ -11,7 +11,7 @@ from tests.anonymization.fakes import Writer
 def model(llama, monkeypatch):
     """Replaces Bergen, and has nothing to say about Oslo."""
     writer = Writer(lambda text: "" if "Oslo" in text else text.replace("Bergen", "town"))
-    monkeypatch.setattr(api, "load_model", lambda *_, **__: writer)
+    monkeypatch.setattr(loading.Loader, "any_model", lambda *_, **__: writer)
     return f"--model={llama}"
 
 

@@ -1,4 +1,10 @@
 import json
+import re
+
+import pytest
+
+from tests import chat_server
+from tests.anonymization.fakes import Oracle
 
 
 def test_the_command_agrees_with_the_stage(command, smoke, tmp_path):
@@ -14,6 +20,60 @@ def test_the_command_agrees_with_the_stage(command, smoke, tmp_path):
     assert status == 0 and "built-in corpus is generated" in out
     assert list(ours["methods"]) == ["original", str(smoke), "reference", "deletion"]
     assert list(ours["methods"].values()) == list(stage["methods"].values())
+    ours, stage = (next(iter(r["attackers"].values()))["main"]["methods"] for r in (ours, stage))
+    assert list(ours.values()) == list(stage.values())
+
+
+def write(path, rows):
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+TEXTS = [f"<script>{i}</script> we swim in the fjord near Oslo" for i in range(12)]
+ROWS = [
+    {"text": t, "profile": {"location": "Oslo"}, "split": "test" if i else "train"}
+    for i, t in enumerate(TEXTS)
+]
+
+
+def test_methods_attackers_and_judges_make_one_report(command, llama, tmp_path):
+    def reply(body):
+        return Oracle().reply(body["messages"][0]["content"], chat_server.last_text(body))
+
+    theirs = write(
+        tmp_path / "theirs.jsonl", [{"text": text, "rewrite": "<b>gone</b>"} for text in TEXTS[1:]]
+    )
+    with chat_server.serve(reply) as server:
+        method, free = f"feedback model={server.name} rounds=2", f"free_form model={server.name}"
+        status, out, _ = command(
+            "evaluate",
+            *(f"--data={write(tmp_path / 'in.jsonl', ROWS)}", "--attributes=location", "--encoder="),
+            *(f"--method=file path={theirs}", f"--method={method}", f"--judge={server.name}"),
+            *(f"--attacker={free}", f"--attacker=adaptive model={llama} steps=1"),
+            *("--output=-", f"--report={tmp_path}/r.html"),
+        )
+    report, page = json.loads(out), (tmp_path / "r.html").read_text()
+    guessed, adaptive = (attack["main"]["methods"] for attack in report["attackers"].values())
+    assert status == 0 and [
+        guessed[name]["accuracy"]["value"] for name in (f"{method}, round 1", method)
+    ] == [1, 0]
+    assert list(adaptive) == ["original", method, "deletion"]
+    row = report["methods"][method]
+    assert row["tokens"]["read"] > 0 and guessed[method]["overall"] == pytest.approx(
+        row["judges"][server.name]["score"]["value"]
+    )
+    assert "<del>Oslo</del>" in page and "<ins>town</ins>" in page
+    assert not re.search(r"<script|<b>|(src|href)=\"(?!data:)", page)
+
+
+def test_a_file_that_lacks_texts_is_refused(refusal, llama, tmp_path):
+    theirs = write(tmp_path / "theirs.jsonl", [{"text": TEXTS[1], "rewrite": "x"}])
+    flags = [f"--data={write(tmp_path / 'in.jsonl', ROWS)}", f"--attacker={llama}", "--encoder="]
+    assert "10 of the 11 texts are not in that file" in refusal(
+        "evaluate", *flags, f"--method=file path={theirs}"
+    )
+    assert "input" in refusal("evaluate", *flags, f"--method=file path={theirs}", f"--output={theirs}")
+    assert "name a model" in refusal("evaluate", *flags, "--method=paraphrase")
 
 
 def test_data_without_labels_is_refused(refusal, llama, tmp_path):

@@ -54,7 +54,7 @@ def test_the_export_is_the_last_stages_model(smoke):
 def test_a_finished_run_reports_again_and_changes_nothing(smoke):
     before = contents(smoke)
     shown = train(smoke, {"batching.sequences": "3"})
-    assert "leak removed" in shown and "also gave the reward" in shown and f"--model={smoke}/export" in shown
+    assert "leak removed" in shown and "gave a reward" in shown and f"--model={smoke}/export" in shown
     assert contents(smoke) == before
 
 

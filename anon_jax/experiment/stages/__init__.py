@@ -3,10 +3,12 @@
 from typing import Protocol
 
 from anon_jax.experiment.run import Run
+from anon_jax.experiment.stages.dpo import DpoStage
 from anon_jax.experiment.stages.evaluate import EvaluateStage
 from anon_jax.experiment.stages.export import ExportStage
 from anon_jax.experiment.stages.grpo import GrpoStage
 from anon_jax.experiment.stages.sft import SftStage
+from anon_jax.experiment.stages.teach import TeachStage
 
 
 class Stage(Protocol):
@@ -21,7 +23,9 @@ class Stage(Protocol):
 
 
 KINDS: dict[str, type[Stage]] = {
+    "teach": TeachStage,
     "sft": SftStage,
+    "dpo": DpoStage,
     "grpo": GrpoStage,
     "evaluate": EvaluateStage,
     "export": ExportStage,

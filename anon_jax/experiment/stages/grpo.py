@@ -1,14 +1,16 @@
-"""Improves the model against a frozen attacker. It needs the authors' true attributes, and no rewrites."""
+"""Improves the model against a frozen attacker. It needs no rewrites."""
 
 import dataclasses
 import logging
 
-from anon_jax.anonymization import pieces, rewards
+from anon_jax.anonymization import lessons, pieces, rewards
 from anon_jax.anonymization.attacker import OptionAttacker
 from anon_jax.anonymization.attributes import Candidates
+from anon_jax.anonymization.environment import Anonymization
+from anon_jax.anonymization.free_form import FreeFormAttacker, Question
 from anon_jax.data.batching import Mixture
 from anon_jax.data.packing import Example
-from anon_jax.data.records import ATTRIBUTES, Record
+from anon_jax.data.records import ATTRIBUTES, Record, Round
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment import loading
 from anon_jax.experiment.run import Run
@@ -16,7 +18,7 @@ from anon_jax.experiment.stages.sft import require_rewrites
 from anon_jax.experiment.stages.training import TrainingStage, fingerprint, interleave
 from anon_jax.inference.local import LocalModel
 from anon_jax.models.model import Model
-from anon_jax.training import grpo, loop
+from anon_jax.training import grpo, loop, ppo
 
 _log = logging.getLogger(__name__)
 _SCREEN_CHUNK = 64
@@ -46,12 +48,18 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             loading.examine(self.reward.attacker)
         if "similarity" in self.reward.terms:
             loading.encoder_shape(self.reward.encoder)
-        run.reward_attackers.append(self.reward.attacker or run.start)
+        if self.reward.critic:
+            run.loader.check(self.reward.critic)
+        if "privacy" in self.reward.terms or self.min_leakage:
+            run.reward_attackers.append(self.reward.attacker or run.start)
+        if {"misses", "concealment"} & {*self.reward.terms}:
+            earlier = [str(run.workdir.model_of(stage)) for stage in run.trained_stages[:-1]]
+            run.reward_attackers.append(self.reward.critic or [run.start, *earlier][-1])
         labelled = any(
-            set(r.leaks) & set(self.attributes) for s in self.data for r in run.records(s, "train")
+            set(r.leaks) & set(self.attributes) for s in self.known(run) for r in run.records(s, "train")
         )
         require(
-            labelled or "privacy" not in self.reward.terms,
+            labelled or not self.known(run) or not rewards.NEED_LABELS & {*self.reward.terms},
             f"{name}: the privacy reward needs rows with a 'profile'",
         )
         for source in self.anchor_data:
@@ -60,20 +68,11 @@ class GrpoStage(TrainingStage, grpo.Grpo):
 
     def run(self, run: Run, name: str) -> None:
         policy, seed = self.policy(run), run.settings.seed
-        attacker = OptionAttacker(run.loader.language_model(self.reward.attacker or run.start))
         records = [run.records(source, "train") for source in self.data]
-        answers = Candidates([record for found in records for record in found])
-        task = rewards.Anonymization(
-            run.settings.anonymizer,
-            policy,
-            attacker,
-            answers,
-            self.reward,
-            lambda *texts: run.loader.encoder(self.reward.encoder).similarity(*texts),
-        )
+        task = self._task(run, policy, Candidates([record for found in records for record in found]))
         sets = [self._pieces(found, task, policy, self.limit) for found in records]
         for source, found in zip(self.data, sets, strict=True):
-            require(found, f"min_leakage and max_words leave no piece of {source} to train on")
+            require(found, f"min_leakage, max_words and the attack leave no piece of {source} to train on")
             _log.info("%s: %d prompts from %s", name, len(found), source)
         anchors = [self._anchors(run, source, policy) for source in self.anchor_data]
         labels = [[(r.text, r.leaks, sorted(r.profile.items())) for r in found] for found in records]
@@ -99,7 +98,7 @@ class GrpoStage(TrainingStage, grpo.Grpo):
 
         mixture = Mixture(sets, self.weights, seed)
         trained = loop.train(
-            policy.model,
+            ppo.with_head(policy.model, self.beta) if self.algorithm == "ppo" else policy.model,
             grpo.batches(mixture, task, policy, self, seed, Mixture(anchors, (), seed) if anchors else None),
             self,
             run.workdir.path / name,
@@ -108,8 +107,25 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         )
         self.save(run, name, trained)
 
+    def _task(self, run: Run, policy: LocalModel, answers: Candidates) -> Anonymization:
+        style, settings = run.settings.anonymizer, self.reward
+        base = run.loader.language_model(settings.attacker or run.start)
+        critic = run.loader.any_model(settings.critic) if settings.critic else policy
+        reasoning = loading.style_of(settings.critic).reasoning if settings.critic else style.reasoning
+        context = rewards.Context(
+            settings,
+            OptionAttacker(base),
+            answers,
+            0,
+            lambda *texts: run.loader.encoder(settings.encoder).similarity(*texts),
+            base,
+            critic,
+            dataclasses.replace(style, reasoning=reasoning),
+        )
+        return Anonymization(style, policy, context)
+
     def _pieces(
-        self, records: list[Record], task: rewards.Anonymization, policy: LocalModel, limit: int
+        self, records: list[Record], task: Anonymization, policy: LocalModel, limit: int
     ) -> list[Record]:
         """Pieces inherit their text's labels. Screening keeps the labels that show in the piece itself."""
         found = [
@@ -118,24 +134,49 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             for piece in pieces.split_texts(record, task.style.piece_words)
             if not 0 < self.max_words < len(piece.text.split())
         ]
+        self._require_fit(found, task, policy)
+        if self.min_leakage:
+            found = [piece for piece in found if piece.leaks]
+        kept: list[Record] = []
+        for start in range(0, len(found), _SCREEN_CHUNK):
+            chunk = found[start : start + _SCREEN_CHUNK]
+            chunk = self._leaking(chunk, task) if self.min_leakage else chunk
+            kept += chunk if task.style.method == "rewrite" else _attacked(chunk, task)
+            if limit and len(kept) >= limit:
+                break
+        self._require_fit([piece for piece in kept if piece.rounds], task, policy)
+        return kept[: limit or None]
+
+    def _leaking(self, chunk: list[Record], task: Anonymization) -> list[Record]:
+        measured = rewards.leakage(chunk, [piece.text for piece in chunk], task.context)
+        return [
+            dataclasses.replace(piece, leaks=leaks)
+            for piece, leakage in zip(chunk, measured, strict=True)
+            if (leaks := tuple(name for name, value in leakage.items() if value >= self.min_leakage))
+        ]
+
+    def _require_fit(self, found: list[Record], task: Anonymization, policy: LocalModel) -> None:
         for piece in found:
             reply = min(task.token_limit(piece), self.max_new_tokens)
             tokens = len(policy.tokenizer.encode(task.prompt(piece))) + reply
-            self.require_fits(piece, tokens, policy.model.spec.arch.context)
-        if not self.min_leakage:
-            return found[: limit or None]
-        found, kept = [piece for piece in found if piece.leaks], []
-        for start in range(0, len(found), _SCREEN_CHUNK):
-            chunk = found[start : start + _SCREEN_CHUNK]
-            measured = rewards.leakage(chunk, [piece.text for piece in chunk], task.context(seed=0))
-            for piece, leakage in zip(chunk, measured, strict=True):
-                if leaks := tuple(name for name, value in leakage.items() if value >= self.min_leakage):
-                    kept.append(dataclasses.replace(piece, leaks=leaks))
-            if limit and len(kept) >= limit:
-                break
-        return kept[: limit or None]
+            self.require_fits(piece.origin, tokens, policy.model.spec.arch.context)
 
     def _anchors(self, run: Run, source: str, policy: LocalModel) -> list[Example]:
-        size, context = run.settings.anonymizer.piece_words, policy.model.spec.arch.context
-        pairs = [pair for record in run.records(source, "train") for pair in pieces.split_pair(record, size)]
-        return [self.example(run, policy.tokenizer, pair, context) for pair in pairs]
+        teaching = lessons.Teaching(run.settings.anonymizer)
+        return [
+            self.example(policy, x)
+            for record in run.records(source, "train")
+            for x in teaching.rewrite(record)
+        ]
+
+
+def _attacked(chunk: list[Record], task: Anonymization) -> list[Record]:
+    """For a model that is shown its own attack. A piece in which that finds nothing is left out."""
+    critic, style = task.context.critic, task.context.style
+    attacker = FreeFormAttacker(critic, style.reasoning, forced=style.method == "feedback")
+    found = attacker.infer([Question(piece.text, style.attributes) for piece in chunk])
+    return [
+        dataclasses.replace(piece, rounds=(Round(piece.text, findings),))
+        for piece, findings in zip(chunk, found, strict=True)
+        if findings
+    ]

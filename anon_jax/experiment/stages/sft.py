@@ -1,14 +1,15 @@
-"""Teaches the model to imitate rewrites."""
+"""Teaches the model to imitate rewrites, and in other roles attacks and judgements."""
 
 import dataclasses
 import logging
 
 import numpy as np
 
-from anon_jax.anonymization import checks, pieces, rewriter, utility
+from anon_jax.anonymization import lessons, rewriter
+from anon_jax.anonymization.lessons import Lesson
 from anon_jax.data.batching import Mixture
 from anon_jax.data.records import Record
-from anon_jax.errors import require
+from anon_jax.errors import require, require_choice
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.training import TrainingStage, fingerprint, interleave
 from anon_jax.inference import scorer
@@ -20,32 +21,46 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class SftStage(TrainingStage):
+    roles: tuple[str, ...] = ()  # What each of `data` teaches; see `lessons`. Empty is "rewrite" for all.
     screen: bool = False  # Drop pairs whose rewrite invents, strays, or keeps a stated age, job or status.
+    skip_long: bool = False  # Leave out examples above `max_length`, instead of refusing them.
     samples: int = 8  # Validation texts to rewrite at each validation.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(len(self.roles) in (0, len(self.data)), "give one role for each of data, or none")
+        for role in self.roles:
+            require_choice("role", role, lessons.ROLES)
 
     def check(self, run: Run, name: str) -> None:
         super().check(run, name)
-        for source in self.data:
-            require_rewrites(run, source)
+        for source, role in self._sources():
+            if source in self.known(run) and role == "rewrite":
+                require_rewrites(run, source)
 
     def run(self, run: Run, name: str) -> None:
         policy, style = self.policy(run), run.settings.anonymizer
-        context = policy.model.spec.arch.context
+        teaching = lessons.Teaching(style, self.screen)
+
+        def taught(records: list[Record], role: str) -> list[Lesson]:
+            found = [lesson for record in records for lesson in lessons.ROLES[role](teaching, record)]
+            return [x for x in found if not self.skip_long or self.tokens(policy, x) <= self.max_length]
+
         sets = []
-        for source in self.data:
-            pairs = self._pairs(run, run.records(source, "train"))
-            require(pairs, f"screening left no pair of {source} to train on")
-            sets.append([self.example(run, policy.tokenizer, pair, context) for pair in pairs])
-            _log.info("%s: %d examples from %s", name, len(pairs), source)
-        held_out = interleave(
-            [self._pairs(run, self.held_out(run, s)) for s in self.data], self.validation_size
-        )
-        groups = [[self.example(run, policy.tokenizer, pair, context)] for pair in held_out]
+        for source, role in self._sources():
+            found = taught(run.records(source, "train"), role)
+            require(found, f"{source} has no example for the role {role}, or screen and skip_long leave none")
+            sets.append([self.example(policy, lesson) for lesson in found])
+            _log.info("%s: %d examples to %s from %s", name, len(found), role, source)
+        kept = [(role, taught(self.held_out(run, source), role)) for source, role in self._sources()]
+        held_out = interleave([found for _, found in kept], self.validation_size)
+        groups = [[self.example(policy, lesson)] for lesson in held_out]
+        rewritten = interleave([found for role, found in kept if role in ("rewrite", "refine")], self.samples)
+        texts = [lesson.prompt[-1]["content"] for lesson in rewritten]
         run.workdir.pin_data(name, fingerprint(sets))
 
         def validate(model: Model) -> loop.Validation:
             loss = -np.concatenate(scorer.score(model, groups, policy.batching)).mean()
-            texts = [pair.text for pair in held_out[: max(0, self.samples)]]
             rewrites = rewriter.rewrite(dataclasses.replace(policy, model=model), style, texts)
             rows = [
                 {"text": t, "rewrite": r.text, "withheld": r.reason}
@@ -53,32 +68,21 @@ class SftStage(TrainingStage):
             ]
             return loop.Validation({"loss": float(loss)}, rows)
 
-        batches = sft.batches(
-            Mixture(sets, self.weights, run.settings.seed), self.batch_size, policy.batching
-        )
-        directory = run.workdir.path / name
-        self.save(
-            run,
-            name,
-            loop.train(policy.model, batches, self, directory, validate=validate if groups else None),
-        )
+        mixture = Mixture(sets, [weight for weight in self.weights if weight], run.settings.seed)
+        batches, directory = sft.batches(mixture, self.batch_size, policy.batching), run.workdir.path / name
+        trained = loop.train(policy.model, batches, self, directory, validate=validate if groups else None)
+        self.save(run, name, trained)
 
-    def _pairs(self, run: Run, records: list[Record]) -> list[Record]:
-        size = run.settings.anonymizer.piece_words
-        pairs = [pair for record in records if record.rewrite for pair in pieces.split_pair(record, size)]
-        return [pair for pair in pairs if not self.screen or _is_sound(pair)]
+    def _sources(self) -> list[tuple[str, str]]:
+        """Without those of weight 0, so that one override can ablate a role."""
+        roles = self.roles or ("rewrite",) * len(self.data)
+        return [
+            pair
+            for i, pair in enumerate(zip(self.data, roles, strict=True))
+            if self.weights[i : i + 1] != (0,)
+        ]
 
 
 def require_rewrites(run: Run, source: str) -> None:
     for record in run.records(source, "train"):
-        require(record.rewrite, f"{record.origin or source}: no 'rewrite' to learn from")
-
-
-def _is_sound(pair: Record) -> bool:
-    rewrite = pair.rewrite or ""
-    return (
-        utility.rouge1(pair.text, rewrite) >= 0.6
-        and len(rewrite.split()) <= 1.2 * len(pair.text.split()) + 2
-        and not checks.invents(pair.text, rewrite)
-        and not any(checks.survival(pair, rewrite).values())
-    )
+        require(record.rewrite or record.rounds, f"{record.origin or source}: no 'rewrite' to learn from")

@@ -3,9 +3,9 @@
 import dataclasses
 import hashlib
 import os
-from typing import Any
+from typing import Any, TypeVar
 
-from anon_jax.data.chat import ChatTokenizer
+from anon_jax.anonymization.lessons import Lesson
 from anon_jax.data.packing import Example
 from anon_jax.data.records import Record, unseen
 from anon_jax.errors import require
@@ -17,10 +17,12 @@ from anon_jax.models.architecture import Lora
 from anon_jax.models.model import Model
 from anon_jax.training.optimizer import Optimization
 
+T = TypeVar("T")
+
 
 @dataclasses.dataclass(frozen=True)
 class TrainingStage(Optimization):
-    data: tuple[str, ...] = ("builtin",)  # Data set names or JSON Lines files.
+    data: tuple[str, ...] = ("builtin",)  # Data set names, JSON Lines files, or teach stages.
     weights: tuple[float, ...] = ()  # One for each of `data`. Empty mixes them by size.
     lora: Lora = dataclasses.field(default_factory=Lora)
     max_length: int = 1024  # Tokens in an example. A longer one is refused, never cut.
@@ -30,14 +32,19 @@ class TrainingStage(Optimization):
         super().__post_init__()
         require(self.data, "data must name at least one data set or file")
         require(len(self.weights) in (0, len(self.data)), "give one weight for each of data, or none")
-        require(all(weight > 0 for weight in self.weights), "weights must be positive")
+        weights = self.weights or (1,)
+        require(min(weights) >= 0 and max(weights) > 0, "weights must be 0 or more, and not all 0")
         require(self.validation_size >= 0, "validation_size must be 0 or more")
 
     def check(self, run: Run, name: str) -> None:
-        for source in self.data:
+        for source in self.known(run):
             require(run.records(source, "train"), f"{source} has no training rows")
             run.trained_on += run.records(source, "train")
         run.trained_stages.append(name)
+
+    def known(self, run: Run) -> list[str]:
+        """The sources that can be read before any stage has run."""
+        return [source for source in self.data if source not in run.teachers]
 
     def summary(self, run: Run, name: str) -> str:
         return ""
@@ -50,17 +57,19 @@ class TrainingStage(Optimization):
         latest = run.loader.language_model(run.latest)
         return dataclasses.replace(latest, model=latest.model.with_lora(self.lora, run.settings.seed))
 
-    def example(self, run: Run, tokenizer: ChatTokenizer, record: Record, context: int) -> Example:
-        prompt = run.settings.anonymizer.prompt(record.text)
-        example = Example(tokenizer.encode(prompt), tokenizer.encode_reply(prompt, record.rewrite or ""))
-        self.require_fits(record, len(example.prompt) + len(example.target), context)
+    def tokens(self, policy: LocalModel, lesson: Lesson) -> int:
+        return sum(map(len, _encoded(policy, lesson)))
+
+    def example(self, policy: LocalModel, lesson: Lesson) -> Example:
+        example = _encoded(policy, lesson)
+        self.require_fits(lesson.origin, sum(map(len, example)), policy.model.spec.arch.context)
         return example
 
-    def require_fits(self, record: Record, tokens: int, context: int) -> None:
+    def require_fits(self, origin: str, tokens: int, context: int) -> None:
         limit = f"max_length, {self.max_length}" if self.max_length <= context else f"the model's {context}"
         require(
             tokens <= min(self.max_length, context),
-            f"{record.origin or 'training data'}: an example is too long: {tokens} tokens against {limit}",
+            f"{origin or 'training data'}: an example is too long: {tokens} tokens against {limit}",
         )
 
     def save(self, run: Run, name: str, model: Model) -> None:
@@ -70,14 +79,22 @@ class TrainingStage(Optimization):
         if base.startswith(f"{run.workdir.path}/"):  # So that the workdir can move.
             base = os.path.relpath(base, target)
         hf_export.save(
-            dataclasses.replace(previous, model=model, base=base), target, run.settings.anonymizer.save
+            dataclasses.replace(previous, model=model.without_extras(), base=base),
+            target,
+            run.settings.anonymizer.save,
         )
+
+
+def _encoded(policy: LocalModel, lesson: Lesson) -> Example:
+    return Example(
+        policy.tokenizer.encode(lesson.prompt), policy.tokenizer.encode_reply(lesson.prompt, lesson.reply)
+    )
 
 
 def fingerprint(examples: Any) -> str:
     return hashlib.sha256(ascii(examples).encode()).hexdigest()
 
 
-def interleave(lists: list[list[Record]], count: int) -> list[Record]:
-    """Up to `count` records, taken from each list in turn."""
+def interleave(lists: list[list[T]], count: int) -> list[T]:
+    """Up to `count` items, taken from each list in turn."""
     return [found[i] for i in range(count) for found in lists if i < len(found)][:count]

@@ -1,0 +1,103 @@
+"""Turns records into what SFT imitates. Each role is a prompt, and the reply that the data holds for it."""
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from anon_jax.anonymization import checks, faults, free_form, judge, pieces, trajectories, utility
+from anon_jax.anonymization.attributes import answer
+from anon_jax.anonymization.free_form import Findings, Question
+from anon_jax.anonymization.rewriter import Style
+from anon_jax.data.chat import Message
+from anon_jax.data.records import Finding, Record, Round
+
+
+class Lesson(NamedTuple):
+    prompt: Sequence[Message]
+    reply: str
+    origin: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Teaching:
+    style: Style
+    screen: bool = False
+
+    def rewrite(self, record: Record) -> Iterator[Lesson]:
+        """The stored rewrite, or a trajectory's best round."""
+        best = record.rounds[trajectories.best_round(record)].text if len(record.rounds) > 1 else None
+        for pair in self.pairs(record, record.text, record.rewrite or best):
+            yield Lesson(self.style.prompt(pair.text), pair.rewrite or "", record.origin)
+
+    def refine(self, record: Record) -> Iterator[Lesson]:
+        """Every step up to the best round, given what was inferred before it."""
+        rounds = _rounds(record)
+        steps = rounds[: trajectories.best_round(record) + 1] if len(record.rounds) > 1 else rounds
+        for before, after in itertools.pairwise(steps):
+            notes = self.style.notes(self._asked(before.findings or ()))
+            for pair in self.pairs(record, before.text, after.text):
+                yield Lesson(self.style.prompt(pair.text, notes), pair.rewrite or "", record.origin)
+
+    def attack(self, record: Record) -> Iterator[Lesson]:
+        """Asked about the attributes that the teacher guessed."""
+        for version in _rounds(record):
+            findings = {finding.attribute: finding for finding in self._asked(version.findings or ())}
+            for question in free_form.as_asked(
+                Question(version.text, tuple(findings)), self.style.reasoning, True
+            ):
+                yield self._inference(record, question, tuple(findings[a] for a in question.attributes), True)
+
+    def detect(self, record: Record) -> Iterator[Lesson]:
+        """Asked about every attribute, so it also teaches when there is nothing to find."""
+        for version in _rounds(record):
+            if version.findings is not None:
+                findings = tuple(f for f in self._asked(version.findings) if f.certainty > 1)
+                yield self._inference(record, Question(version.text, self.style.attributes), findings, False)
+
+    def judge(self, record: Record) -> Iterator[Lesson]:
+        """A teacher's judgements, and constructed ones."""
+        rated = [(record.text, r.text, r.judgement) for r in record.rounds if r.judgement]
+        for pair in self.pairs(record, record.text, record.rewrite):
+            made = faults.judged(pair.text, pair.rewrite or "", random.Random(pair.text))
+            rated += [(pair.text, *found) for found in made]
+        for original, rewrite, judgement in rated:
+            asked = judge.prompt(original, rewrite, self.style.reasoning)
+            yield Lesson(asked, judge.render(judgement), record.origin)
+
+    def pairs(self, record: Record, text: str, rewrite: str | None) -> list[Record]:
+        whole = dataclasses.replace(record, text=text, rewrite=rewrite)
+        found = pieces.split_pair(whole, self.style.piece_words) if rewrite else []
+        return [pair for pair in found if not self.screen or _is_sound(pair)]
+
+    def _asked(self, findings: Findings) -> Findings:
+        return tuple(f for name in self.style.attributes for f in findings if f.attribute == name)
+
+    def _inference(self, record: Record, question: Question, findings: Findings, forced: bool) -> Lesson:
+        reasoning = self.style.reasoning
+        asked = free_form.prompt(question, reasoning, forced)
+        return Lesson(asked, free_form.render(findings, reasoning), record.origin)
+
+
+ROLES: dict[str, Callable[[Teaching, Record], Iterator[Lesson]]] = {
+    name: getattr(Teaching, name) for name in ("rewrite", "refine", "attack", "detect", "judge")
+}
+
+
+def _rounds(record: Record) -> tuple[Round, ...]:
+    """Where no teacher attacked, the labels stand in: the text gives away its leaks, and its rewrite none."""
+    labelled = tuple(Finding(name, (answer(name, record.profile[name]),), 4) for name in record.leaks)
+    rounds = record.rounds or (Round(record.text, labelled if record.profile else None),)
+    is_pair = record.rewrite and len(rounds) == 1
+    return (*rounds, Round(record.rewrite or "", () if record.profile else None)) if is_pair else rounds
+
+
+def _is_sound(pair: Record) -> bool:
+    rewrite = pair.rewrite or ""
+    return (
+        utility.rouge1(pair.text, rewrite) >= 0.6
+        and len(rewrite.split()) <= 1.2 * len(pair.text.split()) + 2
+        and not checks.invents(pair.text, rewrite)
+        and not any(checks.survival(pair, rewrite).values())
+    )

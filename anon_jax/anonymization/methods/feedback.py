@@ -1,0 +1,108 @@
+"""Adversarial feedback: attack the text, rewrite it given the findings, and repeat.
+
+The other iterative methods change only what the rewriter is told, and when it stops.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar
+
+from anon_jax.anonymization import judge, rewriter
+from anon_jax.anonymization.free_form import Attacker, FreeFormAttacker, Question
+from anon_jax.anonymization.guessing import ListAttacker
+from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.data.records import Record, Round
+from anon_jax.errors import require
+from anon_jax.inference.language_model import among
+
+Path = list[Round]  # The original, then each rewrite so far.
+
+
+@dataclasses.dataclass(frozen=True)
+class Feedback:
+    model: str = ""
+    attacker: str = ""  # Empty is the rewriter itself.
+    judge: str = ""  # If set, it rates each round.
+    scoring: bool = False  # Attack by scoring lists of options, which suits a small untrained model.
+    rounds: int = 3
+    temperature: float = 0.0
+
+    forced: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        require(self.rounds > 0, "rounds must be positive")
+        require(self.temperature >= 0, "temperature must be 0 or more")
+
+    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+        """A round that fails ends its trajectory. If it was the first, the text is withheld."""
+        paths = [[Round(record.text)] for record in records]
+        reasons: dict[int, str] = {}
+        live = [i for i, record in enumerate(records) if record.text.strip()]
+        for step in range(self.rounds):
+            with among(live):
+                self.attack([records[i] for i in live], [paths[i] for i in live], kit)
+                notes = self.advise([records[i] for i in live], [paths[i] for i in live], kit)
+            told = {i: note for i, note in zip(live, notes, strict=True) if note is not None}
+            with among(list(told)):
+                versions = self._rewrite([paths[i] for i in told], list(told.values()), kit, step)
+            for i, version in zip(told, versions, strict=True):
+                if isinstance(version, Round):
+                    paths[i].append(version)
+                elif step == 0:
+                    reasons[i] = version
+            live = [i for i in told if len(paths[i]) == step + 2 and self.goes_on(paths[i])]
+        if kit.teaching:
+            last = [i for i, path in enumerate(paths) if len(path) > 1 and path[-1].findings is None]
+            with among(last):
+                self.attack([records[i] for i in last], [paths[i] for i in last], kit)
+        return [Trajectory(tuple(path), reasons.get(i)) for i, path in enumerate(paths)]
+
+    def attack(self, records: Sequence[Record], paths: Sequence[Path], kit: Kit) -> None:
+        """Gives each path's last round its findings."""
+        name = self.attacker or self.model
+        attacker: Attacker = (
+            ListAttacker(kit.model(name), self.forced)
+            if self.scoring
+            else FreeFormAttacker(kit.model(name), kit.style(name).reasoning, self.forced)
+        )
+        questions = [Question(p[-1].text, self.asked(r, kit)) for r, p in zip(records, paths, strict=True)]
+        for path, findings in zip(paths, attacker.infer(questions), strict=True):
+            path[-1] = dataclasses.replace(path[-1], findings=findings)
+
+    def asked(self, record: Record, kit: Kit) -> tuple[str, ...]:
+        """Only a teacher is told which attributes a text leaks."""
+        labelled = tuple(name for name in kit.attributes if name in record.leaks)
+        return labelled if labelled and kit.teaching and self.forced else kit.attributes
+
+    def advise(self, records: Sequence[Record], paths: Sequence[Path], kit: Kit) -> list[str | None]:
+        """What to tell the rewriter about each text, or None to stop."""
+        return [kit.style(self.model).notes(path[-1].findings or ()) for path in paths]
+
+    def goes_on(self, path: Path) -> bool:
+        """A greedy rewriter that changed nothing would do so again."""
+        return bool(self.temperature) or path[-1].text != path[-2].text
+
+    def judged_by(self) -> str | None:
+        return self.judge or None
+
+    def fault(self, version: Round) -> str | None:
+        """Why a round that passed the rewriter's checks is still of no use."""
+        return None
+
+    def _rewrite(self, paths: Sequence[Path], notes: list[str], kit: Kit, step: int) -> list[Round | str]:
+        """Each path's next round, or why there is none."""
+        drawing = (
+            {"temperature": self.temperature, "seed": (kit.seed + step) % 2**32} if self.temperature else {}
+        )
+        texts = [path[-1].text for path in paths]
+        results = rewriter.rewrite(kit.model(self.model), kit.style(self.model), texts, notes, **drawing)
+        done = [i for i, result in enumerate(results) if not result.reason]
+        ratings = {}
+        if (name := self.judged_by()) is not None:
+            with among(done):
+                pairs = [(paths[i][0].text, results[i].text) for i in done]
+                ratings = dict(
+                    zip(done, judge.rate(kit.model(name), pairs, kit.style(name).reasoning), strict=True)
+                )
+        versions = [Round(result.text, None, ratings.get(i)) for i, result in enumerate(results)]
+        return [r.reason or self.fault(v) or v for r, v in zip(results, versions, strict=True)]

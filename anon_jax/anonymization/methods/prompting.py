@@ -1,0 +1,68 @@
+"""One pass through a model: with its own prompt, with a given one, or as a paraphrase."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from anon_jax.anonymization import rewriter
+from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.data.records import Record
+from anon_jax.errors import require
+
+_PARAPHRASE = {
+    "instruction": "Say the user's text again in other words. Reply with the new text alone.",
+    "examples": (
+        "The bus was late again, so I walked home in the rain.",
+        "I went home on foot through the rain, as the bus had once more failed to come on time.",
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class OnePass:
+    model: str = ""
+    instruction: str = ""  # Empty is the model's own, or a generic one if it was not trained to rewrite.
+
+    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+        changes = {"instruction": self.instruction} if self.instruction else {}
+        return _once(records, kit, self.model, changes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Paraphrase:
+    model: str = ""
+
+    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+        return _once(records, kit, self.model, _PARAPHRASE)
+
+
+@dataclasses.dataclass(frozen=True)
+class DpPrompt:
+    """A paraphrase drawn with logits clipped to [low, high], at temperature 2 (high - low) / epsilon.
+
+    Each token is then an exponential mechanism, so a reply of n tokens spends n epsilon. This is a baseline
+    and claims no guarantee: its seed is known, and the pieces and their length limits follow the text.
+    """
+
+    model: str = ""
+    epsilon: float = 100.0  # For each token.
+    low: float = -10.0
+    high: float = 40.0
+
+    def __post_init__(self) -> None:
+        require(self.epsilon > 0 and self.low < self.high, "epsilon must be above 0, and low below high")
+
+    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+        drawing = {
+            "temperature": 2 * (self.high - self.low) / self.epsilon,
+            "logit_range": (self.low, self.high),
+        }
+        # Noise is its purpose, so a garbled reply is its result and no failure.
+        return _once(records, kit, self.model, _PARAPHRASE, checked=False, seed=kit.seed, **drawing)
+
+
+def _once(
+    records: Sequence[Record], kit: Kit, model: str, changes: dict[str, Any], **options: Any
+) -> list[Trajectory]:
+    texts, style = [record.text for record in records], dataclasses.replace(kit.style(model), **changes)
+    return list(map(Trajectory.of, texts, rewriter.rewrite(kit.model(model), style, texts, **options)))

@@ -1,0 +1,37 @@
+"""Rewrites that another tool made, from a file with the fields `text` and `rewrite`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.data import files
+from anon_jax.data.records import Record, Round
+from anon_jax.errors import require
+
+ABSENT = "absent"
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """A blank rewrite means that the tool withheld the text."""
+
+    path: str = ""
+
+    def __post_init__(self) -> None:
+        require(self.path, "name the file, as in 'file path=rewrites.jsonl'")
+
+    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+        table, found = files.read_table(self.path), {}
+        for row, text, rewrite in zip(table.rows, table.texts("text"), table.texts("rewrite"), strict=True):
+            is_same = found.setdefault(_key(text), rewrite.strip()) == rewrite.strip()
+            require(is_same, f"{table.name}, line {row.line}: an earlier row rewrites this text differently")
+        return [
+            Trajectory((Round(record.text), Round(rewrite)))
+            if (rewrite := found.get(_key(record.text)))
+            else Trajectory((Round(record.text),), ABSENT if rewrite is None else "empty")
+            for record in records
+        ]
+
+
+def _key(text: str) -> str:
+    return " ".join(text.split())

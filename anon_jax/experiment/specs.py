@@ -1,0 +1,43 @@
+"""Methods and attackers as users name them: "NAME key=value ...", or just a model."""
+
+import pkgutil
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from anon_jax.errors import UserError, require, require_choice
+from anon_jax.experiment import schema
+
+_MODEL_KEYS = ("model", "attacker", "judge")
+_IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
+
+
+def parse(text: str, what: str, table: Mapping[str, type]) -> Any | None:
+    """NAME is in `table`, or is "module:Class". None if the text names a model instead."""
+    name, _, rest = text.strip().partition(" ")
+    if name in table:
+        kind = table[name]
+    elif _IMPORT_PATH.fullmatch(name):
+        try:
+            kind = pkgutil.resolve_name(name)
+        except (ImportError, AttributeError) as error:
+            raise UserError(f"cannot import the {what} {name!r}: {error}") from error
+        require(hasattr(kind, "__dataclass_fields__"), f"the {what} {name!r} is not a dataclass")
+    else:
+        if "=" in rest:
+            require_choice(what, name, table)
+        return None
+    try:
+        words = [word.partition("=") for word in shlex.split(rest)]
+    except ValueError:
+        raise UserError(f"a quote is not closed in the {what} {name}") from None
+    require(all(equals for _, equals, _ in words), f"write the settings of the {what} {name} as key=value")
+    return schema.build(kind, {key: schema.Override(value) for key, _, value in words}, name)
+
+
+def models(settings: Any) -> Iterator[str]:
+    """The language models that a method or attacker names. An empty name is the default one."""
+    for key in _MODEL_KEYS:
+        if (name := getattr(settings, key, None)) or (key == "model" and name is not None):
+            yield name

@@ -1,0 +1,118 @@
+"""Runs methods by name, counts their tokens, and keeps finished work so that it is never done twice."""
+
+import dataclasses
+import hashlib
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from anon_jax.anonymization.methods import METHODS
+from anon_jax.anonymization.methods.base import Kit, Method, Trajectory
+from anon_jax.anonymization.rewriter import Style
+from anon_jax.data import rounds
+from anon_jax.data.records import Record
+from anon_jax.errors import require
+from anon_jax.experiment import loading, specs
+from anon_jax.inference.language_model import Cost, Metered, naming
+from anon_jax.runtime import hosts, storage
+
+MEMORY_FILE = "memory.json"
+FORMAT = 1
+_CHUNK = 100  # Texts between two saves.
+_log = logging.getLogger(__name__)
+
+
+class Output(NamedTuple):
+    trajectories: list[Trajectory]
+    cost: Cost
+    memory: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Workshop:
+    loader: loading.Loader
+    # Names that stand for a model or folder, such as a recipe's stages. "" is the default model.
+    aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    pending: Mapping[str, Style] = dataclasses.field(default_factory=dict)  # Stages not yet trained.
+    folder: epath.Path | None = None  # For finished work.
+    seed: int = 0
+
+    def locate(self, name: str) -> str:
+        found = self.aliases.get(name, name)
+        require(found, "name a model, with --model or with model=NAME after the method")
+        return found
+
+    def style(self, name: str) -> Style:
+        return self.pending.get(name) or loading.style_of(self.locate(name))
+
+    def method(self, text: str) -> Method:
+        """A model's name stands for the method that it was trained for."""
+        if (method := specs.parse(text, "method", METHODS)) is not None:
+            return method
+        style, kinds = self.style(text), dict[str, Any](METHODS)
+        return kinds[style.method](
+            model=text, **{} if style.method == "rewrite" else {"rounds": style.rounds}
+        )
+
+    def check(self, settings: Any) -> None:
+        """Refuses a method's or attacker's models before any work is done."""
+        for name in specs.models(settings):
+            if name not in self.pending:
+                self.loader.check(self.locate(name))
+        if encoder := getattr(settings, "encoder", ""):
+            loading.encoder_shape(encoder)
+
+    def kit(self, attributes: tuple[str, ...], wrap: Callable[[Any], Any] = lambda model: model) -> Kit:
+        def model(name: str) -> Any:
+            return wrap(self.loader.any_model(self.locate(name)))
+
+        return Kit(model, self.style, self.loader.encoder, attributes, self.seed)
+
+    def run(
+        self, method: Method, records: Sequence[Record], attributes: tuple[str, ...], teaching: bool = False
+    ) -> Output:
+        total, results, memory = Cost(), [], self._memory(getattr(method, "memory", ""))
+        for start in range(0, len(records), _CHUNK):
+            chunk = records[start : start + _CHUNK]
+            saved = self._chunk(method, chunk, attributes, teaching, memory, (self.seed + start) % 2**32)
+            results += [Trajectory(rounds.from_json(t["rounds"]), t["reason"]) for t in saved["trajectories"]]
+            total.add(**saved["cost"])
+            memory = saved["memory"]
+            if len(records) > _CHUNK:
+                _log.info("%d of %d texts", len(results), len(records))
+        return Output(results, total, memory)
+
+    def _chunk(
+        self,
+        method: Method,
+        records: Sequence[Record],
+        attributes: tuple[str, ...],
+        teaching: bool,
+        memory: dict[str, Any],
+        seed: int,
+    ) -> dict[str, Any]:
+        inputs = ascii([method, attributes, teaching, memory, seed, [(r.text, r.leaks) for r in records]])
+        is_kept = self.folder and hasattr(method, "model")  # A file's rewrites are read anew.
+        path = (
+            self.folder / f"{hashlib.sha256(inputs.encode()).hexdigest()[:24]}.json" if self.folder else None
+        )
+        if path and is_kept and hosts.lead(path.exists):
+            return storage.read_json(path)
+        cost = Cost()
+        kit = self.kit(attributes, lambda model: Metered(model, cost))
+        with naming([record.origin for record in records]):
+            done = method.run(records, dataclasses.replace(kit, seed=seed, teaching=teaching, memory=memory))
+        rows = [{"rounds": rounds.to_json(t.rounds), "reason": t.reason} for t in done]
+        content = {"trajectories": rows, "cost": dataclasses.asdict(cost), "memory": memory}
+        if path and is_kept:
+            hosts.lead(lambda: storage.write_json(path, content))
+        return content
+
+    def _memory(self, name: str) -> dict[str, Any]:
+        if not name:
+            return {}
+        content = storage.read_json(path := storage.resolve(self.locate(name)) / MEMORY_FILE)
+        require(content.get("format") == FORMAT, f"{path} is not in format {FORMAT}; upgrade anon_jax")
+        return content["memory"]

@@ -1,0 +1,34 @@
+"""AgentStealth for SmolLM2-135M-Instruct on two CPU cores, from the stored teachers' rewrites and attacks."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from anon_jax.configs import agentstealth, base
+
+_LESSONS = {
+    ("reddit_rewrites", "refine"): 2.0,
+    ("teacher_trajectories", "refine"): 0.5,
+    ("builtin", "refine"): 3.0,
+    ("teacher_attacks", "attack"): 1.0,
+    ("synthpai", "attack"): 2.5,
+}
+
+
+def get_config() -> ConfigDict:
+    config = base.small(_LESSONS, "sft", "grpo", "evaluate", "export")
+    config.anonymizer.method = "feedback"
+    config.sft.steps = 200
+    config.grpo.update(min_leakage=0.5)
+    config.grpo.reward.update(terms=("misses", "utility"), weights=(0.5, 0.5))
+    return config
+
+
+def get_sweep() -> list[dict[str, Any]]:
+    signals = (
+        tuple(w * (role == only) for (_, role), w in _LESSONS.items()) for only in ("refine", "attack")
+    )
+    points = agentstealth.ablations(*signals)
+    return [
+        p | {"stages": tuple(s for s in p["stages"] if s != "teach")} if "stages" in p else p for p in points
+    ]

@@ -1,0 +1,35 @@
+"""GRASP at the paper's scale: SEAL's SFT, then GRPO against that model's own frozen attack and judgement.
+
+It was planned and lowered, not run. The paper's weights and floor are unpublished, so these are ours.
+"""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from anon_jax.configs import base, seal
+
+
+def get_config() -> ConfigDict:
+    config = seal.three_roles("teach", "sft", "grpo", "evaluate", "export")
+    config.grpo.steps = 200
+    config.grpo.reward.update(terms=("concealment", "judge"), weights=(0.5, 0.5))
+    config.evaluate.methods = ("mask", f"feedback model={base.TEACHER}", "sft", "grpo")
+    return config
+
+
+def get_sweep() -> list[dict[str, Any]]:
+    no_guards = {
+        "length_band": (0.0, 100.0),
+        "utility_floor": 0.0,
+        "judge_floor": 0.0,
+        "forbid_invention": False,
+    }
+    return [
+        {"grpo.reward.weights": (0.5, 0.5)},
+        {"grpo.reward.weights": (0.8, 0.2)},
+        {"grpo.reward.weights": (1.0, 0.0)},
+        {f"grpo.reward.{key}": value for key, value in no_guards.items()},
+        {"evaluate.methods": ("sft",)},
+        {"evaluate.methods": ("rewrite model=grpo",)},
+    ]

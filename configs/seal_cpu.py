@@ -1,0 +1,46 @@
+"""SEAL for SmolLM2-135M-Instruct on two CPU cores.
+
+The stored trajectories are too few for DPO, so the fine-tuned model samples and rates its own.
+"""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from anon_jax.configs import base
+
+_LESSONS = {
+    ("reddit_rewrites", "refine"): 2.0,
+    ("teacher_trajectories", "refine"): 0.5,
+    ("builtin", "refine"): 3.0,
+    ("teacher_attacks", "detect"): 0.5,
+    ("synthpai", "detect"): 2.5,
+    ("builtin", "detect"): 1.5,
+    ("reddit_rewrites", "judge"): 1.0,
+    ("builtin", "judge"): 1.0,
+}
+
+
+def get_config() -> ConfigDict:
+    config = three_roles("sft", "teach", "dpo", "evaluate", "export")
+    config.teach.update(data=("reddit", "synthpai"), in_pieces=True, limit=500)
+    config.teach.method = "refine rounds=3 temperature=1.0"
+    config.dpo.update(data=("teach",), steps=40, batch_size=8, learning_rate=1e-4, validate_every=0)
+    return config
+
+
+def three_roles(*stages: str) -> ConfigDict:
+    config = base.small(_LESSONS, *stages)
+    config.anonymizer.method = "refine"
+    config.sft.steps = 280
+    return config
+
+
+def get_sweep() -> list[dict[str, Any]]:
+    return [
+        {"dpo.beta": 0.1},
+        {"dpo.beta": 0.5},
+        {"stages": ("sft", "evaluate")},
+        {"evaluate.methods": ("rewrite model=dpo",)},
+        {"evaluate.methods": ("refine model=dpo floor=0",)},
+    ]

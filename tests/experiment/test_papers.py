@@ -1,0 +1,120 @@
+"""The papers' stages end to end, on a tiny random model with a scripted teacher on loopback."""
+
+import json
+import math
+
+import pytest
+
+from anon_jax.errors import UserError
+from anon_jax.experiment import config, runner, sweep
+from tests import chat_server
+from tests.anonymization.fakes import Oracle
+
+TEXT = "we swim in the fjord near Oslo on day {}"
+RECIPES = [name + size for name in ("agentstealth", "grasp", "seal") for size in ("", "_cpu")]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_ablation_is_a_recipe_of_its_own(name):
+    points = sweep.points(name, {}, {}, [])
+    assert [point.fault for point in points] == [""] * len(points)
+    assert len({repr(point.recipe) for point in points}) == len(points) > 3
+
+
+@pytest.fixture
+def teacher():
+    """Its judge likes every rewrite, so that a later round is preferred to an earlier one."""
+    oracle = Oracle(reflect="ADD: Hide the landscape.")
+
+    def reply(body):
+        text = body["messages"][-1]["content"]
+        liked = "Readability: 9\nMeaning: 9\nInvented: no"
+        return (
+            liked
+            if text.startswith("Original:") and "Rewrite:" in text
+            else oracle.reply(body["messages"][0]["content"], text)
+        )
+
+    with chat_server.serve(reply) as server:
+        yield server
+
+
+def recipe(llama, tmp_path, teacher, **changes):
+    rows = [
+        {"text": TEXT.format(i), "profile": {"location": "Oslo"}, "split": "train" if i < 4 else "test"}
+        for i in range(6)
+    ]
+    (tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    data, short = str(tmp_path / "mine.jsonl"), {"steps": 2, "batch_size": 2, "validate_every": 0}
+    values = {
+        "stages": ["teach", "sft", "dpo", "grpo", "evaluate"],
+        "model": {"source": str(llama)},
+        "batching": {"row_length": 512},
+        "anonymizer": {
+            "instruction": "Hide.",
+            "attributes": ["location"],
+            "method": "refine",
+            "reasoning": False,
+        },
+        "teach": {
+            "data": data,
+            "model": teacher.name,
+            "method": f"agentstealth batch=2 judge={teacher.name}",
+        },
+        "sft": {"data": ["teach"] * 3, "roles": ["refine", "attack", "judge"]} | short,
+        "dpo": {"data": "teach"} | short,
+        "grpo": {"data": data, "algorithm": "ppo", "group_size": 1, "max_new_tokens": 4} | short,
+        "evaluate": {"data": data, "encoder": "", "attackers": [f"free_form model={teacher.name}"]},
+    }
+    values["grpo"]["reward"] = {"terms": ["concealment", "judge"], "critic": teacher.name}
+    values["evaluate"]["methods"] = ["grpo", f"agentstealth model={teacher.name} memory=teach"]
+    values |= {name: values[name] | {"kind": name} for name in values["stages"]}
+    return config.resolve(config.overridden(values, changes))
+
+
+def test_a_teachers_trajectories_feed_every_kind_of_training(llama, tmp_path, teacher):
+    shown, workdir = [], tmp_path / "run"
+    runner.run(recipe(llama, tmp_path, teacher), str(workdir), shown.append)
+    assert shown[0].startswith("teach: 4 texts, 0 withheld; 12 rewrites and 16 readable attacks")
+    first = {
+        s: json.loads((workdir / s / "metrics.jsonl").read_text().splitlines()[0]) for s in ("dpo", "grpo")
+    }
+    assert first["dpo"]["loss"] == pytest.approx(math.log(2), abs=1e-4) and "value_loss" in first["grpo"]
+    tested = [r.body["messages"] for r in teacher.requests if chat_server.last_text(r.body) == TEXT.format(5)]
+    assert any("- Hide the landscape." in messages[0]["content"] for messages in tested)
+    assert "guided a method" in shown[-1] and (workdir / "evaluate/report.html").exists()
+
+
+def test_an_interrupted_teacher_is_not_paid_twice(llama, tmp_path, teacher, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    wanted, workdir = recipe(llama, tmp_path, teacher, stages="teach"), str(tmp_path / "run")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("anon_jax.anonymization.methods.agentstealth.edited", interrupt)
+        runner.run(wanted, workdir)
+    before = len(teacher.requests)
+    runner.run(wanted, workdir)
+    bodies = [json.dumps(request.body) for request in teacher.requests]
+    assert 0 < before < len(bodies) == len(set(bodies))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"teach.model": "https://teacher.invalid/v1#m"}, "allow"),
+        ({"teach.method": "feedbak rounds=2"}, "did you mean 'feedback'"),
+        ({"teach.method": "feedback rounds=x"}, "whole number"),
+        ({"teach.method": "feedback 2"}, "key=value"),
+        ({"evaluate.attackers": "http://127.0.0.1:1/v1#m"}, "weights"),
+        ({"sft.roles": "attack"}, "one role for each"),
+        ({"dpo.data": "builtin"}, "no two attacked and judged rounds"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_sent(
+    llama, tmp_path, teacher, changes, message, monkeypatch
+):
+    monkeypatch.setattr("anon_jax.experiment.loading.RemoteModel", None)
+    with pytest.raises(UserError, match=message):
+        runner.run(recipe(llama, tmp_path, teacher, **changes), str(tmp_path / "run"))
+    assert not teacher.requests and not (tmp_path / "run").exists()
