@@ -27,8 +27,8 @@ class Teaching:
 
     def rewrite(self, record: Record) -> Iterator[Lesson]:
         """The stored rewrite, or a trajectory's best round."""
-        best = record.rounds[trajectories.best_round(record)].text if len(record.rounds) > 1 else None
-        for pair in self.pairs(record, record.text, record.rewrite or best):
+        best = trajectories.best_round(record) if len(record.rounds) > 1 else 0
+        for pair in self.pairs(record, record.text, record.rounds[best].text if best else record.rewrite):
             yield Lesson(self.style.prompt(pair.text), pair.rewrite or "", record.origin)
 
     def refine(self, record: Record) -> Iterator[Lesson]:

@@ -67,15 +67,17 @@ def define_overrides(values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def overrides(values: flags.FlagValues) -> dict[str, str]:
-    return {name.removeprefix(_OVERRIDE): values[name].value for name in values if name.startswith(_OVERRIDE)}
+    return {
+        name.removeprefix(_OVERRIDE): getattr(values, name) for name in values if name.startswith(_OVERRIDE)
+    }
 
 
 def typed(values: flags.FlagValues) -> list[str]:
     """The flags that were given, as arguments for another process."""
     arguments = []
     for flag in (values[name] for name in values if values[name].present):
-        is_repeated = isinstance(flag, flags.MultiFlag)
-        arguments += [f"--{flag.name}={value}" for value in flag.value] if is_repeated else [flag.serialize()]
+        repeats = flag.value if isinstance(flag, flags.MultiFlag) else None
+        arguments += [f"--{flag.name}={value}" for value in repeats] if repeats else [flag.serialize()]
     return arguments
 
 

@@ -7,6 +7,7 @@ deletion at the last method's ROUGE-1.
 import functools
 import itertools
 import tempfile
+from typing import Any
 
 from absl import flags
 
@@ -51,10 +52,11 @@ def run(values: flags.FlagValues) -> None:
 
     lists = {"data": values.data, "attributes": values.attributes, "judges": values.judge}
     lists |= {"methods": [*values.method, *values.model], "attackers": values.attacker or Benchmark.attackers}
-    options = {
+    options: dict[str, Any] = {
         name: getattr(values, name) for name in ("split", "limit", "encoder", "options", "pairs", "fit_limit")
     }
-    benchmark = Benchmark(**options | {name: tuple(found) for name, found in lists.items()})
+    options |= {name: tuple(found) for name, found in lists.items()}
+    benchmark = Benchmark(**options)
     load = functools.cache(functools.partial(sources.load, data_dir=values.data_dir))
     replies = storage.resolve(values.cache) if values.cache else None
     loader = loading.Loader(values.dtype, remote=Remote(allow=tuple(values.allow_remote)), replies=replies)

@@ -121,9 +121,9 @@ def pack(groups: Sequence[Sequence[Example]], length: int, rows: int = 1) -> lis
 
 
 def _row_length(size: int, length: int) -> int:
-    """The first of `length` times 1/2, 1, 1.25, 1.5, 2, 2.5, 3, 4, ... that holds `size`."""
+    """The first of `length` times 1/2, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, ... that holds `size`."""
     whole = bucket(size, max(1, length // 2))
-    return min(n for n in (whole * 5 // 8, whole * 3 // 4, whole) if n == whole or length < size <= n)
+    return min(n for n in (whole * k // 8 for k in range(5, 9)) if n == whole or length < size <= n)
 
 
 def common_length(a: Tokens, b: Tokens) -> int:

@@ -93,7 +93,7 @@ class Benchmark:
         records = self.select(load)
         rewrites, about = self._rewrite(records, shop)
         similarity = shop.loader.encoder(self.encoder).similarity if self.encoder else None
-        rows = {
+        rows: dict[str, dict[str, Any]] = {
             name: about.get(name, {}) | evaluation.quality(records, texts, similarity) | {"judges": {}}
             for name, texts in rewrites.items()
         }

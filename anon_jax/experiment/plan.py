@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -213,7 +213,7 @@ def _undivided(spec: Spec) -> list[str]:
     return ["\n".join(notes)] if notes else []
 
 
-def _traffic_rows(planner: Planner, stages: dict[str, TrainingStage]) -> list[dict[str, str]]:
+def _traffic_rows(planner: Planner, stages: Mapping[str, TrainingStage]) -> list[dict[str, str]]:
     mesh, batching, device = planner.mesh, planner.settings.batching, devices.of(planner.mesh)
     length, ways, rows = batching.length(mesh), sharding.ways(mesh, "batch"), []
     for name, stage in stages.items():

@@ -64,10 +64,10 @@ def points(
         require(lists, "get_sweep() must give a list of values for each key")
         chosen = (dict(zip(chosen, values, strict=True)) for values in itertools.product(*chosen.values()))  # type: ignore[union-attr]
     found: dict[str, Point] = {}
-    for values, seed in ((values, seed) for values in chosen or () for seed in seeds or [None]):
+    for values, seed in ((values, seed) for values in chosen or () for seed in seeds or [""]):
         require(isinstance(values, Mapping), "get_sweep() must give a dict of lists, or a list of dicts")
-        require(seed is None or "seed" not in values, "give seeds in the grid or in --seeds, not in both")
-        point = Point(dict(values) | ({} if seed is None else {"seed": seed}), None)
+        require(not seed or "seed" not in values, "give seeds in the grid or in --seeds, not in both")
+        point = Point(dict(values) | ({"seed": seed} if seed else {}), None)
         require(len(found) < MOST_POINTS, f"a sweep has at most {MOST_POINTS} points")
         for key in point.values:
             require(key not in overrides, f"{key} is both swept and set by --config.{key}")

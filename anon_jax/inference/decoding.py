@@ -71,7 +71,7 @@ def decode(
     stop_ids: Tokens,
     width: int,
 ) -> tuple[Cache, Lanes]:
-    """Steps while more than `busy` lanes are active."""
+    """Steps while more than `busy` lanes are active, and every lane has room."""
     decoder = model.decoder()
     slot, offset = jnp.arange(lanes.tokens.shape[1]), jnp.arange(width)
 
@@ -93,8 +93,8 @@ def decode(
         drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(log_probs, lanes.stream, positions)
 
         stops = jnp.isin(drawn, jnp.array(stop_ids, int))
-        goes_on = (drawn[:, :-1] == drafts) & ~stops[:, :-1]
-        count = jnp.minimum(1 + jnp.cumprod(goes_on, 1).sum(1), lanes.end - lanes.length)
+        foretold = (drawn[:, :-1] == drafts) & ~stops[:, :-1]
+        count = jnp.minimum(1 + jnp.cumprod(foretold, 1).sum(1), lanes.end - lanes.length)
         stopped = (stops & (offset < count[:, None])).any(1)
         append = jax.vmap(functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
         chosen = jnp.take_along_axis(log_probs, drawn[..., None], -1)[..., 0]
@@ -107,4 +107,7 @@ def decode(
         )
         return [accept(model.spec, old, new, count) for old, new in zip(cache, updates, strict=True)], lanes
 
-    return jax.lax.while_loop(lambda state: state[1].active.sum() > busy, step, (cache, lanes))
+    def goes_on(state: tuple[Cache, Lanes]) -> jax.Array:
+        return (state[1].active.sum() > busy) & (state[1].length.max() + width <= len(slot))
+
+    return jax.lax.while_loop(goes_on, step, (cache, lanes))

@@ -1,7 +1,7 @@
 """Samples many prompts through a few decoding lanes, refilling each lane as its sequence ends.
 
 Prompts are computed on packed rows, where a shared instruction and a group's prompt stand once, and each
-sequence's keys are copied from there into its lane. The host is needed only to refill.
+sequence's keys are copied from there into its lane. The host is needed only to refill, and to resize.
 """
 
 import collections
@@ -23,11 +23,13 @@ from anon_jax.models.model import Model
 from anon_jax.runtime import hosts
 
 _FEWEST_SLOTS = 128
+_FIRST_TOKENS = 48  # The room for a reply that a new cache has.
 _REFILL_SHARE = 8  # The loop returns to the host once one lane in this many has finished.
 _PACKED_TOGETHER = 64  # Prompts, at least. Packing many at once fills rows better, and takes quadratic time.
 
 _empty_cache = jax.jit(cache.empty, static_argnums=(0, 1, 2))
 _fill = jax.jit(cache.fill, static_argnums=0, donate_argnums=1)
+_resize = jax.jit(cache.resize, static_argnums=(0, 1))
 
 
 class Sample(NamedTuple):
@@ -64,12 +66,21 @@ def sample(
     most, _ = batching.lanes(len(prompts) * samples, _FEWEST_SLOTS, mesh)
     for slots, wave in _waves(needs, few=2 * most):
         lanes, width = batching.lanes(len(wave) * samples, slots, mesh)
-        pool = _Pool(model, prompts, limits, lanes, slots)
+        # Every step reads all slots, and most replies end far short of their limit. So the cache starts small.
+        longest = max(len(prompts[i]) + min(limits[i], _FIRST_TOKENS) for i in wave)
+        pool = _Pool(model, prompts, limits, lanes, slots_for(longest + room))
         jobs, waiting = _prefill(model, prompts, wave, samples, batching, lanes), len(wave) * samples
+        # Long sequences end unevenly enough to pay for one more program, with half the lanes.
+        half, half_width = batching.lanes(lanes // 2, slots, mesh)
+        half = half if slots > 2 * _FEWEST_SLOTS and 2 < half < lanes else 0
         while waiting or pool.lanes.active.any():
             waiting -= pool.admit(jobs)
-            busy = lanes - pool.refill if waiting else 0
-            for index, number, drawn in pool.run(key, busy, sampling, stop_ids, width):
+            if not waiting and pool.lanes.active.sum() <= half:
+                lanes, width, half = half, half_width, 0
+            pool.resize(lanes, room)
+            for index, number, drawn in pool.run(
+                key, lanes - pool.refill if waiting else half, sampling, stop_ids, width
+            ):
                 results[index, number] = drawn
                 progress(1)
         del pool, jobs  # Frees the cache before the next is made.
@@ -83,8 +94,8 @@ def slots_for(tokens: int) -> int:
 def _waves(needs: Sequence[int], few: int) -> Iterator[tuple[int, list[int]]]:
     """Groups the prompts by the slots that their lanes need, so that one long prompt does not slow them all.
 
-    The longest go first: lanes then end together, and a batch too large for memory fails at once. A wave ends
-    with idle lanes, so it takes in somewhat shorter prompts while it has few or would leave few.
+    The longest go first, so that lanes end together. A wave ends with idle lanes, so it takes in somewhat
+    shorter prompts while it has few or would leave few.
     """
     order = collections.deque(sorted(range(len(needs)), key=lambda index: -needs[index]))
     while order:
@@ -145,6 +156,20 @@ class _Pool:
             _fill(self._model.spec, entry, packed, where, rows, nodes, counts)
             for entry, packed in zip(self._cache, job.keys, strict=True)
         ]
+
+    def resize(self, size: int, room: int) -> None:
+        """Drops idle lanes beyond `size`, and doubles the slots if a lane has less than `room` left."""
+        lanes, (had, slots) = self.lanes, self.lanes.tokens.shape
+        idle = ~lanes.active
+        lanes.length[idle] = lanes.end[idle] = 1
+        more = max(0, slots_for(int(lanes.length.max()) + room) - slots)
+        if more or size < had:
+            kept = np.argsort(idle, kind="stable")[:size]
+            lanes = jax.tree.map(lambda x: x[kept], lanes)
+            tokens, log_probs = (np.pad(x, [(0, 0), (0, more)]) for x in (lanes.tokens, lanes.log_probs))
+            self.lanes = lanes._replace(tokens=tokens, log_probs=log_probs)
+            for layer, entry in enumerate(self._cache):  # One at a time, so that no second cache is held.
+                self._cache[layer] = _resize(self._model.spec, slots + more, entry, kept)
 
     def run(
         self, key: jax.Array, busy: int, sampling: Sampling, stop_ids: Tokens, width: int

@@ -84,7 +84,7 @@ class TextEncoder:
         """Logits, [pairs, labels]. A pair that is too long loses the end of its longer text."""
         require(self.model.shape.head == "sequence", "scoring pairs needs a sequence classification model")
         self.tokenizer.enable_truncation(self.length)
-        inputs = [self.tokenizer.encode(*map(_encodable, pair)) for pair in pairs]
+        inputs = [self.tokenizer.encode(_encodable(a), _encodable(b)) for a, b in pairs]
         return np.reshape(self._run(inputs, "logits"), (len(pairs), len(self.model.shape.labels)))
 
     def _windows(self, text: str, overlap: int) -> list[tokenizers.Encoding]:
@@ -95,7 +95,8 @@ class TextEncoder:
         return [first, *first.overflowing]
 
     def _run(self, inputs: list[tokenizers.Encoding], output: str) -> list[np.ndarray]:
-        by_length, results = collections.defaultdict(list), {}
+        by_length = collections.defaultdict(list)
+        results: dict[int, np.ndarray] = {}
         for index, encoding in enumerate(inputs):
             by_length[min(self.length, packing.bucket(len(encoding), _SHORTEST))].append(index)
         for length, indices in by_length.items():

@@ -67,6 +67,14 @@ def fill(
     return _pin(jax.tree.map(lambda old, x: old.at[lane_J].set(x, mode="drop"), entry, new), spec)
 
 
+def resize(spec: Spec, slots: int, entry: Entry, kept_L: jax.Array) -> Entry:
+    """Keeps some lanes, and gives each at least as many slots as it had."""
+    entry = jax.tree.map(lambda x: x[kept_L], entry)
+    if isinstance(entry, KeyValues):
+        entry = jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, 0), (0, slots - x.shape[2]), (0, 0)]), entry)
+    return _pin(entry, spec)
+
+
 def axes(x: jax.Array) -> tuple[str, ...]:
     return ("batch", "heads") if x.ndim == 4 else ("batch",)
 

@@ -67,7 +67,10 @@ class LayerNorm(nnx.Module):
         self.weight, self.bias = layers.weight((shape.width,), None), layers.weight((shape.width,), None)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return jax.nn.standardize(x, epsilon=self.eps, algorithm="stable") * self.weight[...] + self.bias[...]
+        x -= x.mean(-1, keepdims=True)
+        return (
+            x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.eps) * self.weight[...] + self.bias[...]
+        )
 
 
 class Block(nnx.Module):

@@ -17,8 +17,15 @@ from anon_jax.models import presets
 from anon_jax.runtime import storage
 
 _CONFIGS = ("config.json", "adapter_config.json")
-_FILES = ("*.json", "model*.safetensors", "adapter_model.safetensors", "*.jinja", "*.model")
-_FILES += ("merges.txt", "vocab.txt")
+_FILES = (
+    "*.json",
+    "model*.safetensors",
+    "adapter_model.safetensors",
+    "*.jinja",
+    "*.model",
+    "merges.txt",
+    "vocab.txt",
+)
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "vocab.txt")
 _EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(\w+)\.weight")
 

@@ -63,7 +63,10 @@ class Objective:
     def __call__(self, model: Model, batch: Microbatch) -> dict[str, losses.Mean]:
         return losses.ppo(
             *_read(model, batch.rows, self.temperature),
-            *batch[1:],
+            batch.old_log_probs,
+            batch.old_values,
+            batch.advantages,
+            batch.returns,
             batch.rows.mask,
             clip=self.clip,
             value_clip=self.settings.value_clip,

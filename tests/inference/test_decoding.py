@@ -63,6 +63,29 @@ def test_drafts_and_lanes_leave_seeded_samples_as_they_are(copier, sampling):
     assert sum(sample.passes for sample in drafted) < sum(sample.passes for sample in plain)
 
 
+def test_a_cache_that_grows_and_drops_lanes_changes_nothing(copier, monkeypatch):
+    model, limits, shapes, decode = (
+        support.load(copier).model,
+        (250, 9, 120, 240, 97, 30),
+        [],
+        decoding.decode,
+    )
+
+    def watched(model, cache, lanes, *rest):
+        shapes.append(lanes.tokens.shape)
+        return decode(model, cache, lanes, *rest)
+
+    monkeypatch.setattr(decoding, "decode", watched)
+    resized = draw(model, Sampling(1.5), Batching(sequences=8), limits, stop_ids=())
+    assert shapes[0] == (8, 128) and shapes[-1] == (4, 512)
+    monkeypatch.setattr(sampler, "_FIRST_TOKENS", 250)
+    fixed = draw(model, Sampling(1.5), Batching(sequences=2), limits, stop_ids=())
+    assert [sample.tokens for sample in resized] == [sample.tokens for sample in fixed]
+    np.testing.assert_allclose(
+        *(np.concatenate([s.log_probs for s in x]) for x in (resized, fixed)), atol=1e-4
+    )
+
+
 def test_a_stop_or_a_limit_inside_a_right_draft_ends_the_reply(copier):
     model, batching = support.load(copier).model, Batching(sequences=2)
     assert [s.tokens for s in draw(model, Sampling(), batching)] == REPLIES

@@ -107,7 +107,7 @@ def contrasts(record: Record, rounds: Sequence[Round], name: str) -> list[str]:
 
 def edited(rules: Sequence[Rule], reply: str, most: int) -> list[Rule]:
     """A new rule scores 2. An edit or an upvote adds 1, and a downvote takes 1. A rule at 0 is dropped."""
-    numbered = dict(enumerate(map(tuple, rules), 1))
+    numbered = {i: (text, score) for i, (text, score) in enumerate(rules, 1)}
     added: dict[str, int] = {}
     for operation, number, text in _OPERATION.findall(reply):
         if operation == "ADD":

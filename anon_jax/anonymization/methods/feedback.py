@@ -5,7 +5,7 @@ The other iterative methods change only what the rewriter is told, and when it s
 
 import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from anon_jax.anonymization import judge, rewriter
 from anon_jax.anonymization.free_form import Attacker, FreeFormAttacker, Question
@@ -91,7 +91,7 @@ class Feedback:
 
     def _rewrite(self, paths: Sequence[Path], notes: list[str], kit: Kit, step: int) -> list[Round | str]:
         """Each path's next round, or why there is none."""
-        drawing = (
+        drawing: dict[str, Any] = (
             {"temperature": self.temperature, "seed": (kit.seed + step) % 2**32} if self.temperature else {}
         )
         texts = [path[-1].text for path in paths]

@@ -21,14 +21,15 @@ class Stored:
         require(self.path, "name the file, as in 'file path=rewrites.jsonl'")
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
-        table, found = files.read_table(self.path), {}
+        table = files.read_table(self.path)
+        found: dict[str, str] = {}
         for row, text, rewrite in zip(table.rows, table.texts("text"), table.texts("rewrite"), strict=True):
             is_same = found.setdefault(_key(text), rewrite.strip()) == rewrite.strip()
             require(is_same, f"{table.name}, line {row.line}: an earlier row rewrites this text differently")
         return [
-            Trajectory((Round(record.text), Round(rewrite)))
-            if (rewrite := found.get(_key(record.text)))
-            else Trajectory((Round(record.text),), ABSENT if rewrite is None else "empty")
+            Trajectory((Round(record.text), Round(theirs)))
+            if (theirs := found.get(_key(record.text)))
+            else Trajectory((Round(record.text),), ABSENT if theirs is None else "empty")
             for record in records
         ]
 
