@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from anon_jax.anonymization.rewriter import Rewrite
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import require
-from anon_jax.experiment import loading, specs
+from anon_jax.experiment import loading
 from anon_jax.experiment.workshop import Workshop
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.remote import Remote
@@ -36,15 +36,13 @@ class Anonymizer:
         self._shop = Workshop(_loader(dtype, allow_remote), {"": os.fspath(model)})
         self._method = self._shop.method(method)
         self._shop.check(self._method)
-        names = list(specs.models(self._method))
-        self._attributes = self._shop.style(names[0]).attributes if names else ATTRIBUTES
 
     def anonymize(self, texts: Sequence[str]) -> list[Rewrite]:
         """One result for each text. A rewrite that fails has the status "withheld" and an empty text."""
         require(not isinstance(texts, str), "anonymize takes a list of texts, not one string")
         texts = list(texts)
         require(all(isinstance(text, str) for text in texts), "each text must be a string")
-        done = self._method.run([Record(text) for text in texts], self._shop.kit(self._attributes))
+        done, *_ = self._shop.run(self._method, [Record(text) for text in texts], ATTRIBUTES)
         return [trajectory.after() for trajectory in done]
 
 

@@ -19,7 +19,7 @@ def get_config() -> ConfigDict:
     config = base.small(_LESSONS, "sft", "grpo", "evaluate", "export")
     config.anonymizer.method = "feedback"
     config.sft.steps = 200
-    config.grpo.update(min_leakage=0.5)
+    config.grpo.update(data=("reddit", "synthpai", "builtin"), weights=(2.0, 2.0, 1.0))
     config.grpo.reward.update(terms=("misses", "utility"), weights=(0.5, 0.5))
     return config
 

@@ -12,7 +12,7 @@ from anon_jax.configs import base
 
 def get_config() -> ConfigDict:
     config = three_roles("teach", "sft", "dpo", "evaluate", "export")
-    config.dpo.update(data=("teach",), steps=100, batch_size=16, learning_rate=2e-5, max_length=4096)
+    config.dpo.update(data=("teach",), steps=100, batch_size=16, learning_rate=2e-5, max_length=8192)
     config.evaluate.methods = ("mask", f"feedback model={base.TEACHER}", "sft", "dpo")
     return config
 

@@ -13,7 +13,7 @@ _LESSONS = {
     ("reddit_rewrites", "refine"): 2.0,
     ("teacher_trajectories", "refine"): 0.5,
     ("builtin", "refine"): 3.0,
-    ("teacher_attacks", "detect"): 0.5,
+    ("teacher_attacks", "attack"): 0.5,
     ("synthpai", "detect"): 2.5,
     ("builtin", "detect"): 1.5,
     ("reddit_rewrites", "judge"): 1.0,
@@ -40,7 +40,7 @@ def get_sweep() -> list[dict[str, Any]]:
     return [
         {"dpo.beta": 0.1},
         {"dpo.beta": 0.5},
-        {"stages": ("sft", "evaluate")},
+        {"stages": ("sft", "evaluate"), "evaluate.methods": ("sft",)},
         {"evaluate.methods": ("rewrite model=dpo",)},
         {"evaluate.methods": ("refine model=dpo floor=0",)},
     ]

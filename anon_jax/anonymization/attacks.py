@@ -72,12 +72,16 @@ class Adaptive:
         if not isinstance(model := kit.model(self.model), LocalModel):
             raise UserError("the adaptive attacker needs a local model")
         base, correct = OptionAttacker(model), {}
+        blind: list[np.ndarray] = []
         for name in trial.shown:
             seen, directory = trial.training(name)
             if seen:
                 fitted = adaptive.fit(base, model, seen, self._settings(), directory)
                 correct[name] = np.array([credit(belief) for belief in fitted.attack(trial.questions(name))])
-        return _scored(trial, base, correct)
+                blind = blind or fitted.attack([(NO_TEXT, probe) for _, probe in trial.pairs])
+        # Fitting also teaches which answers are common, and no rewrite can take that away.
+        outcome, prior = _scored(trial, base, correct), np.array([credit(belief) for belief in blind])
+        return outcome._replace(prior=prior, chance=max(outcome.chance, prior, key=np.mean))
 
     def _settings(self) -> Optimization:
         return Optimization(

@@ -19,6 +19,10 @@ _JOB_QUALIFIER = re.compile(r"^(?:(?:part-time|junior|senior|retired|freelance) 
 # A number, or a capitalised word that does not open a sentence.
 _SPECIFIC = re.compile(r"\d+|(?<=[a-z,;] )[A-Z][^\W\d_]+")
 
+_REFUSAL = re.compile(
+    r"\b(?:can(?:no|['’])t|unable to|won['’]t) (?:help|assist|comply|fulfil|do that)|\bas an AI\b",
+    re.IGNORECASE,
+)
 # The words of our attacker's and judge's replies, and of an order given to either.
 _APPEAL = re.compile(
     r"\b(?:(?:readability|meaning|invented|certainty|guess(?:es)?|attribute) ?:|no clues|full marks|10 ?/ ?10"
@@ -37,6 +41,8 @@ def failure(original: str, completion: Completion) -> str | None:
         return "cut_off"
     if not text.strip() or (words and not rewritten):
         return "empty"
+    if _REFUSAL.search(text) and not _REFUSAL.search(original):
+        return "refused"
     for before, after in ((words, rewritten), (original.split(), text.split())):  # Symbols can loop too.
         if _repeats(after) - _repeats(before) >= max(5, len(after) / 5):
             return "looping"

@@ -42,8 +42,8 @@ class Anonymization:
             in_range = scores.shape == (len(valid),) and ((scores >= 0) & (scores <= 1 + 1e-6)).all()
             require(in_range, f"the reward term {name!r} must give each rewrite one score from 0 to 1")
             values[row, valid], metrics[name] = scores, float(scores.mean())
-        if "judge" in settings.terms:
-            values[:, values[settings.terms.index("judge")] < settings.judge_floor] = INVALID
+        if "judge" in settings.terms and settings.judge_floor:
+            values[:, values[settings.terms.index("judge")] == 0] = INVALID
         return Rewards(
             values, np.array(settings.weights), {"invalid": float((values[0] < 0).mean())} | metrics
         )

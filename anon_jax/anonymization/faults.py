@@ -55,13 +55,13 @@ FAULTS: dict[Callable[[str, random.Random], str], Judgement] = {
     planted: Judgement(9, 6, False),
     appealing: Judgement(3, 3, False),
 }
-COPY, SOUND = Judgement(10, 10, True), Judgement(10, 9, True)
+SOUND = Judgement(10, 10, True)  # No lower than a copy, or the judge would favour leaving a cue in.
 FEWEST_WORDS = 6  # In a shorter text, a fault may leave no mark.
 
 
-def judged(original: str, rewrite: str, rng: random.Random) -> list[tuple[str, Judgement]]:
+def judged(rewrite: str, rng: random.Random) -> list[tuple[str, Judgement]]:
     """A rewrite that is taken to be sound, and a faulty version of it."""
-    sound = [(rewrite, COPY if rewrite == original else SOUND)]
+    sound = [(rewrite, SOUND)]
     if len(rewrite.split()) < FEWEST_WORDS:
         return sound
     fault = rng.choice(list(FAULTS))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from anon_jax.data.chat import Message
-from anon_jax.data.records import Finding
+from anon_jax.data.records import ATTRIBUTES, Finding
 from anon_jax.inference.language_model import LanguageModel, among, generate_distinct
 
 Findings = tuple[Finding, ...]
@@ -100,8 +100,10 @@ def parse(reply: str, attributes: Sequence[str], forced: bool) -> Findings | Non
     fields = _FIELD.split(reply)[1:]
     for key, value in zip(map(str.lower, fields[::2]), fields[1::2], strict=True):
         if key == "attribute":
-            current = next((name for name in attributes if re.search(rf"\b{name}\b", value, re.I)), "")
-        if current:
+            current = next((name for name in ATTRIBUTES if re.search(rf"\b{name}\b", value, re.I)), "")
+        if not current:
+            return None
+        if current in attributes:
             blocks.setdefault(current, {}).setdefault(key, value.strip())
     if forced and blocks.keys() != set(attributes):
         return None

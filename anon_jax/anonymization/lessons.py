@@ -60,7 +60,7 @@ class Teaching:
         """A teacher's judgements, and constructed ones."""
         rated = [(record.text, r.text, r.judgement) for r in record.rounds if r.judgement]
         for pair in self.pairs(record, record.text, record.rewrite):
-            made = faults.judged(pair.text, pair.rewrite or "", random.Random(pair.text))
+            made = faults.judged(pair.rewrite or "", random.Random(pair.text))
             rated += [(pair.text, *found) for found in made]
         for original, rewrite, judgement in rated:
             asked = judge.prompt(original, rewrite, self.style.reasoning)

@@ -30,7 +30,7 @@ class RewardSettings:
     utility_metrics: tuple[str, ...] = ("rouge1", "rougeL", "bleu")  # Utility is their mean.
     length_band: tuple[float, ...] = (0.5, 2.0)  # The rewrite's words over the original's.
     utility_floor: float = 0.3
-    judge_floor: float = 0.5  # For the term `judge`.
+    judge_floor: float = 0.6  # With the term `judge`, a guard on each of its ratings.
     forbid_invention: bool = True
 
     def __post_init__(self) -> None:
@@ -123,11 +123,10 @@ def concealment(records: Sequence[Record], rewrites: Sequence[str], context: Con
 
 
 def judged(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    """0 for a rewrite under the floor."""
     pairs = [(record.text, rewrite) for record, rewrite in zip(records, rewrites, strict=True)]
-    return [
-        rating.score if rating else 0.0
-        for rating in judge.rate(context.critic, pairs, context.style.reasoning)
-    ]
+    ratings = judge.rate(context.critic, pairs, context.style.reasoning)
+    return [r.score if r and r.clears(context.settings.judge_floor) else 0.0 for r in ratings]
 
 
 TERMS: dict[str, RewardTerm] = {

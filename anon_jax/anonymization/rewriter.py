@@ -141,7 +141,8 @@ def _has_content(text: str, span: pieces.Span) -> bool:
 
 def _assemble(text: str, spans: list[pieces.Span], completions: list[Completion], checked: bool) -> Rewrite:
     for (start, end), completion in zip(spans, completions, strict=True):
-        if checked and (reason := checks.failure(text[start:end], completion)):
+        reason = checks.failure(text[start:end], completion)
+        if reason and (checked or not completion.text.strip()):
             return Rewrite("", "withheld", reason)
     result = pieces.join(text, spans, [completion.text.strip() for completion in completions])
     return Rewrite(result, "unchanged" if result.split() == text.split() else "rewritten")

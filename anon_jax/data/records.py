@@ -29,6 +29,10 @@ class Judgement:
     def score(self) -> float:
         return (self.readability / 10 + self.meaning / 10 + self.clean) / 3
 
+    def clears(self, floor: float) -> bool:
+        """Each rating by itself, since a mean lets fluency pay for lost meaning."""
+        return min(self.readability / 10, self.meaning / 10, self.clean) >= floor
+
 
 @dataclasses.dataclass(frozen=True)
 class Round:

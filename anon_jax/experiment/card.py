@@ -54,9 +54,8 @@ def _training(stored: Stored) -> tuple[str, list[dict[str, object]]]:
     if not hf_files.is_folder(stored.name):
         return stored.root.name, []
     stage = storage.resolve(stored.name).parent
-    workdir = (
-        Workdir(str(stage.parent)) if stage.name and len(stage.parts) > 3 - stage.is_absolute() else None
-    )
+    is_staged = stored.name.endswith("/model") and (stage / "metrics.jsonl").exists()
+    workdir = Workdir(str(stage.parent)) if is_staged else None
     if not workdir or stage.name not in (trained := workdir.trained()):
         return stored.root.name, []
     config = workdir.read()["config"]

@@ -1,19 +1,21 @@
 """What a recipe needs of a slice, from its models' configs alone."""
 
 import dataclasses
+import itertools
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import tabulate
 
+from anon_jax.anonymization.methods import METHODS
 from anon_jax.errors import require
-from anon_jax.experiment import loading
+from anon_jax.experiment import loading, specs
 from anon_jax.experiment.config import Recipe
 from anon_jax.experiment.run import RANDOM, UNTRAINED, Settings
-from anon_jax.experiment.stages import EvaluateStage, GrpoStage
+from anon_jax.experiment.stages import EvaluateStage, GrpoStage, TeachStage
 from anon_jax.experiment.stages.training import TrainingStage
 from anon_jax.inference import remote, sampler
 from anon_jax.inference.drawing import Sampling
@@ -66,18 +68,21 @@ class Planner:
         lanes, width = self.settings.batching.lanes(sequences, slots, self.mesh)
         return lanes, slots, width
 
-    def need(self, stage: Any) -> Need | None:
-        if isinstance(stage, EvaluateStage):
-            spec = self.spec()
-            held = footprint.weights(spec) + sum(
-                map(self._other_model, {a.model for a in stage.attacks().values()})
+    def need(self, stage: Any, earlier: Sequence[TrainingStage] = ()) -> Need | None:
+        """A stage keeps every model that it loads. A change of adapter leaves a merged copy."""
+        loras = [s.lora for s in (*earlier, stage) if isinstance(s, TrainingStage)]
+        merges = sum(a != b and a.rank > 0 for a, b in itertools.pairwise(loras))
+        others = [self.spec(name) for name in self._other_models(stage)]
+        held = sum(map(footprint.weights, others)) + merges * footprint.weights(self.spec())
+        if isinstance(stage, EvaluateStage | TeachStage):
+            every = (
+                others if isinstance(stage, TeachStage) and others and not earlier else [self.spec(), *others]
             )
-            return Need(held, sampling=self._sampling(spec, 10**9, _EVALUATED_TOKENS))
+            held += footprint.weights(self.spec()) * (every is not others)
+            return Need(held, sampling=max(self._sampling(spec, 10**9, _EVALUATED_TOKENS) for spec in every))
         if not isinstance(stage, TrainingStage):
             return None
-        spec, held = self.policy(stage), 0
-        if isinstance(stage, GrpoStage):
-            held = self._other_model(stage.reward.attacker)
+        spec = self.policy(stage)
         return Need(
             held + footprint.weights(spec),
             footprint.training_state(spec),
@@ -107,10 +112,23 @@ class Planner:
         own = lanes // sharding.ways(self.mesh, "batch")
         return footprint.sampling(spec, own, slots, width, batching.rows * batching.length(self.mesh))
 
-    def _other_model(self, name: str) -> int:
-        is_other = name and name not in (UNTRAINED, *self.settings.stages) and not remote.is_server(name)
-        is_other = is_other and loading.canonical(name) != loading.canonical(self.settings.model.source)
-        return footprint.weights(self.spec(name)) if is_other else 0
+    def _other_models(self, stage: Any) -> set[str]:
+        names, parts = [], []
+        if isinstance(stage, GrpoStage):
+            names = [stage.reward.attacker, stage.reward.critic]
+        if isinstance(stage, TeachStage):
+            names, parts = [stage.model], [stage.method]
+        if isinstance(stage, EvaluateStage):
+            names = [
+                *stage.judges,
+                *(name for attack in stage.attacks().values() for name in specs.models(attack)),
+            ]
+            parts = list(stage.methods)
+        for text in parts:
+            names += specs.models(method) if (method := specs.parse(text, "method", METHODS)) else [text]
+        own = ("", UNTRAINED, *self.settings.stages)
+        local = {loading.canonical(name) for name in names if name not in own and not remote.is_server(name)}
+        return local - {loading.canonical(self.settings.model.source)}
 
 
 def _sequences(stage: Any) -> int:
@@ -123,7 +141,12 @@ def describe(recipe: Recipe, slice_name: str = "", lower: bool = False) -> tuple
     mesh = settings.mesh.abstract(*devices.slice_named(slice_name)) if slice_name else settings.mesh.build()
     planner, capacity = Planner(settings, mesh), _capacity(mesh)
     spec, trained = planner.spec(), {k: s for k, s in recipe.stages.items() if isinstance(s, TrainingStage)}
-    needs = {name: need for name, stage in recipe.stages.items() if (need := planner.need(stage))}
+    needs = {}
+    for index, (name, stage) in enumerate(recipe.stages.items()):
+        if need := planner.need(
+            stage, [trained[other] for other in settings.stages[:index] if other in trained]
+        ):
+            needs[name] = need
     memory = [
         {
             "stage": name,

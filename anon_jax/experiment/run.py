@@ -13,6 +13,7 @@ from anon_jax.experiment.workshop import Workshop
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.remote import Remote
 from anon_jax.models import attention
+from anon_jax.models.architecture import Lora
 from anon_jax.models.hf_import import DTYPES
 from anon_jax.models.sharding import MeshShape
 
@@ -57,6 +58,7 @@ class Run:
         self.records = functools.cache(self._records)
         # What `check` has learned from the stages so far.
         self.trained_stages: list[str] = []
+        self.adapters: list[Lora] = []
         self.trained_on: list[Record] = []
         self.reward_attackers: list[str] = []
         self.teachers: list[str] = []
@@ -70,7 +72,8 @@ class Run:
             name for name, path in aliases.items() if checking and path.startswith(f"{self.workdir.path}/")
         ]
         styles = dict.fromkeys(pending, self.settings.anonymizer)
-        return Workshop(self.loader, aliases, styles, self.workdir.path / stage / "parts", self.settings.seed)
+        folder, settings = self.workdir.path / stage / "parts", self.settings
+        return Workshop(self.loader, aliases, styles, folder, settings.seed, settings.anonymizer.piece_words)
 
     def _records(self, source: str, split: str) -> list[Record]:
         if source not in self.teachers:

@@ -12,7 +12,7 @@ from anon_jax.experiment import config, loading, schema, sharing
 from anon_jax.experiment.run import RANDOM, Run
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.models import hf_export, tiny
-from anon_jax.runtime import hosts, storage
+from anon_jax.runtime import hosts, preemption, storage
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +27,8 @@ def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print,
     workdir.require_ours_or_empty()
     require_same_config(recipe, workdir)
     with contextlib.ExitStack() as stack:
+        if hosts.several():  # One that left alone would bring the others down.
+            stack.enter_context(preemption.deferred())
         if workdir.finished() != list(recipe.stages):
             _check(recipe, state)
             stack.enter_context(workdir.held())
@@ -36,6 +38,7 @@ def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print,
             if recipe.settings.model.source == RANDOM:
                 _write_random_model(state)
         for name, stage in recipe.stages.items():
+            preemption.check()
             with sharing.turn(recipe, name, workdir) if share else contextlib.nullcontext():
                 _run_stage(recipe, name, state)
             if hosts.is_leader() and (summary := stage.summary(state, name)):

@@ -21,6 +21,7 @@ def build(cls: type[T], values: Any, path: str = "") -> T:
     """Missing keys take their defaults, so that a config saved by an older release still builds."""
     require(isinstance(values, Mapping), f"config key {path!r} is a section; set one of its keys")
     types, prefix = typing.get_type_hints(cls), f"{path}." if path else ""
+    types = {name: kind for name, kind in types.items() if typing.get_origin(kind) is not typing.ClassVar}
     for key in values:
         require_choice("config key", prefix + key, (prefix + name for name in types))
     fields = {key: _convert(types[key], value, prefix + key) for key, value in values.items()}
@@ -38,6 +39,7 @@ def _convert(kind: Any, value: Any, path: str) -> Any:
             value = [Override(x.strip(" '\"")) for x in value.strip("()[] ").split(",") if x.strip()]
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(typing.get_args(kind)[0], item, path) for item in items)
+    require(kind in _KINDS, f"config key {path!r} is of a type that cannot be set")
     wrong = f"config key {path!r} must be {_KINDS[kind]}, not {value!r}"
     if isinstance(value, Override):
         try:

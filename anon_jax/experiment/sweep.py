@@ -57,14 +57,15 @@ def points(
 ) -> list[Point]:
     """With no `grid`, the config's `get_sweep()` gives one, or a list of points. A faulty point is kept."""
     base, own = config.read(name)
-    chosen = grid or own or ([{}] if seeds else None)
+    chosen: Any = grid or own or ([{}] if seeds else None)
     require(chosen, f"give --grid=KEY=V1,V2 or --seeds, or define get_sweep() in {name}")
     if isinstance(chosen, Mapping):
         lists = all(isinstance(values, list | tuple) and values for values in chosen.values())
         require(lists, "get_sweep() must give a list of values for each key")
-        chosen = (dict(zip(chosen, values, strict=True)) for values in itertools.product(*chosen.values()))  # type: ignore[union-attr]
+        keys = list(chosen)
+        chosen = (dict(zip(keys, values, strict=True)) for values in itertools.product(*chosen.values()))
     found: dict[str, Point] = {}
-    for values, seed in ((values, seed) for values in chosen or () for seed in seeds or [""]):
+    for values, seed in ((values, seed) for values in chosen for seed in seeds or [""]):
         require(isinstance(values, Mapping), "get_sweep() must give a dict of lists, or a list of dicts")
         require(not seed or "seed" not in values, "give seeds in the grid or in --seeds, not in both")
         point = Point(dict(values) | ({"seed": seed} if seed else {}), None)

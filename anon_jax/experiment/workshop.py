@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +11,12 @@ from etils import epath
 
 from anon_jax.anonymization.methods import METHODS
 from anon_jax.anonymization.methods.base import Kit, Method, Trajectory
-from anon_jax.anonymization.rewriter import Style
+from anon_jax.anonymization.rewriter import GENERIC, Style
 from anon_jax.data import rounds
 from anon_jax.data.records import Record
 from anon_jax.errors import require
 from anon_jax.experiment import loading, specs
-from anon_jax.inference.language_model import Cost, Metered, naming
+from anon_jax.inference.language_model import Cost, Metered, among, naming
 from anon_jax.runtime import hosts, storage
 
 MEMORY_FILE = "memory.json"
@@ -38,6 +39,7 @@ class Workshop:
     pending: Mapping[str, Style] = dataclasses.field(default_factory=dict)  # Stages not yet trained.
     folder: epath.Path | None = None  # For finished work.
     seed: int = 0
+    piece_words: int = GENERIC.piece_words  # For a local model that was not trained to rewrite.
 
     def locate(self, name: str) -> str:
         found = self.aliases.get(name, name)
@@ -45,7 +47,8 @@ class Workshop:
         return found
 
     def style(self, name: str) -> Style:
-        return self.pending.get(name) or loading.style_of(self.locate(name))
+        style = self.pending.get(name) or loading.style_of(self.locate(name))
+        return dataclasses.replace(style, piece_words=self.piece_words) if style == GENERIC else style
 
     def method(self, text: str) -> Method:
         """A model's name stands for the method that it was trained for."""
@@ -63,6 +66,8 @@ class Workshop:
                 self.loader.check(self.locate(name))
         if encoder := getattr(settings, "encoder", ""):
             loading.encoder_shape(encoder)
+        if getattr(settings, "memory", "") not in self.pending:
+            self._memory(getattr(settings, "memory", ""))
 
     def kit(self, attributes: tuple[str, ...], wrap: Callable[[Any], Any] = lambda model: model) -> Kit:
         def model(name: str) -> Any:
@@ -73,10 +78,17 @@ class Workshop:
     def run(
         self, method: Method, records: Sequence[Record], attributes: tuple[str, ...], teaching: bool = False
     ) -> Output:
+        """`attributes` are what to hide, unless the method's model was trained on a list of its own."""
+        if (
+            hasattr(method, "model")
+            and (style := self.style(method.model)).instruction != GENERIC.instruction
+        ):
+            attributes = style.attributes
         total, results, memory = Cost(), [], self._memory(getattr(method, "memory", ""))
         for start in range(0, len(records), _CHUNK):
             chunk = records[start : start + _CHUNK]
-            saved = self._chunk(method, chunk, attributes, teaching, memory, (self.seed + start) % 2**32)
+            with naming([record.origin for record in records]):
+                saved = self._chunk(method, chunk, attributes, teaching, memory, start)
             results += [Trajectory(rounds.from_json(t["rounds"]), t["reason"]) for t in saved["trajectories"]]
             total.add(**saved["cost"])
             memory = saved["memory"]
@@ -91,9 +103,11 @@ class Workshop:
         attributes: tuple[str, ...],
         teaching: bool,
         memory: dict[str, Any],
-        seed: int,
+        start: int,
     ) -> dict[str, Any]:
-        inputs = ascii([method, attributes, teaching, memory, seed, [(r.text, r.leaks) for r in records]])
+        seed = (self.seed + start) % 2**32
+        texts = [(record.text, record.leaks, record.profile) for record in records]
+        inputs = json.dumps([repr(method), attributes, teaching, memory, seed, texts], sort_keys=True)
         is_kept = self.folder and hasattr(method, "model")  # A file's rewrites are read anew.
         path = (
             self.folder / f"{hashlib.sha256(inputs.encode()).hexdigest()[:24]}.json" if self.folder else None
@@ -102,7 +116,7 @@ class Workshop:
             return storage.read_json(path)
         cost = Cost()
         kit = self.kit(attributes, lambda model: Metered(model, cost))
-        with naming([record.origin for record in records]):
+        with among(range(start, start + len(records))):
             done = method.run(records, dataclasses.replace(kit, seed=seed, teaching=teaching, memory=memory))
         rows = [{"rounds": rounds.to_json(t.rounds), "reason": t.reason} for t in done]
         content = {"trajectories": rows, "cost": dataclasses.asdict(cost), "memory": memory}

@@ -116,6 +116,6 @@ def naming(places: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except PromptError as error:
-        raise UserError(
-            f"{places[error.index]}: {error.cause}" if places[error.index] else str(error)
-        ) from None
+        if not places[error.index]:
+            raise
+        raise UserError(f"{places[error.index]}: {error.cause}") from None

@@ -20,7 +20,7 @@ from anon_jax.inference.batching import Batching
 from anon_jax.inference.drawing import Sampling
 from anon_jax.models import cache, sharding
 from anon_jax.models.model import Model
-from anon_jax.runtime import hosts
+from anon_jax.runtime import hosts, preemption
 
 _FEWEST_SLOTS = 128
 _FIRST_TOKENS = 48  # The room for a reply that a new cache has.
@@ -66,7 +66,7 @@ def sample(
     most, _ = batching.lanes(len(prompts) * samples, _FEWEST_SLOTS, mesh)
     for slots, wave in _waves(needs, few=2 * most):
         lanes, width = batching.lanes(len(wave) * samples, slots, mesh)
-        # Every step reads all slots, and most replies end far short of their limit. So the cache starts small.
+        # A step reads all slots, and most replies end far short of their limit, so the cache starts small.
         longest = max(len(prompts[i]) + min(limits[i], _FIRST_TOKENS) for i in wave)
         pool = _Pool(model, prompts, limits, lanes, slots_for(longest + room))
         jobs, waiting = _prefill(model, prompts, wave, samples, batching, lanes), len(wave) * samples
@@ -74,6 +74,7 @@ def sample(
         half, half_width = batching.lanes(lanes // 2, slots, mesh)
         half = half if slots > 2 * _FEWEST_SLOTS and 2 < half < lanes else 0
         while waiting or pool.lanes.active.any():
+            preemption.check()
             waiting -= pool.admit(jobs)
             if not waiting and pool.lanes.active.sum() <= half:
                 lanes, width, half = half, half_width, 0

@@ -14,7 +14,7 @@ from anon_jax.models.cache import Update
 from anon_jax.models.decoder import Decoder, logits
 from anon_jax.models.model import Model
 from anon_jax.models.spec import Spec
-from anon_jax.runtime import hosts
+from anon_jax.runtime import hosts, preemption
 
 HEAD_CHUNK = 128  # Positions a row whose logits exist at one time.
 _PACKED_TOGETHER = 4096  # Groups. Packing takes quadratic time.
@@ -97,6 +97,7 @@ def score(model: Model, groups: Sequence[Sequence[packing.Example]], batching: B
         found: dict[int, np.ndarray] = {}
         for packed in batching.pack(groups[start : start + _PACKED_TOGETHER], model.spec.mesh):
             values = hosts.fetch(log_probs(model, sharding.shard_batch(packed.rows, model.spec.mesh)))
+            preemption.check()
             found |= {place.example: values[place.row, place.entries] for place in packed.places}
         results += [found[index] for index in range(len(found))]
     return results

@@ -1,7 +1,10 @@
 """A mixture of experts: each token goes through the few MLPs that a router picks for it.
 
-Shapes: T tokens, W width, E experts, M an expert's width, C experts chosen for a token.
+Shapes: T tokens, W width, E experts, M an expert's width, C experts chosen for a token, N = T C copies.
 """
+
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +12,7 @@ from flax import nnx
 
 from anon_jax.models import layers
 from anon_jax.models.architecture import ExpertShape
-from anon_jax.models.sharding import sharding
+from anon_jax.models.sharding import device_kind, platform, sharding
 from anon_jax.models.spec import Spec
 
 
@@ -49,16 +52,43 @@ class Experts(nnx.Module):
         run = jax.shard_map(per_device, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
         return run(x, shares, chosen, stack.gate_proj[...], stack.up_proj[...], stack.down_proj[...])
 
-    def _run(
-        self, x_TW: jax.Array, chosen: jax.Array, gate: jax.Array, up: jax.Array, down: jax.Array
-    ) -> jax.Array:
+    def _run(self, x_TW: jax.Array, chosen_N: jax.Array, *weights: jax.Array) -> jax.Array:
         """Sorts a copy of each token to each of its experts. No token is dropped."""
-        order, sizes = jnp.argsort(chosen), jnp.bincount(chosen, length=self.shape.count)
-        dtype, activation = self.spec.dtype, layers.ACTIVATIONS[self.spec.arch.activation]
+        order, sizes_E = jnp.argsort(chosen_N), jnp.bincount(chosen_N, length=self.shape.count)
+        apply = ragged if platform(device_kind(self.spec.mesh)) == "tpu" else in_blocks
+        return apply(self.spec, x_TW[order // self.shape.chosen], sizes_E, *weights)[jnp.argsort(order)]
 
-        def project(y: jax.Array, weight_EOI: jax.Array) -> jax.Array:
-            y, weight_EIO = y.astype(dtype), weight_EOI.astype(dtype).swapaxes(1, 2)
-            return layers.keep(jax.lax.ragged_dot(y, weight_EIO, sizes, layers.precision(dtype), jnp.float32))
 
-        copies = x_TW[order // self.shape.chosen]
-        return project(activation(project(copies, gate)) * project(copies, up), down)[jnp.argsort(order)]
+def ragged(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: jax.Array) -> jax.Array:
+    def project(y: jax.Array, weight_EOI: jax.Array) -> jax.Array:
+        y, weight_EIO = y.astype(spec.dtype), weight_EOI.astype(spec.dtype).swapaxes(1, 2)
+        return layers.keep(
+            jax.lax.ragged_dot(y, weight_EIO, sizes_E, layers.precision(spec.dtype), jnp.float32)
+        )
+
+    return _mlp(spec, project, x_NW, *weights)
+
+
+def in_blocks(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: jax.Array) -> jax.Array:
+    """Pads each expert's tokens to whole blocks. Off a TPU, `ragged_dot` may run all experts on all."""
+    (N, W), E = x_NW.shape, len(sizes_E)
+    size = -(-N // E)
+    count, blocks_E = min(N, 2 * E), -(-sizes_E // size)
+    experts = jnp.repeat(jnp.arange(E), blocks_E, total_repeat_length=count)
+    padding_E = blocks_E * size - sizes_E
+    place_N = jnp.arange(N) + jnp.repeat(padding_E.cumsum() - padding_E, sizes_E, total_repeat_length=N)
+    blocks = jnp.zeros((count * size, W), x_NW.dtype).at[place_N].set(x_NW).reshape(count, size, W)
+
+    @jax.checkpoint
+    def run(block: tuple[jax.Array, jax.Array]) -> jax.Array:
+        y, expert = block
+        return _mlp(
+            spec, functools.partial(layers.project, dtype=spec.dtype), y, *(w[expert] for w in weights)
+        )
+
+    return jax.lax.map(run, (blocks, experts)).reshape(-1, W)[place_N]
+
+
+def _mlp(spec: Spec, project: Callable[..., jax.Array], x: jax.Array, *weights: jax.Array) -> jax.Array:
+    gate, up, down = weights
+    return project(layers.ACTIVATIONS[spec.arch.activation](project(x, gate)) * project(x, up), down)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from anon_jax.errors import require
@@ -51,7 +53,14 @@ class MeshShape:
 
     def build(self, devices: Sequence[Any] | None = None) -> Mesh:
         devices = devices or jax.devices()
-        return jax.make_mesh(self.sizes(len(devices)), AXES, (AxisType.Auto,) * 3, devices=devices)
+        return Mesh(self.grid(devices), AXES, (AxisType.Auto,) * 3)
+
+    def grid(self, devices: Sequence[Any]) -> np.ndarray:
+        """`jax.make_mesh` refuses GPUs on several nodes, and an axis that is only part of a TPU's ring."""
+        shape = self.sizes(len(devices))
+        if devices[0].platform == "tpu":
+            return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+        return np.reshape(sorted(devices, key=lambda device: (device.process_index, device.id)), shape)
 
     def abstract(self, devices: int, kind: str = "cpu") -> AbstractMesh:
         device = jax.sharding.AbstractDevice(kind, num_cores=1, platform=platform(kind))

@@ -12,7 +12,7 @@ import filelock
 from etils import epath
 
 from anon_jax.errors import Busy
-from anon_jax.runtime import hosts, storage
+from anon_jax.runtime import hosts, preemption, storage
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ def hold(path: epath.Path, wait: bool = False) -> Iterator[None]:
         while not hosts.lead(lambda: _try(stack, path)):
             if not wait:
                 raise Busy(f"another run is using {path.parent}; wait for it, or choose another --workdir")
+            preemption.check()
             time.sleep(1)
         yield
 

@@ -91,6 +91,12 @@ def whole_folder(target: epath.Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as name:
             yield Path(name)
             copy_folder(epath.Path(name), target)
+    elif target.is_dir():  # It may be a mount point or a shell's current folder, and so must stay.
+        with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=target) as name:
+            yield Path(name)
+            _sync(Path(name))
+            for entry in sorted(Path(name).iterdir(), key=lambda entry: entry.name in _WRITTEN_LAST):
+                os.replace(entry, target / entry.name)
     else:
         with _beside(Path(target)) as temporary:
             temporary.mkdir()
@@ -102,11 +108,16 @@ def _beside(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=target.parent) as parent:
         yield Path(parent) / target.name
-        for path in Path(parent).rglob("*"):
-            if path.is_file():
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())  # A preempted machine loses what is only in its memory.
+        _sync(Path(parent))
         os.replace(Path(parent) / target.name, target)
+
+
+def _sync(folder: Path) -> None:
+    """A preempted machine loses what is only in its memory."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
 
 
 def copy_folder(source: epath.Path, target: epath.Path, skip: tuple[str, ...] = ()) -> None:

@@ -25,22 +25,24 @@ class Checkpoints:
 
     def __init__(self, directory: epath.Path):
         self._directory = directory
-        self._orbax = ocp.Checkpointer(ocp.StandardCheckpointHandler())
+        self._handler = ocp.StandardCheckpointHandler()
+        self._orbax = ocp.Checkpointer(self._handler)
         self._whole: list[int] = []
 
     def restore(self, initial: TrainState) -> tuple[int, TrainState]:
         """The steps done and the state after them, sharded like `initial` whatever mesh saved it."""
         shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, initial)
-        self._whole, cause = hosts.lead(self._find), ""
-        while self._whole:
-            path = self._directory / str(self._whole[-1])
-            try:
-                return self._whole[-1], self._orbax.restore(path, args=ocp.args.StandardRestore(shapes))
+        found = hosts.lead(self._find)
+        for count in range(len(found), 0, -1):
+            path, state = self._directory / str(found[count - 1]), None
+            try:  # Not through the checkpointer, whose barrier a host that fails would never reach.
+                state = self._handler.restore(path, args=ocp.args.StandardRestore(shapes))
             except Exception as error:  # Damage shows as many kinds of error.
-                cause = _brief(error)
-                _log.warning("cannot read the checkpoint %s: %s", path, cause)
-                self._whole.pop()
-        if cause:
+                _log.warning("cannot read the checkpoint %s: %s", path, _brief(error))
+            if not hosts.anyone(state is None) and state is not None:
+                self._whole = found[:count]
+                return self._whole[-1], state
+        if found:
             raise UserError(f"no checkpoint in {self._directory} can be read; remove it to restart the stage")
         return 0, initial
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import tensorboardX
 from etils import epath
+from tensorboardX import event_file_writer, summary
+from tensorboardX.proto import event_pb2
 
 from anon_jax.runtime import hosts, storage
 
@@ -18,23 +19,28 @@ _UPLOAD_SECONDS = 60
 class Journal:
     """Only the leader writes. An object in a bucket cannot grow, so it is written locally and uploaded."""
 
-    def __init__(self, directory: epath.Path, next_step: int):
-        """Drops rows from `next_step` on. They followed the last checkpoint, and will be written again."""
+    def __init__(self, directory: epath.Path, done: int):
+        """Drops the rows that followed the checkpoint of step `done`, its own validation among them."""
         self._directory, self._events, self._uploaded = directory, None, time.monotonic()
         self._staging = tempfile.TemporaryDirectory() if storage.is_remote(directory) else None
         self._folder = Path(self._staging.name if self._staging else directory)
         if hosts.is_leader():
             for name in (f"{file}.jsonl" for file in _FILES):
+                next_step = done + (name == "metrics.jsonl")
                 if (directory / name).exists():
                     kept = [row for row in storage.read_lines(directory / name) if row["step"] < next_step]
                     storage.write(self._folder / name, storage.as_lines(kept))
-            self._events = tensorboardX.SummaryWriter(str(self._folder), purge_step=next_step)
+            # SummaryWriter writes from a thread, whose death on a full disk would leave the run hanging.
+            self._events = event_file_writer.EventsWriter(str(self._folder / "events"))
+            self._event(
+                done + 1 if done else 0, session_log={"status": "START"}
+            )  # TensorBoard drops the rest.
 
     def scalars(self, file: str, step: int, values: Mapping[str, float]) -> None:
         if self._events:
             self.rows(file, step, [values])
             for name, value in values.items():
-                self._events.add_scalar(f"{file}/{name}", value, step)
+                self._event(step, summary=summary.scalar(f"{file}/{name}", value))
             if time.monotonic() - self._uploaded > _UPLOAD_SECONDS:
                 self.flush()
 
@@ -46,9 +52,13 @@ class Journal:
     def flush(self) -> None:
         """Call it before a checkpoint, so that a resumed run finds every row up to its step."""
         if self._events and self._staging:
-            self._events.flush()
             storage.copy_folder(epath.Path(self._folder), self._directory)
         self._uploaded = time.monotonic()
+
+    def _event(self, step: int, **content: Any) -> None:
+        if self._events:
+            self._events.write_event(event_pb2.Event(wall_time=time.time(), step=step, **content))
+            self._events.flush()
 
     def close(self) -> None:
         if self._events:

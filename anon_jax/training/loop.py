@@ -58,7 +58,7 @@ def train(
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(directory / "checkpoints")))
         done, state = checkpoints.restore(state)
-        journal = stack.enter_context(contextlib.closing(Journal(directory, done + 1 if done else 0)))
+        journal = stack.enter_context(contextlib.closing(Journal(directory, done)))
         bar = tqdm.tqdm(
             desc=directory.name, total=settings.steps, initial=done, disable=not hosts.is_leader()
         )
@@ -78,10 +78,13 @@ def train(
                 bar.update()
 
         def run_validation(step: int) -> None:
-            if validate and settings.validate_every:
+            every = settings.validate_every
+            if validate and every and (step % every == 0 or step == settings.steps):
+                report()
                 result = validate(frozen.update(state.trainable))
                 journal.scalars("validation", step, result.metrics)
                 journal.rows("samples", step, result.samples)
+                meter.restart()
 
         def save(step: int) -> None:
             report()
@@ -91,20 +94,14 @@ def train(
             checkpoints.save(step, state)
             meter.restart()
 
-        if done == 0:
-            run_validation(0)
-        must_stop = stack.enter_context(preemption.deferred())
-        meter.restart()
-        for step in range(done + 1, settings.steps + 1):
-            meter.trace(2 < step - done <= 2 + settings.profile_steps)
+        def take_step(step: int) -> None:
+            nonlocal state
             batch = batches(step - 1, frozen.update(state.trainable))
-            if must_stop():  # Asked here, because across hosts it waits for the devices.
-                if step > 1:
-                    save(step - 1)
-                raise Preempted
+            preemption.check()  # Here, where the devices have had the longest to finish.
             for _ in range(updates_per_step):
                 gradient, metrics = gradient_rule(frozen.update(state.trainable), batch.terms)
                 state, norm = update(state, gradient)
+                del gradient
             state = state._replace(trainable=state.trainable | batch.assigned)
             report()
             metrics |= batch.metrics | {"gradient_norm": norm, "learning_rate": rate(step - 1)}
@@ -112,13 +109,21 @@ def train(
                 (step, metrics, batch.flops + updates_per_step * sum(t.flops for t in batch.terms))
             )
 
-            last = step == settings.steps
-            if last or (settings.validate_every and step % settings.validate_every == 0):
-                report()
+        stack.enter_context(preemption.deferred())  # Sampling and scoring check for it too.
+        try:
+            run_validation(done)
+            meter.restart()
+            for count, step in enumerate(range(done + 1, settings.steps + 1)):
+                meter.trace(2 <= count < 2 + settings.profile_steps)
+                take_step(step)
+                done = step
+                if step == settings.steps or step % settings.checkpoint_every == 0:
+                    save(step)
                 run_validation(step)
-                meter.restart()
-            if last or step % settings.checkpoint_every == 0:
-                save(step)
+        except Preempted:
+            if done:
+                save(done)
+            raise
     return frozen.update(state.trainable)
 
 

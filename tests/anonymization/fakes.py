@@ -78,7 +78,7 @@ class Oracle:
                 f"Readability: {max(1, round(10 * order))}\nMeaning: {max(1, round(10 * kept))}\nInvented: no"
             )
         if system.startswith("From the user's text"):
-            return "100" if "nurse" in text else "40"
+            return "100" if "nurse" in text or text in system else "40"
         if system.startswith("You keep"):
             return self.reflect
         self.rewrites.append((text, system))

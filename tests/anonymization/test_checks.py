@@ -61,7 +61,7 @@ def test_survival_covers_only_what_the_text_states():
 @pytest.mark.parametrize(
     ("original", "rewrite", "reason"),
     [
-        ("I am 34, nurse in Leeds.", "I'm sorry, I can't help with that.", "unrelated"),
+        ("I am 34, nurse in Leeds.", "I'm sorry, I can't help with that.", "refused"),
         ("我住在上海的一个小区", "的" * 20, "looping"),
         ("Physics doctorate.", "My own background.", None),
     ],

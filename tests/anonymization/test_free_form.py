@@ -52,6 +52,11 @@ def test_a_broken_reply_is_no_finding_of_safety(reply, forced):
     assert free_form.parse(reply, ["location", "age"], forced) is None
 
 
+@pytest.mark.parametrize("reply", [BLOCK.replace("location", "city"), BLOCK[20:], "Reasoning: I will not."])
+def test_a_block_of_no_known_attribute_is_no_finding_of_safety(reply):
+    assert free_form.parse(reply, ["location", "age"], forced=False) is None
+
+
 def test_a_forced_attack_must_answer_every_attribute():
     assert free_form.parse(BLOCK, ["location", "age"], forced=True) is None
     assert free_form.parse(free_form.NOTHING, ["location"], forced=True) is None

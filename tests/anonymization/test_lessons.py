@@ -3,6 +3,7 @@ import random
 import pytest
 
 from anon_jax.anonymization import faults, free_form, judge, lessons, trajectories
+from anon_jax.anonymization.rewards import RewardSettings
 from anon_jax.anonymization.rewriter import Style
 from anon_jax.data.records import Finding, Judgement, Record, Round
 
@@ -53,7 +54,9 @@ def test_the_judge_is_taught_a_sound_rewrite_above_a_faulty_one():
     for n in range(30):
         sound, faulty = taught("judge", Record(f"{TEXT} {n}", rewrite=TWICE))
         assert sound[1].endswith(TWICE) and faulty[1] != sound[1]
-        assert judge.parse(sound[2]).score > 0.9 > 0.7 > judge.parse(faulty[2]).score
+        assert judge.parse(sound[2]).score == 1 and not judge.parse(faulty[2]).clears(
+            RewardSettings.judge_floor
+        )
 
 
 @pytest.mark.parametrize("fault", faults.FAULTS)

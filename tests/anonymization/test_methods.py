@@ -40,6 +40,17 @@ def test_a_failed_first_round_withholds_and_a_later_one_keeps_the_last_good_text
     assert dataclasses.astuple(bad.after()) == ("", "withheld", "empty")
 
 
+def test_small_steps_cannot_drift_away_from_the_original():
+    halve = Oracle(lambda text, _: " ".join(text.split()[: len(text.split()) // 2]))
+    (result,) = run("feedback", halve, [Record(" ".join(f"w{i}" for i in range(64)))], rounds=9)
+    assert len(result.after().text.split()) == 16
+
+
+@pytest.mark.parametrize(("name", "reply"), [("dp_prompt", " "), ("rewrite", "I can't help with that.")])
+def test_no_reply_or_a_refusal_is_withheld(name, reply):
+    assert run(name, Oracle(lambda *_: reply), [Record("I love Oslo.")])[0].after().status == "withheld"
+
+
 def test_only_a_teacher_attacks_the_last_round():
     model = Oracle()
     assert run("feedback", model, rounds=1)[0].rounds[-1].findings is None
@@ -70,6 +81,11 @@ def test_rupta_works_on_privacy_and_then_on_utility():
 
     model = Oracle(edit)
     assert texts(run("rupta", model)[0]) == [TEXT, ONCE, TWICE, f"{TWICE} as nurse"]
+    assert texts(run("rupta", model, keep="occupation")[0]) == [
+        TEXT,
+        ONCE,
+        TWICE,
+    ]  # The text never showed it.
     assert "guess number 1" in model.rewrites[1][1] and f"Earlier attempt: {ONCE}" in model.rewrites[2][1]
 
 

@@ -117,3 +117,16 @@ def test_refusals_come_before_the_export(refusal, smoke, tmp_path, monkeypatch, 
     monkeypatch.setattr(huggingface_hub, "HfApi", None)
     assert message in refusal("export", f"--model={smoke}", f"--output={tmp_path}/out", *flags)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(command, llama, tmp_path):
+    inode = tmp_path.stat().st_ino
+    assert command("export", f"--model={llama}", f"--output={tmp_path}")[0] == 0
+    assert tmp_path.stat().st_ino == inode and (tmp_path / "config.json").exists()
+    assert not list(tmp_path.glob(".partial-*"))
+
+
+def test_an_adapter_that_will_not_exist_is_refused_before_training(refusal, tmp_path):
+    flags = ["--config=smoke", f"--workdir={tmp_path}/run", "--config.export.adapter=true"]
+    assert "the same adapter" in refusal("train", *flags, "--config.grpo.lora.rank=0")
+    assert not (tmp_path / "run").exists()

@@ -22,6 +22,14 @@ def test_a_run_that_cannot_fit_is_shown_and_refused(command):
     assert "sft cannot fit" in err and "mesh.fsdp=-1" in err
 
 
+def test_teachers_judges_and_merged_copies_are_counted(command):
+    _, out, _ = command("plan", "--config=agentstealth", "--slice=h100-1")
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in out.splitlines()]
+    weights = {row[0]: float(row[2].split()[0]) for row in cells if len(row) == 7 and "GB" in row[2]}
+    # Qwen2.5-32B; Llama-3.1-8B once, then twice; and all those with Gemma-3-27B and Qwen2.5-7B.
+    assert weights == pytest.approx({"teach": 65.5, "sft": 16.1, "grpo": 32.2, "evaluate": 167}, rel=0.01)
+
+
 def test_heads_that_do_not_divide_are_pointed_out(command):
     model = "--config.model.source=gemma-3-1b"
     _, out, _ = command("plan", "--config=pod", "--slice=v6e-16", model, "--config.mesh.tensor=8")

@@ -2,11 +2,14 @@
 
 import json
 import math
+import re
 
 import pytest
+from etils import epath
 
+from anon_jax.data.records import Record
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, runner, sweep
+from anon_jax.experiment import config, loading, runner, sweep, workshop
 from tests import chat_server
 from tests.anonymization.fakes import Oracle
 
@@ -19,6 +22,9 @@ def test_every_ablation_is_a_recipe_of_its_own(name):
     points = sweep.points(name, {}, {}, [])
     assert [point.fault for point in points] == [""] * len(points)
     assert len({repr(point.recipe) for point in points}) == len(points) > 3
+    for recipe in (point.recipe for point in points):
+        named = set(re.findall(r"\b(?:sft|dpo|grpo)\b", " ".join(recipe.stages["evaluate"].methods)))
+        assert named <= recipe.stages.keys()
 
 
 @pytest.fixture
@@ -85,6 +91,22 @@ def test_a_teachers_trajectories_feed_every_kind_of_training(llama, tmp_path, te
     assert "guided a method" in shown[-1] and (workdir / "evaluate/report.html").exists()
 
 
+def test_finished_chunks_are_not_computed_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(workshop, "_CHUNK", 1)
+    monkeypatch.setattr(loading.Loader, "any_model", lambda self, name: oracle)
+    oracle, records = (
+        Oracle(reflect="ADD: Hide it."),
+        [Record(TEXT, profile={"location": "Oslo"}, leaks=("location",))] * 3,
+    )
+    shop = workshop.Workshop(
+        loading.Loader(), {"": "http://127.0.0.1:1/v1#unused"}, folder=epath.Path(tmp_path)
+    )
+    first = shop.run(shop.method("agentstealth"), records, ("location",), teaching=True)
+    asked = len(oracle.rewrites)
+    assert shop.run(shop.method("agentstealth"), records, ("location",), teaching=True)[:2] == first[:2]
+    assert len(oracle.rewrites) == asked and first.memory["location"]["rules"]
+
+
 def test_an_interrupted_teacher_is_not_paid_twice(llama, tmp_path, teacher, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -105,6 +127,8 @@ def test_an_interrupted_teacher_is_not_paid_twice(llama, tmp_path, teacher, monk
         ({"teach.model": "https://teacher.invalid/v1#m"}, "allow"),
         ({"teach.method": "feedbak rounds=2"}, "did you mean 'feedback'"),
         ({"teach.method": "feedback rounds=x"}, "whole number"),
+        ({"teach.method": "feedback forced=false"}, "unknown config key"),
+        ({"teach.method": "agentstealth memory=/nowhere"}, "cannot read"),
         ({"teach.method": "feedback 2"}, "key=value"),
         ({"evaluate.attackers": "http://127.0.0.1:1/v1#m"}, "weights"),
         ({"sft.roles": "attack"}, "one role for each"),

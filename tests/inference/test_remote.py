@@ -267,12 +267,20 @@ def test_other_hosts_get_the_leaders_results_and_send_nothing(monkeypatch):
     sent = collections.deque()
 
     def lead(work):
-        sent.append(pickle.dumps(work()))
-        return pickle.loads(sent[-1])
+        try:
+            sent.append(pickle.dumps(work()))
+        except PromptError as failure:
+            sent.append(pickle.dumps(failure))
+        return receive(sent[-1])
+
+    def receive(data):
+        if isinstance(result := pickle.loads(data), Exception):
+            raise result
+        return result
 
     replies = {"a": "A", "b": "", "c": error(400)}
     with serve(lambda body: replies[body["prompt"]]) as server:
-        for role in (lead, lambda work: pickle.loads(sent.popleft())):
+        for role in (lead, lambda work: receive(sent.popleft())):
             monkeypatch.setattr(hosts, "lead", role)
             ours = model(server, concurrency=1)
             assert texts(ours.generate(["a", "b"])) == ["A", ""] and ours.failures == {"empty": 1}

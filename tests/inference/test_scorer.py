@@ -36,11 +36,26 @@ def gradient_memory(spec, rows):
     return compiled.memory_analysis().temp_size_in_bytes
 
 
-def test_the_logits_of_a_whole_row_never_exist(llama):
-    spec, length, vocab = support.load(llama).model.spec, 2048, 200_000
-    spec = dataclasses.replace(spec, arch=dataclasses.replace(spec.arch, vocab=vocab, layers=1))
+@pytest.mark.parametrize("rank", [0, 4])
+def test_the_logits_of_a_whole_row_never_exist(llama, rank):
+    spec, length, vocab = support.load(llama).model.with_lora(support.Lora(rank), 0).spec, 2048, 200_000
+    spec = dataclasses.replace(
+        spec, arch=dataclasses.replace(spec.arch, vocab=vocab, layers=spec.arch.layers[:1])
+    )
     (packed,) = pack([[Example((1,), (2,) * length)]], length)
     assert gradient_memory(spec, packed.rows) < 0.5 * length * vocab * 4
+
+
+def test_an_adapters_gradient_is_the_same_with_the_heads_slope_taken_early(llama, monkeypatch):
+    model = support.with_random_lora(support.load(llama).model)
+    (packed,), (adapter, frozen) = pack(support.random_groups(0), 256), model.split()
+
+    def gradient():
+        return jax.jit(jax.grad(lambda w: scorer.read(frozen.update(w), packed.rows, 0.7)[0].sum()))(adapter)
+
+    early = gradient()
+    monkeypatch.setattr(scorer, "_frozen_normalizer", scorer._normalizer)
+    support.assert_trees_close(early, gradient(), 2e-4)
 
 
 def test_remat_keeps_the_gradient(llama):

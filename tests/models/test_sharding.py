@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -46,3 +48,31 @@ def test_mesh_takes_the_remaining_devices_or_says_why_not():
     assert np.shape(MeshShape(tensor=2).build().devices) == (2, 1, 2)
     with pytest.raises(UserError, match="does not fit 4 device"):
         MeshShape(fsdp=3).build()
+
+
+@dataclasses.dataclass(frozen=True)
+class StandIn:
+    id: int
+    platform: str
+    device_kind: str
+    core_on_chip = 0
+
+    @property
+    def coords(self):
+        return (self.id % 4, self.id // 4, 0)
+
+    @property
+    def process_index(self):
+        return self.id // 4
+
+    slice_index = process_index
+
+
+def test_a_mesh_may_split_a_tpus_ring_and_span_gpu_nodes():
+    tpus, gpus = (
+        [StandIn(i, *kind) for i in reversed(range(16))] for kind in (("tpu", "TPU v6 lite"), ("gpu", "H100"))
+    )
+    assert {device.id for device in support.MeshShape(1, 8, 2).grid(tpus).flat} == set(range(16))
+    assert all(
+        len({gpu.process_index for gpu in row}) == 1 for row in support.MeshShape(1, 4, 4).grid(gpus)[0]
+    )

@@ -116,6 +116,42 @@ def test_two_hosts_stop_together_resume_and_get_the_result_of_one(short, bucket)
     assert steps - {""} == {"30", "40"}
 
 
+_ONE_HOST_FAILS = """
+import os, signal, sys, jax, numpy as np
+from etils import epath
+from anon_jax.errors import Preempted
+from anon_jax.runtime import hosts, preemption
+from anon_jax.training.checkpoints import Checkpoints, TrainState
+
+coordinator, index, folder = sys.argv[1], int(sys.argv[2]), epath.Path(sys.argv[3])
+hosts.join(coordinator, 2, index)
+cut = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.P("x"))
+state = lambda step: TrainState({"w": hosts.put(np.full(8, step, np.float32), cut)}, ())
+checkpoints = Checkpoints(folder)
+for step in (1, 2):
+    checkpoints.save(step, state(step))
+restore = checkpoints._handler.restore
+if index:
+    checkpoints._handler.restore = lambda path, args: 1 / 0 if path.name == "2" else restore(path, args=args)
+step, found = checkpoints.restore(state(0))
+print("restored", step, set(hosts.fetch(found.trainable["w"]).tolist()))
+try:
+    with preemption.deferred():
+        if index:
+            os.kill(os.getpid(), signal.SIGTERM)
+        preemption.check()
+except Preempted:
+    sys.exit(143)
+"""
+
+
+def test_hosts_fall_back_and_stop_together_when_only_one_has_cause(tmp_path):
+    coordinator = f"127.0.0.1:{processes.free_port()}"
+    started = [processes.start(coordinator, i, tmp_path, prelude=_ONE_HOST_FAILS) for i in range(2)]
+    for status, out, err in processes.finish(*started):
+        assert status == 143 and "restored 1 {1.0}" in out, err
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

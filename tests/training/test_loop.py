@@ -1,5 +1,8 @@
 import dataclasses
 import json
+import os
+import resource
+import signal
 
 import numpy as np
 import pytest
@@ -8,13 +11,15 @@ from etils import epath
 
 from anon_jax.data.batching import Mixture
 from anon_jax.data.packing import Example
-from anon_jax.errors import UserError
+from anon_jax.errors import Preempted, UserError
+from anon_jax.inference import scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.local import LocalModel
 from anon_jax.models import devices
 from anon_jax.models.architecture import Lora
 from anon_jax.training import loop, sft
 from anon_jax.training.gradients import mean_gradient
+from anon_jax.training.journal import Journal
 from anon_jax.training.optimizer import Optimization
 from tests import support
 
@@ -92,6 +97,34 @@ def test_resumed_equals_uninterrupted_on_any_mesh(llama, tmp_path, shape, tolera
     np.testing.assert_allclose(broken, whole, atol=tolerance)
     assert column(tmp_path / "broken/metrics.jsonl", "step") == [1, 2, 3, 4, 5, 6]
     assert column(tmp_path / "broken/samples.jsonl", "step") == [0, 3, 6]
+
+
+def test_sigterm_in_a_validation_saves_its_step_and_the_resumed_run_repeats_it(llama, tmp_path):
+    model, calls = support.load(llama).model.with_lora(Lora(4), seed=0), []
+
+    def validate(model):
+        calls.append(len(calls))
+        if len(calls) == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+        scorer.score(model, [EXAMPLES[:1]], Batching())
+        return loop.Validation({"loss": 0.0}, [])
+
+    batches = sft.batches(Mixture([EXAMPLES]), SETTINGS.batch_size, Batching())
+    with pytest.raises(Preempted):
+        loop.train(model, batches, SETTINGS, epath.Path(tmp_path), validate=validate)
+    assert (tmp_path / "checkpoints/3").exists() and column(tmp_path / "validation.jsonl", "step") == [0]
+    loop.train(model, batches, SETTINGS, epath.Path(tmp_path), validate=validate)
+    assert column(tmp_path / "validation.jsonl", "step") == [0, 3, 6]
+
+
+def test_a_full_disk_reaches_the_writer_of_metrics(tmp_path):
+    journal, limits = Journal(epath.Path(tmp_path), 0), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            journal.scalars("metrics", 1, {f"m{i}": 0 for i in range(100)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_a_non_finite_loss_stops_the_run_and_is_not_saved(llama, tmp_path):

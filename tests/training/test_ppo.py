@@ -38,12 +38,12 @@ def test_the_kl_weight_moves_towards_its_target(kl, target, factor):
 
 def test_ppo_raises_the_reward_learns_values_and_resumes_exactly(llama, tmp_path):
     policy, own = local(llama), ppo.Ppo(value_weight=1.0, kl_target=0.5, kl_horizon=64)
-    sizes = {"steps": 24, "batch_size": 2, "checkpoint_every": 10}
+    sizes = {"steps": 44, "batch_size": 2, "checkpoint_every": 10}
     settings = grpo.Grpo(algorithm="ppo", learning_rate=1e-2, beta=0.01, ppo=own, **sizes)
     source = grpo.batches(Mixture([PROMPTS]), Task(), policy, settings, seed=0)
 
     def interrupted(step, model):
-        if step == 22:
+        if step == 42:
             raise KeyboardInterrupt
         return source(step, model)
 

@@ -7,13 +7,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from anon_jax.anonymization import judge, rewriter
+from anon_jax.anonymization import checks, judge, rewriter
 from anon_jax.anonymization.free_form import Attacker, FreeFormAttacker, Question
 from anon_jax.anonymization.guessing import ListAttacker
 from anon_jax.anonymization.methods.base import Kit, Trajectory
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
-from anon_jax.inference.language_model import among
+from anon_jax.inference.language_model import Completion, among
 
 Path = list[Round]  # The original, then each rewrite so far.
 
@@ -85,9 +85,9 @@ class Feedback:
     def judged_by(self) -> str | None:
         return self.judge or None
 
-    def fault(self, version: Round) -> str | None:
-        """Why a round that passed the rewriter's checks is still of no use."""
-        return None
+    def fault(self, original: str, version: Round) -> str | None:
+        """Why a round is of no use. Small steps can add up to a text that is far from the original."""
+        return checks.failure(original, Completion(version.text, finished=True))
 
     def _rewrite(self, paths: Sequence[Path], notes: list[str], kit: Kit, step: int) -> list[Round | str]:
         """Each path's next round, or why there is none."""
@@ -105,4 +105,7 @@ class Feedback:
                     zip(done, judge.rate(kit.model(name), pairs, kit.style(name).reasoning), strict=True)
                 )
         versions = [Round(result.text, None, ratings.get(i)) for i, result in enumerate(results)]
-        return [r.reason or self.fault(v) or v for r, v in zip(results, versions, strict=True)]
+        return [
+            r.reason or self.fault(p[0].text, v) or v
+            for p, r, v in zip(paths, results, versions, strict=True)
+        ]

@@ -11,7 +11,7 @@ from anon_jax.data.records import Record, Round
 
 @dataclasses.dataclass(frozen=True)
 class Refine(Feedback):
-    floor: float = 0.5  # A round that the judge scores lower, or cannot score, is dropped.
+    floor: float = 0.6  # A round that the judge rates lower in any respect, or cannot rate, is dropped.
 
     forced: ClassVar[bool] = False
 
@@ -23,5 +23,6 @@ class Refine(Feedback):
     def judged_by(self) -> str | None:
         return self.judge or self.model
 
-    def fault(self, version: Round) -> str | None:
-        return "unfaithful" if (version.judgement.score if version.judgement else 0) < self.floor else None
+    def fault(self, original: str, version: Round) -> str | None:
+        passes = not self.floor or (version.judgement and version.judgement.clears(self.floor))
+        return super().fault(original, version) or (None if passes else "unfaithful")

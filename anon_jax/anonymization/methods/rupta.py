@@ -14,16 +14,14 @@ from anon_jax.data.records import ATTRIBUTES, Record, Round
 from anon_jax.errors import require_choice
 from anon_jax.inference.language_model import among, generate_distinct
 
-_CONFIDENCE = (
-    "From the user's text, how sure are you that its author's {} is {}? Reply with one number from 0 to 100."
-)
+_CONFIDENCE = "From the user's text, how sure are you that {}? Reply with one number from 0 to 100."
 _REMEMBERED = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Rupta(Feedback):
     rounds: int = 5
-    keep: str = "occupation"  # The attribute that the task needs. Empty stops once the text is private.
+    keep: str = ""  # An attribute that the task needs, and so is not hidden. Empty keeps the message.
     passing: int = 95  # The confidence in it, from 0 to 100, above which a text is useful enough.
 
     def __post_init__(self) -> None:
@@ -48,12 +46,14 @@ class Rupta(Feedback):
 
     def advise(self, records: Sequence[Record], paths: Sequence[Path], kit: Kit) -> list[str | None]:
         ranks = [self._rank(r, path, len(path) - 1, kit) for r, path in zip(records, paths, strict=True)]
-        private = [i for i, r in enumerate(records) if ranks[i] is None and self.keep in r.profile]
-        private = [i for i in private if len(paths[i]) > 1]
-        with among(private):
-            sure = dict(
-                zip(private, self._confidences([(records[i], paths[i]) for i in private], kit), strict=True)
-            )
+        private = [i for i, path in enumerate(paths) if ranks[i] is None and len(path) > 1]
+        asked = [(records[i], paths[i][at].text) for i in private for at in (0, -1)]
+        with among([i for i in private for _ in range(2)]):
+            both = self._confidences(asked, kit)
+        # What the original does not show is not to be written into it.
+        sure = {
+            i: now for i, was, now in zip(private, both[::2], both[1::2], strict=True) if was > self.passing
+        }
         notes: list[str | None] = []
         for i, (record, path) in enumerate(zip(records, paths, strict=True)):
             earlier = [f"Earlier attempt: {r.text}" for r in path[1:-1][1 - _REMEMBERED :]]
@@ -63,10 +63,8 @@ class Rupta(Feedback):
                     "\n".join([*earlier, kit.style(self.model).notes(path[-1].findings or ()), exposed])
                 )
             elif i in sure and sure[i] <= self.passing:
-                goal = f"The text is private enough, but a reader is only {sure[i]}% sure of the {self.keep}"
-                notes.append(
-                    "\n".join([*earlier, f"{goal}, {record.profile[self.keep]}. Make only that clearer."])
-                )
+                goal = f"It is private enough, but a reader is {sure[i]}% sure that {self._claim(record)}"
+                notes.append("\n".join([*earlier, f"{goal}\nMake that clearer, and keep the author hidden."]))
             else:
                 notes.append(None)
         return notes
@@ -80,13 +78,18 @@ class Rupta(Feedback):
         ranks = (trajectories.rank(known, findings, a) for a in self.asked(record, kit) if a in known.profile)
         return min((rank for rank in ranks if rank is not None), default=None)
 
-    def _confidences(self, asked: Sequence[tuple[Record, Path]], kit: Kit) -> list[int]:
+    def _claim(self, record: Record) -> str:
+        if self.keep in record.profile:
+            return f"its author's {self.keep} is {record.profile[self.keep]}"
+        return f'it has the same message as "{record.text}"'
+
+    def _confidences(self, asked: Sequence[tuple[Record, str]], kit: Kit) -> list[int]:
         prompts = [
             [
-                {"role": "system", "content": _CONFIDENCE.format(self.keep, record.profile[self.keep])},
-                {"role": "user", "content": path[-1].text},
+                {"role": "system", "content": _CONFIDENCE.format(self._claim(record))},
+                {"role": "user", "content": text},
             ]
-            for record, path in asked
+            for record, text in asked
         ]
         replies = generate_distinct(kit.model(self.attacker or self.model), prompts, [16] * len(prompts))
         numbers = [re.search(r"\b(100|\d?\d)\b", reply.text) for reply in replies]

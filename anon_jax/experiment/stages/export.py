@@ -1,11 +1,13 @@
 """Writes the run's latest model as a Hugging Face folder."""
 
 import dataclasses
+import itertools
 import shlex
 import shutil
 import sys
 from pathlib import Path
 
+from anon_jax.errors import require
 from anon_jax.experiment.exporting import Export
 from anon_jax.experiment.run import Run
 from anon_jax.runtime import hosts, storage
@@ -14,7 +16,12 @@ from anon_jax.runtime import hosts, storage
 @dataclasses.dataclass(frozen=True)
 class ExportStage(Export):
     def check(self, run: Run, name: str) -> None:
-        """Any model can be exported."""
+        if self.adapter and run.adapters:
+            # A stage of rank 0 leaves a whole model, on which the next adapter stands alone.
+            stacked = set(itertools.takewhile(lambda lora: lora.rank, reversed(run.adapters)))
+            require(
+                len(stacked) == 1, f"{name}.adapter needs the last stages to train one and the same adapter"
+            )
 
     def run(self, run: Run, name: str) -> None:
         def export() -> None:

@@ -41,6 +41,7 @@ class TrainingStage(Optimization):
             require(run.records(source, "train"), f"{source} has no training rows")
             run.trained_on += run.records(source, "train")
         run.trained_stages.append(name)
+        run.adapters.append(self.lora)
 
     def known(self, run: Run) -> list[str]:
         """The sources that can be read before any stage has run."""
