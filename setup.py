@@ -51,6 +51,7 @@ setup(
         # PyTorch, PEFT and TRL are the tests' oracles. Nothing needs them at run time.
         "test": [
             "pytest>=8",
+            "pytest-xdist>=3.6",
             "gcsfs",
             "gcp-storage-emulator",
             "torch==2.13.0",

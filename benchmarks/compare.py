@@ -85,7 +85,7 @@ def run_case(
         for chosen in job.rounds:
             for side, contender in sides.items():
                 time.sleep(0.3)  # The other side's threads spin for a moment before they sleep.
-                timed[side].append(contender.run(chosen))
+                timed[side].append(contender.run_compiled(chosen))
     return [
         {"peer": peer, "settings": sides[peer].options} | _figures(job, timed["ours"], timed[peer])
         for peer in case.peers

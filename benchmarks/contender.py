@@ -27,11 +27,20 @@ class Contender:
         )
         self._process.start()
         theirs.close()
-        self.options = options
+        self.options, self._compile_seconds = options, 0.0
 
     def run(self, texts: list[Text]) -> Timed:
         self._pipe.send(texts)
-        return self._pipe.recv()
+        timed = self._pipe.recv()
+        self._compile_seconds = timed.compile_seconds
+        return timed
+
+    def run_compiled(self, texts: list[Text]) -> Timed:
+        """Compiling is reported apart. A new rollout can need a new shape, and its round is then run again."""
+        while True:
+            before = self._compile_seconds
+            if (timed := self.run(texts)).compile_seconds == before:
+                return timed
 
     def close(self) -> None:
         self._process.kill()

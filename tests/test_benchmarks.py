@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import compare
+from benchmarks import compare, contender
 from benchmarks.gpu import jobs
 from benchmarks.work import Text
 
@@ -20,3 +20,19 @@ def test_both_sides_do_the_same_work(llama, name, settings):
 def test_the_gpu_scripts_checks_hold_on_the_cpu():
     for _, figure, bar in jobs.check_attention("tiny") + jobs.check_drafting():
         assert figure >= bar
+
+
+def test_a_round_that_compiled_is_run_again():
+    class Pipe:
+        seconds = iter([5.0, 9.0, 9.0, 9.0])
+
+        def send(self, texts):
+            pass
+
+        def recv(self):
+            return contender.Timed(None, 1.0, next(self.seconds), 0)
+
+    side = contender.Contender.__new__(contender.Contender)
+    side._pipe, side._compile_seconds = Pipe(), 5.0
+    side.run_compiled([])
+    assert side.run_compiled([]).compile_seconds == 9 and list(Pipe.seconds) == [9]

@@ -22,6 +22,7 @@ from anon_jax.runtime import hosts, storage
 MEMORY_FILE = "memory.json"
 FORMAT = 1
 _CHUNK = 100  # Texts between two saves.
+_UNSAVED_CHUNK = 2000  # Each chunk ends with idle lanes.
 _log = logging.getLogger(__name__)
 
 
@@ -85,14 +86,15 @@ class Workshop:
         ):
             attributes = style.attributes
         total, results, memory = Cost(), [], self._memory(getattr(method, "memory", ""))
-        for start in range(0, len(records), _CHUNK):
-            chunk = records[start : start + _CHUNK]
+        size = _CHUNK if self.folder else _UNSAVED_CHUNK
+        for start in range(0, len(records), size):
+            chunk = records[start : start + size]
             with naming([record.origin for record in records]):
                 saved = self._chunk(method, chunk, attributes, teaching, memory, start)
             results += [Trajectory(rounds.from_json(t["rounds"]), t["reason"]) for t in saved["trajectories"]]
             total.add(**saved["cost"])
             memory = saved["memory"]
-            if len(records) > _CHUNK:
+            if len(records) > size:
                 _log.info("%d of %d texts", len(results), len(records))
         return Output(results, total, memory)
 
