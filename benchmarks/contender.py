@@ -36,7 +36,7 @@ class Contender:
         return timed
 
     def run_compiled(self, texts: list[Text]) -> Timed:
-        """Compiling is reported apart. A new rollout can need a new shape, and its round is then run again."""
+        """Compiling is reported apart. A rollout can need a new shape, and its round is then run again."""
         while True:
             before = self._compile_seconds
             if (timed := self.run(texts)).compile_seconds == before:

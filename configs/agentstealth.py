@@ -1,6 +1,6 @@
 """AgentStealth at the paper's scale: a teacher's workflow, dual-signal SFT, and self-adversarial RL.
 
-It was planned and lowered, not run. The teacher is a local model; `teach.model` also takes a server.
+It was planned, not run. The teacher is a local model; `teach.model` also takes a server.
 """
 
 from typing import Any

@@ -1,6 +1,6 @@
 """GRASP at the paper's scale: SEAL's SFT, then GRPO against that model's own frozen attack and judgement.
 
-It was planned and lowered, not run. The paper's weights and floor are unpublished, so these are ours.
+It was planned, not run. The paper's weights and floor are unpublished, so these are ours.
 """
 
 from typing import Any

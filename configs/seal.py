@@ -1,6 +1,6 @@
 """SEAL at the paper's scale: SFT on three roles from a teacher's trajectories, and then DPO.
 
-It was planned and lowered, not run. Only a summary of the paper was at hand, so the settings are ours.
+It was planned, not run. Only a summary of the paper was at hand, so the settings are ours.
 """
 
 from typing import Any

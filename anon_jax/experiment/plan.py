@@ -132,7 +132,9 @@ class Planner:
 
 
 def _sequences(stage: Any) -> int:
-    return stage.batch_size * stage.group_size if isinstance(stage, GrpoStage) else max(1, stage.samples)
+    if isinstance(stage, GrpoStage):
+        return stage.batch_size * stage.group_size
+    return max(1, getattr(stage, "samples", 0))
 
 
 def describe(recipe: Recipe, slice_name: str = "", lower: bool = False) -> tuple[str, str]:

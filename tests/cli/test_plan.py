@@ -22,6 +22,11 @@ def test_a_run_that_cannot_fit_is_shown_and_refused(command):
     assert "sft cannot fit" in err and "mesh.fsdp=-1" in err
 
 
+@pytest.mark.parametrize("recipe", ["agentstealth", "seal", "grasp"])
+def test_the_papers_recipes_fit_a_pod(command, recipe):
+    assert command("plan", f"--config={recipe}", "--slice=v5p-64")[0] == 0
+
+
 def test_teachers_judges_and_merged_copies_are_counted(command):
     _, out, _ = command("plan", "--config=agentstealth", "--slice=h100-1")
     cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in out.splitlines()]
