@@ -61,8 +61,10 @@ class Objective:
     clip: tuple[float, float]
 
     def __call__(self, model: Model, batch: Microbatch) -> dict[str, losses.Mean]:
+        log_probs, values = _read(model, batch.rows, self.temperature)
         return losses.ppo(
-            *_read(model, batch.rows, self.temperature),
+            log_probs,
+            values,
             batch.old_log_probs,
             batch.old_values,
             batch.advantages,
