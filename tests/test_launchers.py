@@ -49,7 +49,7 @@ MOCKS = {
         next status 0
         case $answer in
           reboot) kill -KILL $PPID ;;
-          wait) trap 'exit 143' TERM; touch "$MOCKS/waiting"; read -rt 5 <>"$MOCKS/release" ;;
+          wait) trap 'exit 143' TERM; touch "$MOCKS/waiting"; read -rt 5 <>"$MOCKS/release" || true ;;
           *) exit "$answer" ;;
         esac""",
     "nvidia-smi": "",
@@ -90,7 +90,7 @@ MOCKS = {
                 set -m; sh -c "$script" &
                 until [[ -f $MOCKS/waiting ]]; do read -rt 0.01 <>"$MOCKS/release"; done
                 kill -HUP -- -$!; exit 255 ;;
-              return) echo >"$MOCKS/release" & sh -c "$script" ;;
+              return) echo 1<>"$MOCKS/release"; sh -c "$script" ;;
             esac ;;
         esac""",
 }

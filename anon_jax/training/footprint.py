@@ -108,13 +108,13 @@ def _is_gathered(spec: Spec, name: str) -> bool:
 
 
 def _gathered(spec: Spec) -> int:
-    """Whole copies of the head and of two layers: the one in use, and the next on its way."""
+    """Whole copies of two layers, or of one and the head: the one in use, and the next on its way."""
     parts: dict[str, int] = {}
     for name, slot in layout(spec).items():
         if spec.mesh.shape["fsdp"] > 1 and _is_gathered(spec, name):
             part = name.split(".")[1] if name.startswith("layers.") else "head"
             parts[part] = parts.get(part, 0) + spec.mesh.shape["fsdp"] * _held(slot) * _size(spec, name)
-    return parts.pop("head", 0) + 2 * max(parts.values(), default=0)
+    return sum(sorted(parts.values())[-2:])
 
 
 def _kept_for_a_token(spec: Spec, layer: Layer) -> int:

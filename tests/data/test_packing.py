@@ -42,7 +42,7 @@ def test_missing_rows_have_zero_weight():
 
 def test_many_lengths_give_few_shapes():
     lengths = {pack([[Example((1,) * n, (2,))]], 256)[0].rows.tokens.shape[1] for n in range(1, 1025, 7)}
-    assert lengths == {128, 256, 320, 384, 512, 640, 768, 1024}
+    assert lengths == {128, 256, 320, 384, 448, 512, 640, 768, 896, 1024}
 
 
 def test_nothing_to_pack():

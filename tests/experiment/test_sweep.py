@@ -8,6 +8,7 @@ from tests import processes
 
 BRIEF = {"stages": "sft,grpo", "sft.steps": "2", "sft.validate_every": "0", "grpo.steps": "1"}
 BRIEF |= {"grpo.validate_every": "0", "grpo.limit": "8", "mesh.fsdp": "2"}
+BRIEF["grpo.weight_decay"] = "0.1"  # So that the learning rate shows even if all rewards are equal.
 
 
 def flags(workdir, overrides):
