@@ -4,12 +4,14 @@ Every host runs the same code on the same data, so they hold equal host values a
 together. Only the devices' work is divided, and only the first host, the leader, writes files.
 """
 
+import itertools
 import pickle
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax._src import distributed
 from jax.experimental import multihost_utils
 
 from anon_jax.errors import UserError, require
@@ -17,6 +19,8 @@ from anon_jax.errors import UserError, require
 T = TypeVar("T")
 
 _PARTING_SECONDS = 30  # How long a host that has stopped waits for the others.
+_WAITING_MS = 7 * 24 * 3600 * 1000  # A host that dies is noticed by its heartbeat instead.
+_meetings = itertools.count()
 
 
 def join(coordinator: str = "", processes: int = 0, process_id: int = 0) -> None:
@@ -59,17 +63,23 @@ def fetch(tree: Any) -> Any:
 
 
 def anyone(flag: bool) -> bool:
-    return bool(multihost_utils.process_allgather(np.array(flag)).any()) if several() else flag
+    return any(_meet(flag)) if several() else flag
 
 
 def agree(value: T) -> T:
     """The leader's value."""
-    if not several():
-        return value
-    data = pickle.dumps(value)
-    size = 1 << int(multihost_utils.broadcast_one_to_all(np.int32(len(data)))).bit_length()
-    padded = np.frombuffer(data[:size].ljust(size), np.uint8)  # Few sizes, so that little is compiled.
-    return pickle.loads(np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8).tobytes())
+    return _meet(value if is_leader() else None)[0] if several() else value
+
+
+def _meet(value: Any) -> list[Any]:
+    """Every host's value, by way of the coordinator. A wait on the devices could time out, or deadlock."""
+    client: Any = distributed.global_state.client  # JAX has no public name for it.
+    name = f"anon_jax/{(number := next(_meetings))}"
+    client.key_value_set_bytes(f"{name}/{jax.process_index():06}", pickle.dumps(value))
+    client.wait_at_barrier(name, _WAITING_MS)
+    if is_leader() and number:
+        client.key_value_delete(f"anon_jax/{number - 1}/")
+    return [pickle.loads(data) for _, data in sorted(client.key_value_dir_get_bytes(f"{name}/"))]
 
 
 def lead(work: Callable[[], T], together: Iterable[Any] = ()) -> T:
@@ -79,7 +89,7 @@ def lead(work: Callable[[], T], together: Iterable[Any] = ()) -> T:
     """
     if not several():
         return work()
-    multihost_utils.sync_global_devices("lead")  # No host is still reading what the work will change.
+    _meet(None)  # No host is still reading what the work will change.
     result, failure = None, None
     try:
         result = work() if is_leader() else None

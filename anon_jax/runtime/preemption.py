@@ -28,6 +28,6 @@ def deferred() -> Iterator[None]:
 
 
 def check() -> None:
-    """All hosts must make it together. Across hosts it waits for the devices."""
+    """All hosts must make it together."""
     if _notices and hosts.anyone(_notices[0].is_set()):
         raise Preempted

@@ -97,7 +97,7 @@ def train(
         def take_step(step: int) -> None:
             nonlocal state
             batch = batches(step - 1, frozen.update(state.trainable))
-            preemption.check()  # Here, where the devices have had the longest to finish.
+            preemption.check()
             for _ in range(updates_per_step):
                 gradient, metrics = gradient_rule(frozen.update(state.trainable), batch.terms)
                 state, norm = update(state, gradient)
