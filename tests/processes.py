@@ -30,7 +30,8 @@ main.main()
 def start(*arguments, prelude="", **environment):
     return subprocess.Popen(
         [sys.executable, "-c", prelude + _MAIN, *map(str, arguments)],
-        env=os.environ | environment,
+        # A CPU device holds a thread while it waits for its peers, and two cores give XLA too few.
+        env=os.environ | {"PJRT_NPROC": "8"} | environment,
         cwd=Path(__file__).parents[1],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
