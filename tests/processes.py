@@ -30,8 +30,7 @@ main.main()
 def start(*arguments, prelude="", **environment):
     return subprocess.Popen(
         [sys.executable, "-c", prelude + _MAIN, *map(str, arguments)],
-        # A CPU device holds a thread while it waits for its peers, and two cores give XLA too few.
-        env=os.environ | {"PJRT_NPROC": "8"} | environment,
+        env=os.environ | environment,
         cwd=Path(__file__).parents[1],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
