@@ -17,6 +17,17 @@ import sys
 sys.modules["google.cloud.storage_control_v2"] = None
 from anon_jax.runtime import locks
 locks.BEAT_SECONDS = 0.3
+
+# On CPU, newer JAX can deadlock when two groups of devices first connect across processes at the same time.
+import itertools, jax, numpy as np
+from anon_jax.runtime import hosts
+join = hosts.join
+def join_and_connect(*arguments):
+    join(*arguments)
+    for pair in itertools.product(jax.devices()[:2], jax.devices()[2:]):
+        cut = jax.NamedSharding(jax.sharding.Mesh(np.array(pair), "x"), jax.P("x"))
+        jax.jit(jax.numpy.sum)(hosts.put(np.ones(2, np.float32), cut)).block_until_ready()
+hosts.join = join_and_connect
 """
 
 
@@ -92,8 +103,7 @@ def rows(data):
 
 
 def test_two_hosts_stop_together_resume_and_get_the_result_of_one(short, bucket):
-    # One axis over all four devices: on CPU, JAX 0.12 can hang in a sum over a pair that spans processes.
-    train = [*processes.TRAIN, "--config.mesh.fsdp=4", "--workdir=gs://bucket/run"]
+    train = [*processes.TRAIN, "--workdir=gs://bucket/run"]
     stopped = two_hosts(train, ("", processes.sigterm_at(14)), **bucket.environment)
     assert [status for status, *_ in stopped] == [143, 143], stopped
     assert "run/sft/checkpoints/13/commit_success.txt" in bucket.names() and "run/.lock" not in bucket.names()
