@@ -17,17 +17,6 @@ import sys
 sys.modules["google.cloud.storage_control_v2"] = None
 from anon_jax.runtime import locks
 locks.BEAT_SECONDS = 0.3
-
-# On CPU, newer JAX can deadlock when two groups of devices first connect across processes at the same time.
-import itertools, jax, numpy as np
-from anon_jax.runtime import hosts
-join = hosts.join
-def join_and_connect(*arguments):
-    join(*arguments)
-    for pair in itertools.product(jax.devices()[:2], jax.devices()[2:]):
-        cut = jax.NamedSharding(jax.sharding.Mesh(np.array(pair), "x"), jax.P("x"))
-        jax.jit(jax.numpy.sum)(hosts.put(np.ones(2, np.float32), cut)).block_until_ready()
-hosts.join = join_and_connect
 """
 
 
