@@ -1,4 +1,5 @@
 import signal
+import threading
 
 import pytest
 from etils import epath
@@ -58,6 +59,13 @@ def test_a_lease_keeps_others_out_until_it_is_abandoned(tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "is_remote", lambda path: True)
     monkeypatch.setattr(locks, "BEAT_SECONDS", 0.1)
     path = epath.Path(tmp_path / ".lock")
+
+    def write_whole(self, text):
+        """As in a bucket, where no reader sees a half-written file."""
+        (draft := tmp_path / str(threading.get_ident())).write_text(text)
+        draft.replace(self)
+
+    monkeypatch.setattr(type(path), "write_text", write_whole)
     path.write_text("left by a run that was killed")
     with locks.hold(path), pytest.raises(Busy), locks.hold(path):
         pass
