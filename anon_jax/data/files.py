@@ -1,105 +1,87 @@
 """Reads and writes a user's files as rows. Errors name the file, line and cause, and never quote the text."""
 
+import codecs
 import contextlib
-import dataclasses
 import json
 import os
 import re
 import secrets
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from anon_jax.data import delimited
+from anon_jax.data.tables import LINE_END, Layout, Row, Table
+from anon_jax.data.tables import fold as fold
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.runtime import storage
 
 MAX_BYTES = 256 * 2**20
 
-# A new format is an entry here, in `_PARSERS` and in `_RENDERERS`.
+# A new format is an entry here, and a case in `parse_table` and in `_render`.
 _FORMATS = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "jsonl",
+    ".csv": "csv",
+    ".tsv": "tsv",
     ".txt": "text",
     ".text": "text",
     ".md": "text",
 }
-_LINE_END = re.compile(r"\r\n|\r|\n")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@dataclasses.dataclass(frozen=True)
-class Row:
-    line: int
-    fields: dict[str, Any] = dataclasses.field(repr=False)
-
-
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """A file's rows. `name` is for messages; `format` is "jsonl" or "text"."""
-
-    name: str
-    format: str
-    rows: list[Row] = dataclasses.field(repr=False)
-
-    def has(self, name: str) -> bool:
-        """Whether any row holds the column, in any letter case."""
-        return any(fold(key) == fold(name) for key in self._columns())
-
-    def column(self, name: str) -> str:
-        """The file's own spelling of `name`, which may differ in letter case and surrounding spaces.
-
-        Two spellings in one file are refused even if one is exact: a caller that rewrote "text" would pass
-        the original through in "Text".
-        """
-        columns = self._columns()
-        matches = [key for key in columns if fold(key) == fold(name)]
-        require(len(matches) < 2, f"{self.name}: column {name!r} is ambiguous: {_listed(matches)}; keep one")
-        require(matches or not self.rows, f"{self.name}: no column {name!r}; found {_listed(columns)}")
-        return matches[0] if matches else name
-
-    def texts(self, name: str) -> list[str]:
-        """Each row's text. Null is "", and half an emoji, which tokenizers refuse, becomes U+FFFD."""
-        key = self.column(name)
-        texts = []
-        for row in self.rows:
-            where = f"{self.name}, line {row.line}"
-            require(key in row.fields, f"{where}: no column {key!r}")
-            value = row.fields[key]
-            require(isinstance(value, str | None), f"{where}: {key!r} must be a string or null")
-            texts.append(_SURROGATE.sub("\ufffd", value or ""))
-        return texts
-
-    def _columns(self) -> list[str]:
-        return list(dict.fromkeys(key for row in self.rows for key in row.fields))
-
-
-def fold(name: str) -> str:
-    """A name without its letter case and surrounding spaces."""
-    return name.strip().casefold()
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:20]) + (", ..." if len(names) > 20 else "") or "none"
-
-
-def read_table(path: str, *, text_column: str = "text") -> Table:
-    """Reads a UTF-8 file, or standard input for "-". A plain-text line becomes `{text_column: line}`."""
-    name = "standard input" if path == "-" else path
-    data = read_bytes(path)
+def format_of(path: str) -> str:
+    """The format that the suffix names, or "jsonl" if there is none, as for "-"."""
     suffix = Path(path).suffix.lower()
     require(
         not suffix or suffix in _FORMATS,
-        f"{name}: {suffix} files are not supported; use JSON Lines (.jsonl) or plain text (.txt)",
+        f"{path}: {suffix} files are not supported; use .jsonl, .csv, .tsv or plain text (.txt)",
     )
-    format = _FORMATS[suffix] if suffix else _sniff(_lines(name, data))
+    return _FORMATS.get(suffix, "jsonl")
+
+
+def result_format(path: str) -> str:
+    """The format for rows of results: CSV or TSV if the suffix says so, and JSON Lines under any other."""
+    format = _FORMATS.get(Path(path).suffix.lower(), "")
+    return format if format in delimited.SEPARATORS else "jsonl"
+
+
+def read_table(path: str, *, text_column: str = "text") -> Table:
+    """Reads a UTF-8 file, or standard input for "-".
+
+    A plain-text line becomes `{text_column: line}`. In CSV and TSV, the header is the row that names it.
+    """
+    name = "standard input" if path == "-" else path
+    data = read_bytes(path)
+    format = format_of(path) if Path(path).suffix else _sniff(_lines(name, data))
     return parse_table(name, format, data, text_column=text_column)
 
 
 def parse_table(name: str, format: str, data: bytes, *, text_column: str = "text") -> Table:
-    return Table(name, format, list(_PARSERS[format](name, data, text_column)))
+    if format in delimited.SEPARATORS:
+        mark = "\ufeff" if data.startswith(codecs.BOM_UTF8) else ""
+        return delimited.parse(name, format, mark, _decode(name, data), text_column)
+    rows = _parse_jsonl(name, data) if format == "jsonl" else _parse_text(name, data, text_column)
+    return Table(name, format, list(rows))
+
+
+def field(table: Table, row: Row, key: str, *, nested: bool = False) -> Any:
+    """A row's value, or None if it has none. A blank cell is None, and a `nested` one may hold JSON."""
+    value = row.fields.get(key)
+    if value is None or not table.layout:
+        return value
+    if nested and value.lstrip().startswith(("[", "{")):
+        return _json(value, f"{table.name}, line {row.line}", f"a {fold(key)!r} cell holds JSON")
+    return value if value.strip() else None
+
+
+def text_key(text: str) -> str:
+    """What stays of a text through other tools, which may change its spaces, accents' form and guard."""
+    return " ".join(unicodedata.normalize("NFC", delimited.unguarded(text)).split())
 
 
 def read_bytes(path: str) -> bytes:
@@ -122,7 +104,7 @@ def read_bytes(path: str) -> bytes:
 # `raise ... from None` would still keep the original in `__context__`.
 
 
-def _lines(name: str, data: bytes) -> list[str]:
+def _decode(name: str, data: bytes) -> str:
     try:
         text = data.decode("utf-8-sig")
         before, nul, _ = text.partition("\0")
@@ -130,25 +112,33 @@ def _lines(name: str, data: bytes) -> list[str]:
     except UnicodeDecodeError as error:
         before, cause = error.object[: error.start].decode(), "not valid UTF-8"
     if cause:
-        raise UserError(f"{name}, line {len(_LINE_END.findall(before)) + 1}: {cause}; save the file as UTF-8")
-    lines = _LINE_END.split(text)
+        raise UserError(f"{name}, line {len(LINE_END.findall(before)) + 1}: {cause}; save the file as UTF-8")
+    return text
+
+
+def _lines(name: str, data: bytes) -> list[str]:
+    lines = LINE_END.split(_decode(name, data))
     return lines if lines[-1] else lines[:-1]
 
 
 def _json_object(line: str, where: str) -> dict[str, Any]:
-    require(not line.lstrip().startswith("["), f"{where}: a JSON array; JSON Lines holds one object a line")
+    hint = "JSON Lines holds one object a line"
+    require(not line.lstrip().startswith("["), f"{where}: a JSON array; {hint}")
+    value = _json(line, where, hint)
+    require(isinstance(value, dict), f"{where}: not a JSON object; {hint}")
+    return value
+
+
+def _json(text: str, where: str, hint: str) -> Any:
     try:
-        value = json.loads(line, object_pairs_hook=_unique, parse_float=_Number)
-        if isinstance(value, dict):
-            return value
-        cause = "not a JSON object"
+        return json.loads(text, object_pairs_hook=_unique, parse_float=_Number)
     except json.JSONDecodeError as error:
         cause = f"invalid JSON at character {error.colno} ({error.msg.removesuffix(' at')})"
     except KeyError:
         cause = "an object has a duplicate key"
     except (ValueError, RecursionError):
         cause = "a number is too long or the nesting too deep"
-    raise UserError(f"{where}: {cause}; JSON Lines holds one object a line")
+    raise UserError(f"{where}: {cause}; {hint}")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -171,7 +161,7 @@ def _sniff(lines: list[str]) -> str:
     return "jsonl" if re.match(r'\s*\{\s*("[^"]*"\s*:|\}\s*$|$)', first) else "text"
 
 
-def _parse_jsonl(name: str, data: bytes, text_column: str) -> Iterator[Row]:
+def _parse_jsonl(name: str, data: bytes) -> Iterator[Row]:
     for number, line in enumerate(_lines(name, data), 1):
         if line.strip():
             yield Row(number, _json_object(line, f"{name}, line {number}"))
@@ -180,9 +170,6 @@ def _parse_jsonl(name: str, data: bytes, text_column: str) -> Iterator[Row]:
 def _parse_text(name: str, data: bytes, text_column: str) -> Iterator[Row]:
     for number, line in enumerate(_lines(name, data), 1):
         yield Row(number, {text_column: line})
-
-
-_PARSERS: dict[str, Callable[[str, bytes, str], Iterator[Row]]] = {"jsonl": _parse_jsonl, "text": _parse_text}
 
 
 def check_output(output: str, input: str) -> None:
@@ -201,13 +188,32 @@ def check_output(output: str, input: str) -> None:
     require(os.access(folder, os.W_OK | os.X_OK), f"cannot write {output}: the folder is not writable")
 
 
-def write_table(path: str, format: str, rows: Iterable[dict[str, Any]], *, text_column: str = "text") -> None:
+def check_same_format(output: str, source: Table) -> None:
+    """Refuses to write CSV or TSV under another format's suffix, or another format under theirs."""
+    named = _FORMATS.get(Path(output).suffix.lower(), source.format)
+    require(
+        named == source.format or not {named, source.format} & delimited.SEPARATORS.keys(),
+        f"output {output} is named as {named}, but keeps the input's format, {source.format}; rename it",
+    )
+
+
+def write_table(
+    path: str,
+    format: str,
+    rows: Iterable[dict[str, Any]],
+    *,
+    text_column: str = "text",
+    source: Table | None = None,
+) -> None:
     """Writes UTF-8 to standard output for "-", or to a file that appears whole or not at all.
 
-    In plain text a row is one line, so line breaks within its text become spaces.
+    In plain text a row is one line, so line breaks within its text become spaces. In CSV and TSV, None is an
+    empty cell, any other value but a string is JSON, and a string is guarded against being run as a formula.
+    If `rows` stand one for one for those of a `source` in the same format, its layout is kept, and so is
+    each cell that did not change.
     """
-    require_choice("format", format, _RENDERERS)
-    chunks = _RENDERERS[format](rows, text_column)
+    require_choice("format", format, dict.fromkeys(_FORMATS.values()))
+    chunks = _render(format, rows, text_column, source if source and source.format == format else None)
     if path == "-":
         sys.stdout.flush()
         for chunk in chunks:
@@ -249,15 +255,28 @@ def _dump(value: Any) -> str:
     return value.spelling if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
 
 
-def _render_jsonl(rows: Iterable[dict[str, Any]], text_column: str) -> Iterator[bytes]:
-    for row in rows:
+def _render(
+    format: str, rows: Iterable[dict[str, Any]], text_column: str, source: Table | None
+) -> Iterator[bytes]:
+    if format == "jsonl":
         # UTF-8 has no lone surrogates. Python's escape for one is also JSON's.
-        yield f"{_dump(row)}\n".encode(errors="backslashreplace")
+        return (f"{_dump(row)}\n".encode(errors="backslashreplace") for row in rows)
+    if format == "text":
+        lines: Iterable[str] = (LINE_END.sub(" ", row[text_column] or "") + "\n" for row in rows)
+    elif source and source.layout:
+        cells = [_cells(row, old.fields) for row, old in zip(rows, source.rows, strict=True)]
+        lines = delimited.render(source.layout, cells)
+    else:
+        cells = [_cells(row, {}) for row in rows]
+        header = {} if cells else {text_column: delimited.guarded(text_column)}
+        lines = delimited.render(Layout(delimited.SEPARATORS[format], header=header), cells)
+    return (line.encode(errors="replace") for line in lines)
 
 
-def _render_text(rows: Iterable[dict[str, Any]], text_column: str) -> Iterator[bytes]:
-    for row in rows:
-        yield (_LINE_END.sub(" ", row[text_column] or "") + "\n").encode(errors="replace")
+def _cells(row: dict[str, Any], old: dict[str, Any]) -> dict[str, str]:
+    def cell(key: str, value: Any) -> str:
+        if isinstance(value, str):
+            return value if value == old.get(key) else delimited.guarded(value)
+        return "" if value is None else _dump(value)
 
-
-_RENDERERS = {"jsonl": _render_jsonl, "text": _render_text}
+    return {str(key): cell(key, value) for key, value in row.items()}

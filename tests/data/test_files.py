@@ -56,7 +56,8 @@ def test_format_without_an_extension(read, monkeypatch, data, format):
         ('"secret"', "in.ndjson", "line 1: not a JSON object"),
         ('{"secret": 1, "secret": 2}', "in.jsonl", "line 1: an object has a duplicate key"),
         pytest.param('{"a":' * 100_000, "in.jsonl", "line 1: .* nesting too deep", id="deep"),
-        ("text\nsecret", "in.CSV", r"\.csv files are not supported"),
+        ("text\nsecret", "in.XLSX", r"\.xlsx files are not supported"),
+        (b"text\nsecret \xe9", "in.csv", "line 2: not valid UTF-8"),
     ],
 )
 def test_refusals_name_the_cause_and_hold_no_text(read, data, name, message):
@@ -65,6 +66,14 @@ def test_refusals_name_the_cause_and_hold_no_text(read, data, name, message):
     cause = str(caught.value).rpartition(os.sep)[2]
     assert cause.startswith(name) and "secret" not in cause and "\n" not in cause
     assert caught.value.__context__ is None
+
+
+def test_formats_by_suffix():
+    paths = ["-", "out", "a.b/out", "a.JSON", "a.Csv", "a.tsv", "a.md"]
+    assert [files.format_of(path) for path in paths] == ["jsonl"] * 4 + ["csv", "tsv", "text"]
+    assert [files.result_format(path) for path in ("a.CSV", "a.txt", "a.log")] == ["csv", "jsonl", "jsonl"]
+    with pytest.raises(UserError, match=r"\.xlsx files are not supported"):
+        files.format_of("a.xlsx")
 
 
 def test_missing_file_and_directory(tmp_path):
