@@ -1,5 +1,6 @@
 """Reads a user's own file into records, and turns records into its rows."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -8,7 +9,8 @@ from anon_jax.data.records import ATTRIBUTES, SPLITS, Record
 from anon_jax.errors import UserError, require
 
 _SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("dev", "val", "valid"), "validation")
-_FIELDS = ("author", "profile", "leaks", "hardness", "rounds", "split")
+_NESTED = ("profile", "leaks", "hardness", "rounds")
+_FIELDS = ("author", "split", *_NESTED)
 
 
 def load(path: str, split: str) -> list[Record]:
@@ -22,7 +24,7 @@ def load(path: str, split: str) -> list[Record]:
     for row, text, rewrite in zip(table.rows, texts, _rewrites(table), strict=True):
         if not text:
             continue
-        fields = {name: row.fields.get(key) for name, key in keys.items()}
+        fields = {name: files.field(table, row, key, nested=name in _NESTED) for name, key in keys.items()}
         try:
             author = _scalar(fields.get("author"), "'author'")
             profile = _profile(fields.get("profile"))
@@ -30,7 +32,8 @@ def load(path: str, split: str) -> list[Record]:
             hardness = _hardness(fields.get("hardness"), leaks)
             versions = rounds.from_json(fields.get("rounds"))
             if versions:
-                require(versions[0].text.strip() == text, "the first of 'rounds' must hold the row's 'text'")
+                is_same = files.text_key(versions[0].text) == files.text_key(text)
+                require(is_same, "the first of 'rounds' must hold the row's 'text'")
                 text = versions[0].text
             row_split = _split(fields["split"]) if "split" in fields else split
             other, line = first_seen.setdefault(author, (row_split, row.line))
@@ -61,9 +64,11 @@ def to_row(record: Record) -> dict[str, Any]:
 
 def _rewrites(table: files.Table) -> list[str | None]:
     """Each row's rewrite, or None where it is absent, null or blank."""
-    key = table.column("rewrite") if table.has("rewrite") else "rewrite"
+    if not table.has("rewrite"):
+        return [None] * len(table.rows)
+    key = table.column("rewrite")
     rows = [files.Row(row.line, {key: row.fields.get(key)}) for row in table.rows]
-    return [text.strip() or None for text in files.Table(table.name, table.format, rows).texts(key)]
+    return [text.strip() or None for text in dataclasses.replace(table, rows=rows).texts(key)]
 
 
 def _scalar(value: Any, what: str) -> str:

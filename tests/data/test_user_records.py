@@ -30,7 +30,8 @@ def test_leaks(load, leaks, expected):
     assert load([{"text": "a", "profile": {"age": 31, "sex": "male"}, "leaks": leaks}])[0].leaks == expected
 
 
-def test_rows_read_back_equal(tmp_path):
+@pytest.mark.parametrize("format", ["jsonl", "csv", "tsv"])
+def test_rows_read_back_equal(tmp_path, format):
     rounds = (
         Round("a \n", (Finding("age", ("31", "30-35"), 4, "Why"), Finding("sex", ("male",), 1))),
         Round("b", (), Judgement(10, 1, False)),
@@ -41,10 +42,37 @@ def test_rows_read_back_equal(tmp_path):
         Record("a \n", "u", profile, ("sex", "age"), "b", hardness={"age": 5}, rounds=rounds),
         Record("c", profile=profile),
         Record("d"),
+        Record("- e\r\nf", rounds=(Round("- e\r\nf"),)),
     ]
-    path = str(tmp_path / "own.jsonl")
-    files.write_table(path, "jsonl", map(user_records.to_row, records))
+    path = str(tmp_path / f"own.{format}")
+    files.write_table(path, format, map(user_records.to_row, records))
     assert user_records.load(path, "train") == records
+
+
+def test_a_csv_file_with_blank_cells(tmp_path):
+    path = tmp_path / "own.csv"
+    path.write_text(
+        'Text;Rewrite;Author;Split;Profile;Leaks\na;b;7;Train;"{""age"": 3, ""sex"": ""male""}";age\n'
+        "c;;;train;;\nd;e;8;test;;\n"
+    )
+    first = Record("a", "7", {"age": "3", "sex": "male"}, ("age",), "b")
+    assert user_records.load(str(path), "train") == [first, Record("c")]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("text,profile\na,{'age': 'secret'}", "line 2: invalid JSON .* a 'profile' cell holds JSON"),
+        ("text,profile\na,secret", "line 2: 'profile' must be an object"),
+        ("text,split\na,train\nsecret,", "line 3: no 'split'"),
+        ("text,author,author\na,secret,b", "'author' is ambiguous"),
+    ],
+)
+def test_bad_cells(tmp_path, data, message):
+    (tmp_path / "own.csv").write_text(data)
+    with pytest.raises(UserError, match=message) as caught:
+        user_records.load(str(tmp_path / "own.csv"), "train")
+    assert "secret" not in str(caught.value).rpartition("own.csv")[2]
 
 
 def test_hardness_and_rounds_are_lenient_about_form(load):

@@ -24,15 +24,14 @@ class Stored:
         table = files.read_table(self.path)
         found: dict[str, str] = {}
         for row, text, rewrite in zip(table.rows, table.texts("text"), table.texts("rewrite"), strict=True):
-            is_same = found.setdefault(_key(text), rewrite.strip()) == rewrite.strip()
+            if not text.strip():
+                continue
+            is_same = found.setdefault(files.text_key(text), rewrite.strip()) == rewrite.strip()
             require(is_same, f"{table.name}, line {row.line}: an earlier row rewrites this text differently")
+        require(found, f"{table.name}: holds no text")
         return [
             Trajectory((Round(record.text), Round(theirs)))
-            if (theirs := found.get(_key(record.text)))
+            if (theirs := found.get(files.text_key(record.text)))
             else Trajectory((Round(record.text),), ABSENT if theirs is None else "empty")
             for record in records
         ]
-
-
-def _key(text: str) -> str:
-    return " ".join(text.split())
