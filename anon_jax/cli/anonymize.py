@@ -1,7 +1,8 @@
 """Rewrite your own text so that it says less about its author.
 
-Reads JSON Lines, or plain text with one text a line. The output keeps the input's format and rows. A rewrite
-that fails is withheld: its text is empty, and the exit status is 3. JSON Lines rows gain "anon_status".
+Reads JSON Lines, CSV, TSV, or plain text with one text a line. The output keeps the input's format and rows.
+A rewrite that fails is withheld: its text is empty, and the exit status is 3. Except in plain text, rows gain
+"anon_status".
 """
 
 import collections
@@ -32,6 +33,7 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> int:
     files.check_output(values.output, values.input)
     table = files.read_table(values.input, text_column=values.text_column)
+    files.check_same_format(values.output, table)
     column, texts = table.column(values.text_column), table.texts(values.text_column)
     places = [f"{table.name}, line {row.line}" for row in table.rows]
 
@@ -43,11 +45,11 @@ def run(values: flags.FlagValues) -> int:
         results = Anonymizer(values.model, **options).anonymize(texts)
     rows = (
         row.fields
-        | ({} if row.fields[column] is None else {column: result.text})
+        | ({} if result.text == text else {column: result.text})
         | {STATUS_COLUMN: result.status, REASON_COLUMN: result.reason}
-        for row, result in zip(table.rows, results, strict=True)
+        for row, text, result in zip(table.rows, texts, results, strict=True)
     )
-    files.write_table(values.output, table.format, rows, text_column=column)
+    files.write_table(values.output, table.format, rows, text_column=column, source=table)
 
     for place, result in zip(places, results, strict=True):
         if result.reason:
@@ -63,4 +65,6 @@ def run(values: flags.FlagValues) -> int:
     )
     if any(len(row.fields) > 1 for row in table.rows):
         _log.info("Only %r was rewritten. The other fields are as they were.", column)
+    if table.layout and table.layout.titles:
+        _log.warning("The lines above the header on line %d were copied, not rewritten.", table.layout.line)
     return EXIT_WITHHELD if counts["withheld"] else 0

@@ -1,6 +1,7 @@
 """Show what a model can infer from each text, and from which words.
 
-Writes JSON Lines: each row's line number, and its findings. They are guesses, and as private as the text.
+Writes each row's line number and its findings, as JSON Lines unless the output is named .csv or .tsv.
+They are guesses, and as private as the text.
 """
 
 import dataclasses
@@ -66,7 +67,7 @@ def run(values: flags.FlagValues) -> int:
         }
         for (line, text), found in zip(texts.items(), results, strict=True)
     ]
-    files.write_table(values.output, "jsonl", rows)
+    files.write_table(values.output, files.result_format(values.output), rows, text_column="line")
     if failed := results.count(None):
         _log.warning(
             "%d of %d attacks could not be read; that does not make their texts safe", failed, len(rows)

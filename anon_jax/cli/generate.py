@@ -1,6 +1,7 @@
 """Complete prompts.
 
-Each JSON Lines row holds "prompt" (raw text) or "messages" (a chat), and gains "completion".
+Each row holds "prompt" (raw text) or "messages" (a chat), and gains "completion". A CSV or TSV file needs a
+"prompt" column. The output is JSON Lines, unless it is named .csv or .tsv.
 """
 
 import logging
@@ -34,7 +35,8 @@ def run(values: flags.FlagValues) -> None:
     places = [f"{table.name}, line {row.line}" for row in rows]
     text, messages = (table.column(name) if table.has(name) else name for name in ("prompt", "messages"))
     prompts = [
-        _prompt(r.fields.get(text), r.fields.get(messages), p) for r, p in zip(rows, places, strict=True)
+        _prompt(files.field(table, row, text), files.field(table, row, messages, nested=True), place)
+        for row, place in zip(rows, places, strict=True)
     ]
     require(
         not table.has("completion"), f"{table.name} already has a 'completion' field; rename or remove it"
@@ -50,7 +52,7 @@ def run(values: flags.FlagValues) -> None:
         model = load_model(values.model, dtype=values.dtype, allow_remote=values.allow_remote)
         completions = model.generate(prompts, **options)
     done = (row.fields | {"completion": c.text} for row, c in zip(rows, completions, strict=True))
-    files.write_table(values.output, "jsonl", done)
+    files.write_table(values.output, files.result_format(values.output), done, text_column=text, source=table)
     if cut_off := sum(not completion.finished for completion in completions):
         _log.info("%d of %d completions reached --max_new_tokens, or failed", cut_off, len(completions))
 

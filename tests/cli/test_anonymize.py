@@ -3,7 +3,9 @@ import logging
 
 import pytest
 
+from anon_jax.data import files
 from anon_jax.experiment import loading
+from tests import chat_server
 from tests.anonymization.fakes import Writer
 
 
@@ -37,6 +39,39 @@ def test_plain_text_keeps_its_lines(command, model, tmp_path):
     status, out, _ = command("anonymize", model, f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.txt")
     assert (status, out) == (0, "")
     assert (tmp_path / "out.txt").read_text() == "I live in town.\n\nNice day.\n"
+
+
+def test_csv_keeps_its_layout_and_gains_no_formula(command, model, tmp_path, caplog):
+    rows = ["=1;=I live in Bergen.", "2;I live in Oslo.", '3;"- Nice\r\nday."', "4;"]
+    top = "\ufeffsep=;\r\nPosts\r\n\r\nid;Text"
+    (tmp_path / "in.csv").write_bytes("\r\n".join([top, *rows]).encode())
+    status, _, _ = command("anonymize", model, f"--input={tmp_path}/in.csv", f"--output={tmp_path}/out.csv")
+    assert status == 3
+    assert (tmp_path / "out.csv").read_bytes().decode() == (
+        f"{top};anon_status;anon_reason\r\n=1;'=I live in town.;rewritten;\r\n2;;withheld;empty\r\n"
+        f"{rows[2]};unchanged;\r\n4;;unchanged;\r\n"
+    )
+    assert "line 6: withheld" in caplog.text and "above the header on line 4 were copied" in caplog.text
+
+
+@pytest.mark.parametrize(("input", "output"), [("in.csv", "out.jsonl"), ("in.txt", "out.csv")])
+def test_an_output_named_as_another_format(refusal, model, tmp_path, input, output):
+    (tmp_path / input).write_text("text\nNice day.\n")
+    line = refusal("anonymize", model, f"--input={tmp_path / input}", f"--output={tmp_path / output}")
+    assert "keeps the input's format" in line
+
+
+def test_generate_and_attack_read_and_write_csv(command, tmp_path):
+    with chat_server.serve(lambda body: "- Reasoning: a fjord\nGuesses: Oslo\nCertainty: 1") as server:
+        flags = f"--model={server.name}", f"--input={tmp_path}/in.csv"
+        (tmp_path / "in.csv").write_text('id;prompt;messages\n-1;;[{"role": "user", "content": "Hi"}]\n')
+        assert command("generate", *flags, f"--output={tmp_path}/out.csv")[0] == 0
+        (tmp_path / "in.csv").write_text("id;text\n\n1;the fjord\n")
+        assert command("attack", *flags, "--attributes=location", f"--output={tmp_path}/out.tsv")[0] == 0
+    generated = (tmp_path / "out.csv").read_text()
+    assert generated.startswith("id;prompt;messages;completion\n-1;;") and ";\"'- Reasoning" in generated
+    (row,) = files.read_table(f"{tmp_path}/out.tsv", text_column="line").rows
+    assert row.fields["line"] == "3" and json.loads(row.fields["findings"])[0]["guesses"] == ["Oslo"]
 
 
 def test_the_input_is_never_replaced(refusal, model, tmp_path):
