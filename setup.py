@@ -13,10 +13,11 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["anon_jax", "anon_jax.*"]), "anon_jax.configs"],
     package_dir={"anon_jax.configs": "configs"},
-    package_data={"": ["*.toml", "*.html", "py.typed"]},
+    package_data={"": ["*.toml", "*.html", "*.json", "py.typed"]},
     install_requires=[
         "absl-py>=2.1",
         "array-record>=0.7",
+        "dp-accounting>=0.6",
         "etils[epath]>=1.12",
         "filelock>=3.16",
         "flax>=0.12.8",
@@ -35,6 +36,7 @@ setup(
         "rouge-score>=0.1.2",
         "sacrebleu>=2.4",
         "safetensors>=0.6",
+        "scikit-learn>=1.6",
         "scipy>=1.13",
         "sentencepiece>=0.2",
         "tabulate>=0.9",
@@ -47,14 +49,17 @@ setup(
     extras_require={
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
+        "aim": ["mbi>=2.0,<3"],
         "gcs": ["gcsfs", "google-cloud-storage"],
-        # PyTorch, PEFT and TRL are the tests' oracles. Nothing needs them at run time.
+        # PyTorch, PEFT, TRL and Opacus are the tests' oracles. Nothing needs them at run time.
         "test": [
             "pytest>=8",
             "pytest-xdist>=3.6",
             "gcsfs",
             "gcp-storage-emulator",
             "torch==2.13.0",
+            "mbi>=2.0,<3",
+            "opacus>=1.6,<1.7",
             "peft>=0.22,<0.23",
             "trl>=1.20,<1.21",
             "transformers[serving]",

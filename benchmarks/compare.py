@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import tabulate
 
 from anon_jax.anonymization import rewriter, utility
-from anon_jax.data import sources
+from anon_jax.data import files, sources
 from anon_jax.experiment import loading
 from benchmarks import ceilings, work
 from benchmarks.contender import Contender, Timed
@@ -27,11 +27,15 @@ class Case(NamedTuple):
 
 
 _LOOKUP = [{"prompt_lookup_num_tokens": n, "max_matching_ngram_size": 4} for n in (7, 15, 31)]
+_PLAIN = {"private": False}
 CASES = {
     "grpo": Case("grpo", 1, 3, {"TRL GRPOTrainer": [{"batch": 8}, {"batch": 2}]}),
     "one": Case("rewrite", 1, 7, {"generate": [{}], "generate, prompt lookup": _LOOKUP}),
     "many": Case("rewrite", 32, 2, {"generate": [{"batch": n} for n in (32, 16, 8)]}),
     "sft": Case("sft", work.SFT_BATCH, 3, {"TRL SFTTrainer": [{"batch": n} for n in (1, 2, 4)]}),
+    "dp": Case(
+        "dp", work.DP_BATCH, 3, {"Opacus": [{"batch": n} for n in (8, 16, 4)], "ours, not private": [_PLAIN]}
+    ),
 }
 
 
@@ -47,13 +51,20 @@ def load_texts(model: str, data: str, data_dir: str) -> list[Text]:
     ]
 
 
+def load_narratives(path: str) -> list[Text]:
+    """Short texts with nothing in common, as a DP generator is trained on."""
+    return [Text("Text:", f" {text}", len(text)) for text in files.read_table(path).texts("text")[:4096]]
+
+
 def fastest(case: Case, job: Work, settings: list[dict[str, Any]]) -> Contender:
     best, best_rate = None, 0.0
     for options in settings:
-        peer = Contender("benchmarks.peers", case.function, job, options)
+        peer = Contender(
+            "benchmarks.ours" if options is _PLAIN else "benchmarks.peers", case.function, job, options
+        )
         short = min(job.rounds[0], key=lambda text: text.limit)._replace(limit=4)
         peer.run([short] * (case.texts if case.function == "sft" else 1))
-        rate = _rate(peer.run(job.rounds[0])) if len(settings) > 1 else 1.0
+        rate = _rate(peer.run(job.rounds[0][:64])) if len(settings) > 1 else 1.0
         if len(settings) > 1:
             print(f"  {options}: {rate:.1f} tokens/s", file=sys.stderr)
         if rate > best_rate:
@@ -141,6 +152,9 @@ def main() -> None:
     parser.add_argument("--model", required=True, help="A Hugging Face folder. benchmarks/run.sh makes one.")
     parser.add_argument("--data", default="reddit_rewrites")
     parser.add_argument("--data_dir", default="")
+    parser.add_argument(
+        "--narratives", default="", help="A file of short texts, without which dp is left out."
+    )
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--rounds", type=int, default=0, help="0 takes each case's own number.")
@@ -148,10 +162,11 @@ def main() -> None:
     flags = parser.parse_args()
     texts = load_texts(flags.model, flags.data, flags.data_dir)
     limits, rows = ceilings.measure(flags.dtype, "cpu"), []
-    for name in flags.only:
+    for name in (name for name in flags.only if name != "dp" or flags.narratives):
         print(name, file=sys.stderr)
         case = CASES[name]._replace(rounds=flags.rounds or CASES[name].rounds)
-        rows += [{"work": name} | row for row in run_case(case, flags.model, texts, flags.dtype, "cpu")]
+        given = load_narratives(flags.narratives) if name == "dp" else texts
+        rows += [{"work": name} | row for row in run_case(case, flags.model, given, flags.dtype, "cpu")]
         if flags.output:
             report = {"dtype": flags.dtype, "ceilings": limits._asdict(), "rows": rows}
             flags.output.write_text(json.dumps(report, indent=2) + "\n")

@@ -1,6 +1,7 @@
 """anon_jax's trainers, at their default settings."""
 
 import dataclasses
+import functools
 import queue
 import tempfile
 from collections.abc import Callable, Sequence
@@ -16,6 +17,8 @@ from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
 from anon_jax.models.architecture import Lora
 from anon_jax.models.model import Model
+from anon_jax.privacy.randomness import Entropy
+from anon_jax.training import dpsgd
 from anon_jax.training import grpo as grpo_method
 from anon_jax.training import loop
 from anon_jax.training import sft as sft_method
@@ -40,6 +43,25 @@ def sft(job: Work) -> Round:
         return made, int(made.metrics["tokens"])
 
     return _train(policy, batch, Optimization(learning_rate=work.LEARNING_RATE, **_STEPS))
+
+
+def dp(job: Work, private: bool = True) -> Round:
+    """Every text of the round is in the step, so that all sides do the same work."""
+    policy, clipping, noise = _policy(job), dpsgd.Clipping(), dpsgd.Noise(1.0, 1.0, Entropy())
+
+    def batch(texts: list[Text], step: int, model: Model) -> tuple[Batch, int]:
+        encode, reply = policy.tokenizer.encode, policy.tokenizer.encode_reply
+        examples = [Example(encode(t.prompt), reply(t.prompt, t.rewrite)) for t in texts]
+        source = (
+            dpsgd.batches([[example] for example in examples], clipping, noise, policy.batching)
+            if private
+            else sft_method.batches(Mixture([examples]), len(texts), policy.batching)
+        )
+        return source(0, model), sum(len(example.prompt) + len(example.target) for example in examples)
+
+    rule = functools.partial(dpsgd.private_gradient, clipping=clipping, noise=noise, divisor=work.DP_BATCH)
+    settings = Optimization(learning_rate=work.LEARNING_RATE, **_STEPS)
+    return _train(policy, batch, settings, **{"gradient_rule": rule} if private else {})
 
 
 class _Task:
@@ -74,7 +96,10 @@ def _policy(job: Work) -> LocalModel:
 
 
 def _train(
-    policy: LocalModel, batch: Callable[[list[Text], int, Model], tuple[Batch, int]], settings: Optimization
+    policy: LocalModel,
+    batch: Callable[[list[Text], int, Model], tuple[Batch, int]],
+    settings: Optimization,
+    **options: Any,
 ) -> Round:
     """The product's own loop, held between steps."""
 
@@ -93,6 +118,6 @@ def _train(
             return loop.Validation({}, [])
 
         with tempfile.TemporaryDirectory() as folder:
-            loop.train(policy.model, source, settings, epath.Path(folder), validate=step_ended)
+            loop.train(policy.model, source, settings, epath.Path(folder), validate=step_ended, **options)
 
     return stepping.on_demand(trainer)

@@ -58,6 +58,12 @@ def grpo(job: Work) -> Round:
     return our_trainers.grpo(job)
 
 
+def dp(job: Work, private: bool = True) -> Round:
+    from benchmarks import our_trainers
+
+    return our_trainers.dp(job, private)
+
+
 def load(job: Work) -> LocalModel:
     loaded = hf_import.load(job.model, MeshShape().build(jax.devices()[:1]), job.dtype)
     return LocalModel(loaded.model, loaded.tokenizer, Batching() if job.drafts else Batching(draft=0))

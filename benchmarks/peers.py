@@ -1,7 +1,8 @@
-"""transformers and TRL. Each function takes the settings that `compare.py` searches over."""
+"""transformers, TRL and Opacus. Each function takes the settings that `compare.py` searches over."""
 
 import queue
 import tempfile
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -104,6 +105,43 @@ def grpo(job: Work, batch: int = work.GROUP_SIZE) -> Round:
         return [group] * (work.GROUP_SIZE // batch), lambda: sum(lengths)
 
     return _train(build, microbatches)
+
+
+def dp(job: Work, batch: int) -> Round:
+    """Opacus's hooks and optimizer, on microbatches of texts of like length."""
+    import opacus
+    import peft
+
+    base, tokenizer = _load(job)
+    model = peft.get_peft_model(base, _common(tokenizer)["peft_config"]).train()
+    adam = torch.optim.AdamW(
+        [weight for weight in model.parameters() if weight.requires_grad], work.LEARNING_RATE
+    )
+    wrapped = opacus.GradSampleModule(model, loss_reduction="sum")
+    optimizer = opacus.optimizers.DPOptimizer(
+        adam, noise_multiplier=1.0, max_grad_norm=1.0, expected_batch_size=work.DP_BATCH, loss_reduction="sum"
+    )
+    warnings.filterwarnings("ignore", "Full backward hook")
+
+    def run(texts: list[Text]) -> Result:
+        rows = sorted(
+            ([*tokenizer.encode(t.prompt + t.rewrite), tokenizer.eos_token_id] for t in texts), key=len
+        )
+        given = len(tokenizer.encode(texts[0].prompt))
+        for start in range(0, len(rows), batch):
+            chosen = [torch.tensor(row, device=job.device) for row in rows[start : start + batch]]
+            tokens = torch.nn.utils.rnn.pad_sequence(chosen, True, -100)
+            logits = wrapped(tokens[:, :-1].clamp(min=0), use_cache=False).logits[:, given - 1 :].float()
+            targets = tokens[:, given:].flatten()
+            torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets, reduction="sum").backward()
+            optimizer.signal_skip_step(start + batch < len(rows))
+            optimizer.step()
+            optimizer.zero_grad()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return Result(sum(map(len, rows)))
+
+    return run
 
 
 def _load(job: Work) -> tuple[Any, Any]:

@@ -8,6 +8,7 @@ Chat = Any  # A list of messages.
 
 GROUP_SIZE = 8
 SFT_BATCH = 8
+DP_BATCH = 256
 BETA = 0.04
 LEARNING_RATE = 1e-5  # Low, so that both sides' models stay alike.
 LORA_RANK, LORA_ALPHA = 16, 32

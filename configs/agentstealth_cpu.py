@@ -7,9 +7,9 @@ from ml_collections import ConfigDict
 
 _LESSONS = {
     ("reddit_rewrites", "refine"): 2.0,
-    ("teacher_trajectories", "refine"): 0.5,
+    ("teacher_trajectories", "refine"): 0.15,
     ("builtin", "refine"): 3.0,
-    ("teacher_attacks", "attack"): 1.0,
+    ("teacher_attacks", "attack"): 0.6,
     ("synthpai", "attack"): 2.5,
 }
 

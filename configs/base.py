@@ -45,7 +45,7 @@ def small(lessons: Mapping[tuple[str, str], float], *stages: str) -> ConfigDict:
     config.anonymizer.update(piece_words=20, reasoning=False, attributes=ATTACKED, rounds=2)
     data, roles = zip(*lessons, strict=True)
     config.sft.update(data=data, roles=roles, weights=tuple(lessons.values()), screen=True)
-    config.sft.update(batch_size=12, learning_rate=1e-3, max_length=250, skip_long=True, validate_every=100)
+    config.sft.update(batch_size=12, learning_rate=1e-3, max_length=250, skip_long=True, validate_every=250)
     if "grpo" in config:
         grpo = config.grpo
         grpo.update(

@@ -9,14 +9,14 @@ from anon_jax.configs import base
 from ml_collections import ConfigDict
 
 _LESSONS = {
-    ("reddit_rewrites", "refine"): 2.0,
-    ("teacher_trajectories", "refine"): 0.5,
-    ("builtin", "refine"): 3.0,
-    ("teacher_attacks", "attack"): 0.5,
-    ("synthpai", "detect"): 2.5,
-    ("builtin", "detect"): 1.5,
+    ("reddit_rewrites", "refine"): 1.5,
+    ("teacher_trajectories", "refine"): 0.15,
+    ("builtin", "refine"): 2.0,
+    ("teacher_attacks", "attack"): 0.35,
+    ("synthpai", "detect"): 2.0,
+    ("builtin", "detect"): 2.5,
     ("reddit_rewrites", "judge"): 1.0,
-    ("builtin", "judge"): 1.0,
+    ("builtin", "judge"): 2.5,
 }
 
 
@@ -31,7 +31,7 @@ def get_config() -> ConfigDict:
 def three_roles(*stages: str) -> ConfigDict:
     config = base.small(_LESSONS, *stages)
     config.anonymizer.method = "refine"
-    config.sft.steps = 280
+    config.sft.steps = 420
     return config
 
 

@@ -17,6 +17,13 @@ def test_both_sides_do_the_same_work(llama, name, settings):
     assert row.get("same_output", 1) == 1
 
 
+def test_opacus_does_the_same_work(llama):
+    texts = [Text("Text:", " the sea" * n, n) for n in range(1, 6)]
+    case = compare.CASES["dp"]._replace(texts=5, rounds=1, peers={"Opacus": [{"batch": 2}]})
+    (row,) = compare.run_case(case, str(llama), texts, "float32", "cpu")
+    assert row["tokens"][0] == row["tokens"][1] > 0
+
+
 def test_the_gpu_scripts_checks_hold_on_the_cpu():
     for _, figure, bar in jobs.check_attention("tiny") + jobs.check_drafting():
         assert figure >= bar

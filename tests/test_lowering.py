@@ -58,6 +58,19 @@ def test_the_train_step_is_fused_and_donates_its_sums(slice_name, settings):
     assert donated(text) == sum(map(is_adapter, layout(spec)))
 
 
+def test_the_private_step_donates_its_sums(slice_name):
+    spec = spec_for(SMALL, slice_name, MeshShape(1, 2, 2))
+    spec = dataclasses.replace(spec, mesh=MeshShape(1, 2, 2).build())
+    text = checked(lowering.private_step(spec, 512, 256))
+    assert (KERNELS[slice_name] in text) == (slice_name == "v6e-4")
+    assert donated(text) == sum(map(is_adapter, layout(spec)))
+
+
+def test_the_private_step_lowers_for_a_pod():
+    spec = spec_for(presets.table()["gemma-3-1b"].config, "v6e-64", MeshShape(1, -1, 1), 8)
+    assert "mhlo.num_partitions = 64" in checked(lowering.private_step(spec, 2048, 512))
+
+
 def test_decoding_is_one_loop_that_donates_its_cache(slice_name):
     spec = spec_for(SMALL, slice_name, MeshShape(1, 2, 2))
     text = checked(lowering.decoding_loop(spec, 4, 128, 4, Sampling(0.8, 20, 0.9)))

@@ -50,10 +50,15 @@ class Teaching:
                 yield self._inference(record, question, tuple(findings[a] for a in question.attributes), True)
 
     def detect(self, record: Record) -> Iterator[Lesson]:
-        """Asked about every attribute, so it also teaches when there is nothing to find."""
+        """Asked about every attribute, so it also teaches when there is nothing to find.
+
+        A small model is taught one guess: more would drown the one token that says whether there is a clue.
+        """
+        most = None if self.style.reasoning else 1
         for version in _rounds(record):
             if version.findings is not None:
-                findings = tuple(f for f in self._asked(version.findings) if f.certainty > 1)
+                found = (f for f in self._asked(version.findings) if f.certainty > 1)
+                findings = tuple(dataclasses.replace(f, guesses=f.guesses[:most]) for f in found)
                 yield self._inference(record, Question(version.text, self.style.attributes), findings, False)
 
     def judge(self, record: Record) -> Iterator[Lesson]:
@@ -83,6 +88,13 @@ class Teaching:
 ROLES: dict[str, Callable[[Teaching, Record], Iterator[Lesson]]] = {
     name: getattr(Teaching, name) for name in ("rewrite", "refine", "attack", "detect", "judge")
 }
+
+
+def balanced(found: list[Lesson]) -> list[Lesson]:
+    """Keeps no more "No clues" than other replies. Otherwise a model that is unsure always answers so."""
+    empty = [i for i, lesson in enumerate(found) if lesson.reply == free_form.NOTHING]
+    surplus = set(random.Random(0).sample(empty, max(0, 2 * len(empty) - len(found))))
+    return [lesson for i, lesson in enumerate(found) if i not in surplus]
 
 
 def _rounds(record: Record) -> tuple[Round, ...]:

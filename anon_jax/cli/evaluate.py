@@ -23,7 +23,7 @@ def define(values: flags.FlagValues) -> None:
     own.repeated("method", "Another row, such as mask, 'feedback rounds=2' or 'file path=theirs.jsonl'.")
     own.repeated("attacker", "A model that scores options, 'free_form model=M' or 'adaptive model=M'.")
     own.repeated("judge", "A model that rates the rewrites.")
-    own.add("data", ["builtin"], f"Comma-separated: {', '.join(sources.SOURCES)}, or JSON Lines files.")
+    own.add("data", ["builtin"], f"Comma-separated: {', '.join(sources.SOURCES)}, or files.")
     own.add("data_dir", "", "A folder that holds the public data sets. If empty, they are downloaded.")
     own.add("split", "test", "train, validation or test.")
     own.add("limit", 0, "Texts from each data set. 0 takes all.")

@@ -11,7 +11,20 @@ from pathlib import Path
 
 from absl import flags
 
-from anon_jax.cli import anonymize, attack, common, evaluate, export, generate, plan, sweep, train
+from anon_jax.cli import (
+    anonymize,
+    attack,
+    audit,
+    budget,
+    common,
+    evaluate,
+    export,
+    generate,
+    plan,
+    sweep,
+    synthesize,
+    train,
+)
 from anon_jax.errors import Preempted, UserError, require, require_choice
 
 COMMANDS = {
@@ -22,6 +35,9 @@ COMMANDS = {
     "attack": attack,
     "evaluate": evaluate,
     "generate": generate,
+    "synthesize": synthesize,
+    "budget": budget,
+    "audit": audit,
     "export": export,
 }
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}

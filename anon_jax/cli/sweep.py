@@ -53,6 +53,7 @@ def run(values: flags.FlagValues) -> int:
         return 0
 
     runs.require_same_configs()
+    runs.require_budgets()
     runs.create()
     for index, point in enumerate(points):
         if point.recipe and not runs.is_finished(point):

@@ -8,6 +8,7 @@ and collects the gradient of all its branches.
 Shapes: R rows, N nodes a row, E = 2 N target entries a row.
 """
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -84,10 +85,7 @@ def pack(groups: Sequence[Sequence[Example]], length: int, rows: int = 1) -> lis
     inputs = [example.inputs for example in examples]
 
     def size(members: list[int]) -> tuple[int, int]:
-        ordered = sorted(inputs[i] for i in members)
-        shared = sum(itertools.starmap(common_length, itertools.pairwise(ordered)))
-        entries = sum(len(examples[i].target) for i in members)
-        return sum(map(len, ordered)) - shared, -(-entries // _ENTRIES_PER_NODE)
+        return _size([examples[i] for i in members])
 
     def split(members: list[int]) -> Iterator[list[int]]:
         limit = max(length, 2 * bucket(max(len(inputs[i]) for i in members)))
@@ -118,6 +116,33 @@ def pack(groups: Sequence[Sequence[Example]], length: int, rows: int = 1) -> lis
         _lay_out(examples, [members for _, members in chunk], rows, _row_length(chunk[0][0], length))
         for chunk in chunks
     ]
+
+
+def pack_apart(groups: Sequence[Sequence[Example]], tokens: int, devices: int = 1) -> list[Packed]:
+    """Gives each group a row to itself, in microbatches of about `tokens` nodes a device.
+
+    A microbatch's shape follows from any one of its rows, so no group changes even how another is rounded.
+    """
+    examples, counter = [example for group in groups for example in group], itertools.count()
+    by_length = collections.defaultdict(list)
+    for group in filter(None, groups):
+        size = max(_size(group))
+        step = max(8, bucket(size) // 8)
+        by_length[max(24, size + -size % step)].append([next(counter) for _ in group])
+    return [
+        _lay_out(examples, members[start : start + rows], rows, length)
+        for length, members in sorted(by_length.items())
+        for rows in [max(1, round(tokens / length)) * devices]
+        for start in range(0, len(members), rows)
+    ]
+
+
+def _size(examples: Sequence[Example]) -> tuple[int, int]:
+    """The row length that their nodes need, and that their entries need."""
+    ordered = sorted(example.inputs for example in examples)
+    shared = sum(itertools.starmap(common_length, itertools.pairwise(ordered)))
+    entries = sum(len(example.target) for example in examples)
+    return sum(map(len, ordered)) - shared, -(-entries // _ENTRIES_PER_NODE)
 
 
 def _row_length(size: int, length: int) -> int:

@@ -1,6 +1,7 @@
 """The row that every data set is read into."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 
 ATTRIBUTES = ("age", "sex", "location", "birthplace", "education", "occupation", "income", "relationship")
@@ -66,6 +67,12 @@ class Record:
     origin: str = dataclasses.field(default="", compare=False)
     hardness: Mapping[str, int] = dataclasses.field(default_factory=dict)
     rounds: tuple[Round, ...] = ()
+
+
+def identity(cell: object) -> str:
+    """One spelling for an id or a code: "Ann " is "ann", and 17.0 is "17". A missing one is empty."""
+    text = "" if cell is None or cell != cell else " ".join(str(cell).split()).casefold()
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
 def unseen(records: Sequence[Record], seen: Sequence[Record]) -> list[Record]:

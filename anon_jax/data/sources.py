@@ -7,6 +7,7 @@ from collections.abc import Callable
 from anon_jax.data import user_records
 from anon_jax.data.records import SPLITS, Record
 from anon_jax.errors import require_choice
+from anon_jax.runtime import storage
 
 
 def _builtin(split: str, data_dir: str) -> list[Record]:
@@ -30,6 +31,10 @@ SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
     "teacher_attacks": functools.partial(_public, "teacher_attacks"),
     "teacher_trajectories": functools.partial(_public, "teacher_trajectories"),
 }
+
+
+def exists(source: str) -> bool:
+    return source in SOURCES or storage.resolve(source).exists()
 
 
 def load(source: str, split: str, data_dir: str = "") -> list[Record]:

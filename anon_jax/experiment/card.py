@@ -9,7 +9,9 @@ from anon_jax.data import sources
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.models import hf_files
 from anon_jax.models.hf_import import Stored
+from anon_jax.privacy.statement import OUTSIDE, Statement
 from anon_jax.runtime import storage
+from anon_jax.synthesis import generator
 
 _HEAD = """\
 ---
@@ -24,7 +26,6 @@ Exported by anon_jax. The licences of the base model and of the training data ap
 """
 _USAGE = """
 It rewrites a text so that less can be inferred about its author. That reduces risk and guarantees nothing.
-It was trained without differential privacy, so its weights can reveal its training text.
 
     anon-jax anonymize --model=THIS_FOLDER --input=notes.txt --output=anonymized.txt
 
@@ -33,6 +34,12 @@ as the user's. Give it about `piece_words` words at a time, or the whole text if
 template can think, pass it `enable_thinking=False`. If `method` there is not `rewrite`, the model was
 trained to be shown its own attack, which only `anon-jax` does.
 """
+_GENERATOR = """
+It writes synthetic text. Its prompt and its distribution of features are in `generator.json`.
+
+    anon-jax synthesize --model=THIS_FOLDER --count=1000 --output=synthetic.jsonl
+"""
+_UNPROTECTED = "It was trained without differential privacy, so its weights can reveal its training text."
 
 
 def render(stored: Stored, name: str, adapter: bool) -> str:
@@ -44,6 +51,18 @@ def render(stored: Stored, name: str, adapter: bool) -> str:
     )
     if (stored.folder / rewriter.FILE_NAME).exists():
         text += _USAGE
+    if is_generator := (stored.folder / generator.FILE_NAME).exists():
+        text += _GENERATOR
+    if found := Statement.load(stored.folder):
+        outside = "".join(f"\n- {item}" for item in OUTSIDE)
+        text += f"\n## Privacy\n\n{found.sentence()}\n"
+        text += (
+            ""
+            if found.void
+            else f"\n`privacy.json` lists the mechanisms. Outside the guarantee are:\n{outside}\n"
+        )
+    elif is_generator or (stored.folder / rewriter.FILE_NAME).exists():
+        text += f"\n## Privacy\n\n{_UNPROTECTED}\n"
     if stages:
         text += f"\n## Training\n\n{tabulate.tabulate(stages, headers='keys', tablefmt='github')}\n"
     return text
@@ -62,7 +81,7 @@ def _training(stored: Stored) -> tuple[str, list[dict[str, object]]]:
     rows = [
         {
             "stage": section["kind"],
-            "data": _public(section["data"]),
+            "data": _public(section["data"]) if "data" in section else "-",
             **{key: section[key] for key in ("steps", "batch_size", "learning_rate")},
             "LoRA rank": section["lora"]["rank"] or "none",
         }

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import importlib.resources
+import math
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,14 +13,23 @@ from ml_collections import ConfigDict
 
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.experiment import schema
+from anon_jax.experiment.protection import Protection
 from anon_jax.experiment.run import Settings
-from anon_jax.experiment.stages import KINDS, Stage
+from anon_jax.experiment.stages import KINDS, Spending, Stage
+from anon_jax.experiment.workdir import Workdir
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     settings: Settings
     stages: dict[str, Stage]  # In the order they run.
+
+    def protection(self, workdir: Workdir) -> Protection:
+        privacy, stages = self.settings.privacy, self.stages
+        asked = {
+            name: stage.spend(self.settings) for name, stage in stages.items() if isinstance(stage, Spending)
+        }
+        return Protection(privacy, workdir, stages, {k: v for k, v in asked.items() if v}, self.settings.seed)
 
     def to_dict(self) -> dict[str, Any]:
         kinds = {cls: kind for kind, cls in KINDS.items()}
@@ -58,6 +68,7 @@ def resolve(values: Mapping[str, Any]) -> Recipe:
     stages = {}
     for name, section in sections.items():
         require(name.isidentifier(), f"the stage name {name!r} must be letters, digits and underscores")
+        require(name != "private", "a stage cannot be named private")
         kind = section.pop("kind")
         require_choice("stage kind", kind, KINDS)
         stages[name] = schema.build(KINDS[kind], section, name)
@@ -90,4 +101,6 @@ def read(name: str) -> tuple[dict[str, Any], Any]:
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         value = vars(value)
-    return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return "inf" if value == math.inf else value

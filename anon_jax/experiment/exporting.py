@@ -1,6 +1,7 @@
 """Writes a model, with its prompt and a model card, as a Hugging Face folder, and pushes it on request."""
 
 import dataclasses
+import shutil
 
 import huggingface_hub
 
@@ -8,7 +9,9 @@ from anon_jax.anonymization import rewriter
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.experiment import card, loading
 from anon_jax.models import hf_export, hf_files, hf_import
+from anon_jax.privacy import statement
 from anon_jax.runtime import storage
+from anon_jax.synthesis import generator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +48,9 @@ class Export:
                 )
             if (stored.folder / rewriter.FILE_NAME).exists():
                 rewriter.Style.load(stored.folder).save(folder)
+            for carried in (generator.FILE_NAME, statement.FILE_NAME):
+                if (stored.folder / carried).exists():
+                    shutil.copyfile(stored.folder / carried, folder / carried)
             (folder / "README.md").write_text(
                 card.render(stored, target.name, self.adapter), encoding="utf-8"
             )
@@ -73,7 +79,13 @@ def push(output: str, repository: str, public: bool) -> str:
         hub.upload_folder(
             repo_id=address.repo_id,
             folder_path=storage.local_copy(storage.resolve(output)),
-            delete_patterns=["model*.safetensors*", "adapter_*"],  # Of an earlier push.
+            delete_patterns=[
+                "model*.safetensors*",
+                "adapter_*",
+                statement.FILE_NAME,
+                generator.FILE_NAME,
+                rewriter.FILE_NAME,
+            ],  # Of an earlier push.
         )
     except UserError:
         raise

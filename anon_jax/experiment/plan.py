@@ -16,13 +16,14 @@ from anon_jax.experiment import loading, specs
 from anon_jax.experiment.config import Recipe
 from anon_jax.experiment.run import RANDOM, UNTRAINED, Settings
 from anon_jax.experiment.stages import EvaluateStage, GrpoStage, TeachStage
-from anon_jax.experiment.stages.training import TrainingStage
+from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.inference import remote, sampler
 from anon_jax.inference.drawing import Sampling
 from anon_jax.models import attention, costs, devices, families, sharding, tiny
 from anon_jax.models.model import is_adapter, layout
 from anon_jax.models.spec import Spec
 from anon_jax.training import footprint, lowering
+from anon_jax.training.grpo import Grpo
 
 _USABLE = 0.92  # The share of a device's memory that is left for arrays.
 _EVALUATED_TOKENS = 1024  # A prompt and its reply. An evaluation sets no limit of its own.
@@ -53,13 +54,13 @@ class Planner:
         kernel = attention.choose(model.attention, self.mesh, model.dtype, arch.head_dim)
         return Spec(arch, self.mesh, model.dtype, model.remat, attention=kernel)
 
-    def policy(self, stage: TrainingStage) -> Spec:
+    def policy(self, stage: ModelStage) -> Spec:
         spec = self.spec()
         return dataclasses.replace(spec, lora=stage.lora.within(spec.arch))
 
-    def row_length(self, stage: TrainingStage) -> int:
+    def row_length(self, stage: ModelStage) -> int:
         """A row grows to hold the longest example, and to twice that for a group."""
-        longest = min(stage.max_length, self.spec().arch.context) * (1 + isinstance(stage, GrpoStage))
+        longest = min(stage.max_length, self.spec().arch.context) * (1 + isinstance(stage, Grpo))
         return max(self.settings.batching.length(self.mesh), longest)
 
     def lanes(self, sequences: int, tokens: int) -> tuple[int, int, int]:
@@ -68,9 +69,9 @@ class Planner:
         lanes, width = self.settings.batching.lanes(sequences, slots, self.mesh)
         return lanes, slots, width
 
-    def need(self, stage: Any, earlier: Sequence[TrainingStage] = ()) -> Need | None:
+    def need(self, stage: Any, earlier: Sequence[ModelStage] = ()) -> Need | None:
         """A stage keeps every model that it loads. A change of adapter leaves a merged copy."""
-        loras = [s.lora for s in (*earlier, stage) if isinstance(s, TrainingStage)]
+        loras = [s.lora for s in (*earlier, stage) if isinstance(s, ModelStage)]
         merges = sum(a != b and a.rank > 0 for a, b in itertools.pairwise(loras))
         others = [self.spec(name) for name in self._other_models(stage)]
         held = sum(map(footprint.weights, others)) + merges * footprint.weights(self.spec())
@@ -80,7 +81,7 @@ class Planner:
             )
             held += footprint.weights(self.spec()) * (every is not others)
             return Need(held, sampling=max(self._sampling(spec, 10**9, _EVALUATED_TOKENS) for spec in every))
-        if not isinstance(stage, TrainingStage):
+        if not isinstance(stage, ModelStage):
             return None
         spec = self.policy(stage)
         return Need(
@@ -90,8 +91,8 @@ class Planner:
             self._sampling(spec, _sequences(stage), stage.max_length),
         )
 
-    def lower(self, stage: TrainingStage) -> list[str]:
-        spec, settings = self.policy(stage), stage if isinstance(stage, GrpoStage) else None
+    def lower(self, stage: ModelStage) -> list[str]:
+        spec, settings = self.policy(stage), stage if isinstance(stage, Grpo) else None
         is_possible = spec.attention != "cudnn" or isinstance(self.mesh, jax.sharding.Mesh)
         require(is_possible, "lowering cuDNN attention needs the GPU itself; set model.attention=plain")
         steps: dict[str, Callable[[], jax.stages.Lowered]] = {
@@ -132,7 +133,7 @@ class Planner:
 
 
 def _sequences(stage: Any) -> int:
-    if isinstance(stage, GrpoStage):
+    if isinstance(stage, Grpo):
         return stage.batch_size * stage.group_size
     return max(1, getattr(stage, "samples", 0))
 
@@ -142,7 +143,7 @@ def describe(recipe: Recipe, slice_name: str = "", lower: bool = False) -> tuple
     settings = recipe.settings
     mesh = settings.mesh.abstract(*devices.slice_named(slice_name)) if slice_name else settings.mesh.build()
     planner, capacity = Planner(settings, mesh), _capacity(mesh)
-    spec, trained = planner.spec(), {k: s for k, s in recipe.stages.items() if isinstance(s, TrainingStage)}
+    spec, trained = planner.spec(), {k: s for k, s in recipe.stages.items() if isinstance(s, ModelStage)}
     needs = {}
     for index, (name, stage) in enumerate(recipe.stages.items()):
         if need := planner.need(
@@ -238,12 +239,12 @@ def _undivided(spec: Spec) -> list[str]:
     return ["\n".join(notes)] if notes else []
 
 
-def _traffic_rows(planner: Planner, stages: Mapping[str, TrainingStage]) -> list[dict[str, str]]:
+def _traffic_rows(planner: Planner, stages: Mapping[str, ModelStage]) -> list[dict[str, str]]:
     mesh, batching, device = planner.mesh, planner.settings.batching, devices.of(planner.mesh)
     length, ways, rows = batching.length(mesh), sharding.ways(mesh, "batch"), []
     for name, stage in stages.items():
         spec, passes = planner.policy(stage), {"microbatch": (batching.rows * length, True)}
-        if isinstance(stage, GrpoStage):
+        if isinstance(stage, Grpo):
             lanes, _, width = planner.lanes(_sequences(stage), stage.max_length)
             passes["decoding step"] = lanes // ways * width, False
         for kind, (tokens, backward) in passes.items():

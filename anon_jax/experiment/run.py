@@ -3,11 +3,15 @@
 import dataclasses
 import functools
 
+from etils import epath
+
 from anon_jax.anonymization.rewriter import Style
 from anon_jax.data import sources
 from anon_jax.data.records import Record
 from anon_jax.errors import require, require_choice
+from anon_jax.experiment.budgeting import Privacy
 from anon_jax.experiment.loading import Loader
+from anon_jax.experiment.protection import Protection
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.experiment.workshop import Workshop
 from anon_jax.inference.batching import Batching
@@ -16,6 +20,7 @@ from anon_jax.models import attention
 from anon_jax.models.architecture import Lora
 from anon_jax.models.hf_import import DTYPES
 from anon_jax.models.sharding import MeshShape
+from anon_jax.synthesis.corpus import Corpus
 
 RANDOM, UNTRAINED = "random", "untrained"
 TAUGHT_FILE = "trajectories.jsonl"
@@ -43,6 +48,8 @@ class Settings:
     mesh: MeshShape = dataclasses.field(default_factory=MeshShape)
     batching: Batching = dataclasses.field(default_factory=Batching)
     remote: Remote = dataclasses.field(default_factory=Remote)
+    privacy: Privacy = dataclasses.field(default_factory=Privacy)
+    corpus: Corpus = dataclasses.field(default_factory=Corpus)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed must be from 0 to 2**32 - 1")
@@ -50,8 +57,8 @@ class Settings:
 
 
 class Run:
-    def __init__(self, settings: Settings, workdir: Workdir):
-        self.settings, self.workdir = settings, workdir
+    def __init__(self, settings: Settings, workdir: Workdir, protection: Protection):
+        self.settings, self.workdir, self.protection = settings, workdir, protection
         model = settings.model
         self.loader = Loader(model.dtype, model.remat, settings.mesh, settings.batching, model.attention)
         self.loader.remote, self.loader.replies = settings.remote, workdir.path / "remote-replies"
@@ -62,6 +69,18 @@ class Run:
         self.trained_on: list[Record] = []
         self.reward_attackers: list[str] = []
         self.teachers: list[str] = []
+        self.made: dict[str, list[str]] = {}  # The stages that have left "labels", "features" and so on.
+
+    def before(self, stage: str, what: str, kind: str) -> str:
+        """The last stage before this one to leave `what`."""
+        order = self.settings.stages
+        earlier = [name for name in self.made.get(what, ()) if order.index(name) < order.index(stage)]
+        require(earlier, f"{stage} needs a stage of the kind {kind} before it")
+        return earlier[-1]
+
+    def reports(self, stage: str) -> epath.Path:
+        """The folder of a stage that reads real text and trains nothing."""
+        return (self.workdir.private if self.settings.privacy.is_on else self.workdir.path) / stage
 
     def workshop(self, stage: str, default: str = "", checking: bool = False) -> Workshop:
         """Knows the stages by name. While `checking`, no model of the workdir's exists yet."""
@@ -72,7 +91,7 @@ class Run:
             name for name, path in aliases.items() if checking and path.startswith(f"{self.workdir.path}/")
         ]
         styles = dict.fromkeys(pending, self.settings.anonymizer)
-        folder, settings = self.workdir.path / stage / "parts", self.settings
+        folder, settings = self.reports(stage) / "parts", self.settings
         return Workshop(self.loader, aliases, styles, folder, settings.seed, settings.anonymizer.piece_words)
 
     def _records(self, source: str, split: str) -> list[Record]:

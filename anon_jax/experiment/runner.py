@@ -6,12 +6,17 @@ import re
 import time
 from collections.abc import Callable
 
+from anon_jax.anonymization import rewriter
 from anon_jax.data import corpus
+from anon_jax.data.records import Record, unseen
 from anon_jax.errors import UserError
 from anon_jax.experiment import config, loading, schema, sharing
+from anon_jax.experiment.budgeting import Privacy
+from anon_jax.experiment.protection import Protection
 from anon_jax.experiment.run import RANDOM, Run
 from anon_jax.experiment.workdir import Workdir
-from anon_jax.models import hf_export, tiny
+from anon_jax.models import hf_export, hf_import, tiny
+from anon_jax.privacy.statement import Statement
 from anon_jax.runtime import hosts, preemption, storage
 
 _log = logging.getLogger(__name__)
@@ -23,35 +28,72 @@ _FREE_KEYS = re.compile(r"(mesh|batching|remote)\..*|model\.(remat|attention)|\w
 def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print, share: bool = False) -> None:
     """With `share`, a stage that a workdir beside this one has already computed is copied from there."""
     workdir = Workdir(path)
-    state = Run(recipe.settings, workdir)
+    state = Run(recipe.settings, workdir, recipe.protection(workdir))
     workdir.require_ours_or_empty()
     require_same_config(recipe, workdir)
     with contextlib.ExitStack() as stack:
         if hosts.several():  # One that left alone would bring the others down.
             stack.enter_context(preemption.deferred())
         if workdir.finished() != list(recipe.stages):
+            state.protection.check([n for n in recipe.stages if share and sharing.donor(recipe, n, workdir)])
             _check(recipe, state)
             stack.enter_context(workdir.held())
             require_same_config(recipe, workdir)  # Another run may have come and gone during the checks.
             if not workdir.exists():
                 workdir.create(recipe.to_dict())
+            state.protection.begin()
             if recipe.settings.model.source == RANDOM:
                 _write_random_model(state)
         for name, stage in recipe.stages.items():
             preemption.check()
+            _write_statement(state, name)
             with sharing.turn(recipe, name, workdir) if share else contextlib.nullcontext():
                 _run_stage(recipe, name, state)
             if hosts.is_leader() and (summary := stage.summary(state, name)):
                 show(summary)
+        if hosts.is_leader() and (statement := Statement.load(workdir.path)):
+            show(statement.sentence())
 
 
 def _check(recipe: config.Recipe, state: Run) -> None:
     """All that can be refused beforehand is refused before the workdir takes this config."""
     recipe.settings.mesh.build()
     if recipe.settings.model.source != RANDOM:
-        loading.examine(state.start)
+        state.protection.start = _starting_statement(loading.examine(state.start), recipe.settings.privacy)
+    read = {}
     for name, stage in recipe.stages.items():
+        count = len(state.trained_on)
         stage.check(state, name)
+        read[name] = state.trained_on[count:]
+    _note_exposure(state.protection, read)
+
+
+def _starting_statement(start: hf_import.Stored, privacy: Privacy) -> Statement | None:
+    """A model that anon_jax trained without privacy may have read the very data that this run protects."""
+    if privacy.public_start:
+        return None
+    found = Statement.load(start.folder)
+    if not found and privacy.is_on and (start.folder / rewriter.FILE_NAME).exists():
+        reason = "the starting model was trained without privacy, and privacy.public_start is not set"
+        return Statement(privacy.unit, privacy.size, privacy.safe_delta, void=(reason,))
+    return found
+
+
+def _note_exposure(protection: Protection, read: dict[str, list[Record]]) -> None:
+    """What a private starting model was trained on is unknown, so after it any other training counts."""
+    protected = [
+        record for name, records in read.items() if protection.is_private(name) for record in records
+    ]
+    for name, records in read.items():
+        is_exposing = records and (protection.start or len(unseen(records, protected)) < len(records))
+        if is_exposing and not protection.is_private(name):
+            protection.exposing.add(name)
+
+
+def _write_statement(state: Run, name: str) -> None:
+    """Before a stage, to cover all that the workdir holds; and after it, with the ledger's new total."""
+    if name not in state.workdir.finished() and (statement := state.protection.statement(name)):
+        hosts.lead(lambda: statement.save(state.workdir.path))
 
 
 def _run_stage(recipe: config.Recipe, name: str, state: Run) -> None:
@@ -60,10 +102,13 @@ def _run_stage(recipe: config.Recipe, name: str, state: Run) -> None:
         return
     _log.info("%s: starting", name)
     started = time.monotonic()
+    state.protection.enter(name)
     recipe.stages[name].run(state, name)
+    _write_statement(state, name)
     state.workdir.finish(name)
     state.loader.loaded.clear()
-    _log.info("%s: finished in %.0f s", name, time.monotonic() - started)
+    took = "" if state.protection.is_private(name) else f" in {time.monotonic() - started:.0f} s"
+    _log.info("%s: finished%s", name, took)
 
 
 def require_same_config(recipe: config.Recipe, workdir: Workdir) -> None:

@@ -10,6 +10,8 @@ from anon_jax.errors import UserError, require, require_choice
 
 T = TypeVar("T")
 
+Unbounded = typing.NewType("Unbounded", float)  # It may be infinite, which JSON spells "inf".
+
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 
 
@@ -39,6 +41,9 @@ def _convert(kind: Any, value: Any, path: str) -> Any:
             value = [Override(x.strip(" '\"")) for x in value.strip("()[] ").split(",") if x.strip()]
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(typing.get_args(kind)[0], item, path) for item in items)
+    if kind is Unbounded:
+        is_infinite = str(value).strip().lower() in ("inf", "infinity")
+        return math.inf if is_infinite else _convert(float, value, path)
     require(kind in _KINDS, f"config key {path!r} is of a type that cannot be set")
     wrong = f"config key {path!r} must be {_KINDS[kind]}, not {value!r}"
     if isinstance(value, Override):

@@ -6,39 +6,55 @@ import json
 import logging
 from collections.abc import Iterator
 
+from etils import epath
+
 from anon_jax.experiment.config import Recipe
-from anon_jax.experiment.stages import TeachStage
-from anon_jax.experiment.stages.training import TrainingStage
+from anon_jax.experiment.stages import EvaluateStage, ExportStage, FidelityStage, Spending
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.runtime import hosts, locks, storage
 
 _log = logging.getLogger(__name__)
+_READ_BY_NONE = (EvaluateStage, ExportStage, FidelityStage)
 
 
 def identity(recipe: Recipe, name: str) -> str:
-    """A stage depends on the top-level settings, the teaching and training before it, and its section."""
+    """A stage depends on the top-level settings, its section, and the stages before it that others read.
+
+    In a private run, each stage's noise also depends on every other's part of the budget.
+    """
     earlier = list(recipe.stages)[: list(recipe.stages).index(name)]
-    needed = [
-        *(other for other in earlier if isinstance(recipe.stages[other], TrainingStage | TeachStage)),
-        name,
-    ]
+    needed = [*(other for other in earlier if not isinstance(recipe.stages[other], _READ_BY_NONE)), name]
+    if recipe.settings.privacy.is_on:
+        needed += [other for other, stage in recipe.stages.items() if isinstance(stage, Spending)]
     values = {k: v for k, v in recipe.to_dict().items() if k in needed or k not in recipe.stages}
     return hashlib.sha256(json.dumps(values | {"stages": needed}, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def donor(recipe: Recipe, name: str, workdir: Workdir) -> Workdir | None:
+    """A run beside this one that has finished the stage."""
+    claim = _claim(recipe, name, workdir)
+    found = Workdir(str(workdir.path.parent / claim.read_text())) if claim.exists() else workdir
+    return found if name in found.finished() else None
+
+
+def _claim(recipe: Recipe, name: str, workdir: Workdir) -> epath.Path:
+    return workdir.path.parent / "stages" / f"{name}-{identity(recipe, name)}"
 
 
 @contextlib.contextmanager
 def turn(recipe: Recipe, name: str, workdir: Workdir) -> Iterator[None]:
     """Copies the stage from a run that has it. Otherwise those that want it wait until this block ends."""
-    claim = workdir.path.parent / "stages" / f"{name}-{identity(recipe, name)}"
+    claim = _claim(recipe, name, workdir)
 
     def adopt() -> bool:
-        donor = Workdir(str(workdir.path.parent / claim.read_text())) if claim.exists() else workdir
-        if name not in donor.finished():
+        if not (other := donor(recipe, name, workdir)):
             storage.write(claim, workdir.path.name.encode())
             return False
-        _log.info("%s: copying from %s", name, donor.path.name)
-        storage.remove(workdir.path / name)
-        storage.copy_folder(donor.path / name, workdir.path / name, skip=("checkpoints", "parts"))
+        _log.info("%s: copying from %s", name, other.path.name)
+        for source, target in ((other.path, workdir.path), (other.private, workdir.private)):
+            if (source / name).exists():
+                storage.remove(target / name)
+                storage.copy_folder(source / name, target / name, skip=("checkpoints", "parts"))
         return True
 
     with contextlib.ExitStack() as stack:

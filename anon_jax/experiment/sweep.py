@@ -11,7 +11,8 @@ from typing import Any
 from etils import epath
 
 from anon_jax.errors import Busy, UserError, require
-from anon_jax.experiment import config, runner
+from anon_jax.experiment import config, runner, sharing
+from anon_jax.experiment.protection import Protection
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.runtime import hosts, storage
 
@@ -110,6 +111,20 @@ class Sweep:
         for point in self.points:
             if point.recipe:
                 runner.require_same_config(point.recipe, self.workdir(point))
+
+    def require_budgets(self) -> None:
+        """The points that share a ledger must fit in it together. A shared stage is paid for once."""
+        books: dict[str, tuple[Protection, dict[str, Any]]] = {}
+        for point in self.points:
+            if point.recipe and point.recipe.settings.privacy.is_on and point.recipe.settings.privacy.ledger:
+                protection = point.recipe.protection(self.workdir(point))
+                _, wanted = books.setdefault(str(protection.ledger.path), (protection, {}))
+                unpaid = protection.unpaid()
+                for name in protection.plan:
+                    key = sharing.identity(point.recipe, name)
+                    wanted[key] = wanted.get(key, True) and unpaid.get(name)
+        for first, wanted in books.values():
+            first.ledger.require_room(first.privacy.terms(first.ledger), [*filter(None, wanted.values())])
 
     def failure(self, point: Point) -> str:
         note = self._note(point)

@@ -8,10 +8,11 @@ from typing import Any
 
 import tabulate
 
-from anon_jax.experiment.stages import EvaluateStage
-from anon_jax.experiment.stages.training import TrainingStage
+from anon_jax.experiment.stages import EvaluateStage, FidelityStage
+from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.experiment.sweep import FORMAT, Point, Sweep
 from anon_jax.runtime import hosts, locks, storage
+from anon_jax.synthesis.fidelity import TITLES
 
 _SCORES = {"accuracy": "attack accuracy", "leak_removed": "leak removed", "rouge1": "ROUGE-1"}
 _SCORES |= {"similarity": "similarity"}
@@ -54,13 +55,19 @@ def _figures(sweep: Sweep, point: Point) -> dict[str, float]:
     """The last validation of each training stage, or else its last step; and the last model's scores."""
     figures, folder = {}, sweep.path / point.name
     for name, stage in point.recipe.stages.items() if point.recipe else ():
-        if isinstance(stage, TrainingStage):
+        if isinstance(stage, ModelStage):
             held_out = storage.read_lines(folder / name / "validation.jsonl")
-            last = (held_out or storage.read_lines(folder / name / "metrics.jsonl"))[-1]
-            key = "reward" if "reward" in last else "loss"
-            figures[f"{name} {'validation' if held_out else 'last'} {key}"] = last[key]
+            last = (held_out or storage.read_lines(folder / name / "metrics.jsonl") or [{}])[-1]
+            if (key := "reward" if "reward" in last else "loss") in last:  # A private stage logs neither.
+                figures[f"{name} {'validation' if held_out else 'last'} {key}"] = last[key]
+        if isinstance(stage, FidelityStage):
+            *_, row = storage.read_json(folder / "private" / name / "report.json")["sets"].values()
+            figures |= {f"{name} {title}": row[key]["value"] for key, title in TITLES.items() if key in row}
         if isinstance(stage, EvaluateStage):
-            report = storage.read_json(folder / name / "report.json")
+            report = storage.read_json(
+                (private if (private := folder / "private" / name).exists() else folder / name)
+                / "report.json"
+            )
             last, first_attacker = report["models"][-1], next(iter(report["attackers"].values()))
             row = report["methods"][last] | first_attacker["main"]["methods"].get(last, {})
             figures |= {

@@ -21,6 +21,7 @@ class Workdir:
     def __init__(self, path: str):
         require(path, "the workdir's path is empty")
         self.path = storage.resolve(path)
+        self.private = self.path / "private"  # What comes from protected data without noise.
         self._file, self._lock = self.path / "run.json", self.path / ".lock"
 
     def exists(self) -> bool:

@@ -52,5 +52,12 @@ class Batching:
         return each * devices, 1 + min(self.draft, round((platform.cheap_tokens / each) ** 0.5))
 
 
+class Apart(Batching):
+    """For private text: no two groups share a row."""
+
+    def pack(self, groups: Sequence[Sequence[packing.Example]], mesh: AnyMesh) -> list[packing.Packed]:
+        return packing.pack_apart(groups, self.rows * self.length(mesh), sharding.ways(mesh, "batch"))
+
+
 def _platform(mesh: AnyMesh) -> _Platform:
     return _CPU if sharding.on_cpu(mesh) else _ACCELERATOR

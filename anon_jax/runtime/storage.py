@@ -135,6 +135,12 @@ def entries(folder: epath.Path) -> list[epath.Path]:
     return [entry for entry in found if entry != folder and not entry.name.startswith(_PARTIAL)]
 
 
+def make_private(folder: epath.Path) -> None:
+    """Makes a local folder that only its owner can open."""
+    if not is_remote(folder):
+        Path(folder).mkdir(0o700, parents=True, exist_ok=True)
+
+
 def remove(folder: epath.Path) -> None:
     if folder.exists():
         folder.rmtree()

@@ -54,16 +54,16 @@ def _add_scaled(gradient: Weights, sums: Weights, scale: jax.Array) -> Weights:
 
 
 @jax.jit
-def _zeros(model: Model) -> Weights:
+def zeros(model: Model) -> Weights:
     return model.constrain(jax.tree.map(jnp.zeros_like, model.split()[0]))
 
 
 def mean_gradient(model: Model, terms: Sequence[Term]) -> tuple[Weights, dict[str, Any]]:
     """Sums each term over its microbatches and divides once. A term with nothing in it adds 0."""
-    gradient, loss = _zeros(model), 0.0
+    gradient, loss = zeros(model), 0.0
     metrics: dict[str, Any] = {}
     for term in terms:
-        sums, parts = _zeros(model), []
+        sums, parts = zeros(model), []
         for microbatch in term.microbatches:
             microbatch = sharding.shard_batch(microbatch, model.spec.mesh)
             sums, means = accumulate(term.objective, model, microbatch, sums)

@@ -19,9 +19,10 @@ _UPLOAD_SECONDS = 60
 class Journal:
     """Only the leader writes. An object in a bucket cannot grow, so it is written locally and uploaded."""
 
-    def __init__(self, directory: epath.Path, done: int):
+    def __init__(self, directory: epath.Path, done: int, timed: bool = True):
         """Drops the rows that followed the checkpoint of step `done`, its own validation among them."""
         self._directory, self._events, self._uploaded = directory, None, time.monotonic()
+        self._clock = time.time if timed else float
         self._staging = tempfile.TemporaryDirectory() if storage.is_remote(directory) else None
         self._folder = Path(self._staging.name if self._staging else directory)
         if hosts.is_leader():
@@ -57,7 +58,7 @@ class Journal:
 
     def _event(self, step: int, **content: Any) -> None:
         if self._events:
-            self._events.write_event(event_pb2.Event(wall_time=time.time(), step=step, **content))
+            self._events.write_event(event_pb2.Event(wall_time=self._clock(), step=step, **content))
             self._events.flush()
 
     def close(self) -> None:

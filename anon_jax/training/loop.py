@@ -12,7 +12,7 @@ import optax
 import tqdm
 from etils import epath
 
-from anon_jax.errors import Preempted, UserError
+from anon_jax.errors import Preempted, UserError, require
 from anon_jax.models import sharding
 from anon_jax.models.model import Model, Weights
 from anon_jax.runtime import hosts, preemption
@@ -20,7 +20,7 @@ from anon_jax.training.checkpoints import Checkpoints, TrainState
 from anon_jax.training.gradients import Batch, GradientRule, mean_gradient
 from anon_jax.training.journal import Journal
 from anon_jax.training.meter import Meter
-from anon_jax.training.optimizer import Optimization
+from anon_jax.training.optimizer import Optimization, at_step
 
 # The batch for a step, counted from 0. It depends on the step and the current model, and on nothing else.
 BatchSource = Callable[[int, Model], Batch]
@@ -40,10 +40,14 @@ def train(
     validate: Callable[[Model], Validation] | None = None,
     gradient_rule: GradientRule = mean_gradient,
     updates_per_step: int = 1,
+    charged: int | None = None,
 ) -> Model:
     """Trains from the latest checkpoint in `directory`, if there is one, to `settings.steps`.
 
     After SIGTERM it saves the steps that are done, and raises `Preempted`.
+
+    A private stage gives the steps `charged` so far. Those past the checkpoint are forfeited. Its log holds
+    no times, which would show the batches' sizes.
     """
     trainable, frozen = model.split()
     optimizer, rate = settings.optimizer(updates_per_step), settings.rate()
@@ -58,9 +62,19 @@ def train(
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(directory / "checkpoints")))
         done, state = checkpoints.restore(state)
-        journal = stack.enter_context(contextlib.closing(Journal(directory, done)))
+        journal = stack.enter_context(contextlib.closing(Journal(directory, done, timed=charged is None)))
+        if charged is not None:
+            require(
+                charged >= done, "the ledger holds fewer steps than were trained; restore its latest copy"
+            )
+            done, state = charged, state._replace(optimizer=at_step(state.optimizer, charged))
+        untimed = None if charged is None else "{l_bar}{bar}| {n_fmt}/{total_fmt}"
         bar = tqdm.tqdm(
-            desc=directory.name, total=settings.steps, initial=done, disable=not hosts.is_leader()
+            desc=directory.name,
+            total=settings.steps,
+            initial=done,
+            disable=not hosts.is_leader(),
+            bar_format=untimed,
         )
         stack.enter_context(bar)
         pending: list[tuple[int, dict[str, Any], float]] = []
@@ -71,7 +85,7 @@ def train(
             while pending:
                 step, on_device, flops = pending.pop()
                 metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
-                metrics |= meter.lap(flops)
+                metrics |= meter.lap(flops) if charged is None else {}
                 _require_finite(metrics, step, directory.name)
                 journal.scalars("metrics", step, metrics)
                 bar.set_postfix({k: metrics[k] for k in ("loss", "reward") if k in metrics}, refresh=False)

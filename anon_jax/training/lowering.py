@@ -11,7 +11,7 @@ from anon_jax.inference.drawing import Sampling
 from anon_jax.models import cache, sharding
 from anon_jax.models.model import Model, layout
 from anon_jax.models.spec import Spec
-from anon_jax.training import footprint, gradients, grpo, sft
+from anon_jax.training import dpsgd, footprint, gradients, grpo, sft
 
 
 def training_step(
@@ -23,6 +23,14 @@ def training_step(
     objective: gradients.Objective = grpo.Objective(settings) if settings else sft.objective
     batch = grpo.Microbatch(packed, *[packed.mask.astype(np.float32)] * 3) if settings else packed
     return _lower(gradients.accumulate, spec, objective, model, _rows(batch, spec), model.split()[0])
+
+
+def private_step(spec: Spec, tokens: int, length: int) -> jax.stages.Lowered:
+    """One microbatch of DP-SGD, with about `tokens` a device in units of `length`."""
+    model, unit = _model(spec), [packing.Example((0,) * length, (0,))]
+    rows = packing.pack_apart([unit], tokens, sharding.ways(spec.mesh, "batch"))[0].rows
+    arguments = sft.objective, dpsgd.Clipping(), model, _rows(rows, spec), model.split()[0]
+    return _lower(dpsgd.accumulate, spec, *arguments)
 
 
 def decoding_loop(spec: Spec, lanes: int, slots: int, width: int, sampling: Sampling) -> jax.stages.Lowered:

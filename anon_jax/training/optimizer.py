@@ -51,3 +51,14 @@ class Optimization:
                 mask=lambda weights: jax.tree.map(lambda w: w.ndim > 1, weights),
             ),
         )
+
+
+def at_step(state: optax.OptState, step: int) -> optax.OptState:
+    """Moves the schedule on, past steps that were never taken."""
+
+    def is_schedule(node: object) -> bool:
+        return isinstance(node, optax.ScaleByScheduleState)
+
+    return jax.tree.map(
+        lambda x: x._replace(count=0 * x.count + step) if is_schedule(x) else x, state, is_leaf=is_schedule
+    )

@@ -1,13 +1,21 @@
 """The kinds of stage. A new one is a frozen dataclass of its settings, and a line in `KINDS`."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from anon_jax.experiment.run import Run
+from anon_jax.experiment.budgeting import Spend
+from anon_jax.experiment.run import Run, Settings
 from anon_jax.experiment.stages.dpo import DpoStage
 from anon_jax.experiment.stages.evaluate import EvaluateStage
+from anon_jax.experiment.stages.evolve import EvolveStage
 from anon_jax.experiment.stages.export import ExportStage
+from anon_jax.experiment.stages.features import FeaturesStage
+from anon_jax.experiment.stages.fidelity import FidelityStage
+from anon_jax.experiment.stages.generator import GeneratorStage
 from anon_jax.experiment.stages.grpo import GrpoStage
+from anon_jax.experiment.stages.label import LabelStage
 from anon_jax.experiment.stages.sft import SftStage
+from anon_jax.experiment.stages.steer import AnchorsStage, SteerStage
+from anon_jax.experiment.stages.synthesize import SynthesizeStage
 from anon_jax.experiment.stages.teach import TeachStage
 
 
@@ -22,11 +30,25 @@ class Stage(Protocol):
         """What to tell the user once the stage has finished."""
 
 
+@runtime_checkable
+class Spending(Protocol):
+    def spend(self, settings: Settings) -> Spend | None:
+        """What the stage releases of the protected data, if anything."""
+
+
 KINDS: dict[str, type[Stage]] = {
     "teach": TeachStage,
     "sft": SftStage,
     "dpo": DpoStage,
     "grpo": GrpoStage,
     "evaluate": EvaluateStage,
+    "label": LabelStage,
+    "features": FeaturesStage,
+    "generator": GeneratorStage,
+    "anchors": AnchorsStage,
+    "steer": SteerStage,
+    "evolve": EvolveStage,
+    "synthesize": SynthesizeStage,
+    "fidelity": FidelityStage,
     "export": ExportStage,
 }

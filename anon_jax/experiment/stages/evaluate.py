@@ -30,7 +30,7 @@ class EvaluateStage(Benchmark):
         benchmark, shop, folder = (
             self._filled(run.workdir.trained()),
             run.workshop(name),
-            run.workdir.path / name,
+            run.reports(name),
         )
         result, rows = benchmark.measure(run.records, shop, folder, run.reward_attackers)
         hosts.lead(lambda: storage.write_json(folder / "report.json", result))
@@ -38,8 +38,8 @@ class EvaluateStage(Benchmark):
         hosts.lead(lambda: storage.write(folder / "report.html", page.render(result, rows)))
 
     def summary(self, run: Run, name: str) -> str:
-        result = storage.read_json(run.workdir.path / name / "report.json")
-        rows = storage.read_lines(run.workdir.path / name / "rewrites.jsonl")[: max(0, self.show)]
+        result = storage.read_json(run.reports(name) / "report.json")
+        rows = storage.read_lines(run.reports(name) / "rewrites.jsonl")[: max(0, self.show)]
         return report.render(result) + report.render_rewrites(rows, result["models"][-1])
 
     def _filled(self, trained: list[str]) -> "EvaluateStage":

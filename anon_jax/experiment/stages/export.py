@@ -11,6 +11,7 @@ from anon_jax.errors import require
 from anon_jax.experiment.exporting import Export
 from anon_jax.experiment.run import Run
 from anon_jax.runtime import hosts, storage
+from anon_jax.synthesis import generator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,5 +34,8 @@ class ExportStage(Export):
     def summary(self, run: Run, name: str) -> str:
         folder, script = run.workdir.path / name, Path(sys.executable).with_name("anon-jax")
         program = str(script) if script.exists() and shutil.which("anon-jax") != str(script) else "anon-jax"
+        if (folder / generator.FILE_NAME).exists():
+            command = shlex.join([program, "synthesize", f"--model={folder}", "--count=10", "--output=-"])
+            return f"The model is in {folder}. To draw synthetic text:\n\n  {command}\n"
         command = shlex.join([program, "anonymize", f"--model={folder}", "--input=notes.txt", "--output=-"])
         return f"The model is in {folder}. To anonymize your own text, one text a line:\n\n  {command}\n"

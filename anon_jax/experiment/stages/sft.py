@@ -7,11 +7,15 @@ import numpy as np
 
 from anon_jax.anonymization import lessons, rewriter
 from anon_jax.anonymization.lessons import Lesson
+from anon_jax.data import sources
 from anon_jax.data.batching import Mixture
-from anon_jax.data.records import Record
+from anon_jax.data.packing import Example
+from anon_jax.data.records import Record, identity
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment.run import Run
-from anon_jax.experiment.stages.training import TrainingStage, fingerprint, interleave
+from anon_jax.experiment.budgeting import Spend
+from anon_jax.experiment.run import Run, Settings
+from anon_jax.experiment.stages.private import PrivateTraining
+from anon_jax.experiment.stages.training import ModelStage, TrainingStage, fingerprint, interleave
 from anon_jax.inference import scorer
 from anon_jax.models.model import Model
 from anon_jax.training import loop, sft
@@ -20,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class SftStage(TrainingStage):
+class SftStage(TrainingStage, PrivateTraining):
     roles: tuple[str, ...] = ()  # What each of `data` teaches; see `lessons`. Empty is "rewrite" for all.
     screen: bool = False  # Drop pairs whose rewrite invents, strays, or keeps a stated age, job or status.
     skip_long: bool = False  # Leave out examples above `max_length`, instead of refusing them.
@@ -32,7 +36,28 @@ class SftStage(TrainingStage):
         for role in self.roles:
             require_choice("role", role, lessons.ROLES)
 
+    def spend(self, settings: Settings) -> Spend | None:
+        privacy, read = settings.privacy, {source for source, _ in self._sources()}
+        if not privacy.is_on or (privacy.data and privacy.data not in read):
+            return None
+        require(
+            len(read) == 1 and len({*self.weights} - {0}) < 2 and not read & {*settings.stages},
+            "a private SFT stage reads one data set or file, with equal weights;"
+            " give other data a stage of its own",
+        )
+        require(privacy.user_column in ("", "author"), "an SFT stage finds its users in the column 'author'")
+        return self.sgd_spend(privacy)
+
     def check(self, run: Run, name: str) -> None:
+        if run.protection.is_private(name):
+            source = self._sources()[0][0]
+            if name in run.workdir.finished() and not sources.exists(source):
+                ModelStage.check(self, run, name)
+                return
+            for record in run.records(source, "train") if run.settings.privacy.user_column else ():
+                require(
+                    record.author, f"{record.origin or source}: no 'author', which is the unit of privacy"
+                )
         super().check(run, name)
         for source, role in self._sources():
             if source in self.known(run) and role == "rewrite":
@@ -46,9 +71,22 @@ class SftStage(TrainingStage):
             found = [lesson for record in records for lesson in lessons.ROLES[role](teaching, record)]
             return [x for x in found if not self.skip_long or self.tokens(policy, x) <= self.max_length]
 
+        if run.protection.is_private(name):
+            units: dict[object, list[Example]] = {}
+            for index, record in enumerate(run.records(self._sources()[0][0], "train")):
+                unit = units.setdefault(
+                    identity(record.author) if run.settings.privacy.user_column else index, []
+                )
+                unit += [
+                    self.example(policy, x) for _, role in self._sources() for x in taught([record], role)
+                ]
+            require(any(units.values()), f"{name}: the roles, screen and skip_long leave no example")
+            self.save(run, name, self.train_units(run, name, policy, [*units.values()]))
+            return
+
         sets = []
         for source, role in self._sources():
-            found = taught(run.records(source, "train"), role)
+            found = lessons.balanced(taught(run.records(source, "train"), role))
             require(found, f"{source} has no example for the role {role}, or screen and skip_long leave none")
             sets.append([self.example(policy, lesson) for lesson in found])
             _log.info("%s: %d examples to %s from %s", name, len(found), role, source)

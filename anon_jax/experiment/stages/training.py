@@ -3,6 +3,8 @@
 import dataclasses
 import hashlib
 import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from anon_jax.anonymization.lessons import Lesson
@@ -21,11 +23,46 @@ T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
-class TrainingStage(Optimization):
-    data: tuple[str, ...] = ("builtin",)  # Data set names, JSON Lines files, or teach stages.
-    weights: tuple[float, ...] = ()  # One for each of `data`. Empty mixes them by size.
+class ModelStage(Optimization):
+    """It takes the run's latest model, and leaves another."""
+
     lora: Lora = dataclasses.field(default_factory=Lora)
-    max_length: int = 1024  # Tokens in an example. A longer one is refused, never cut.
+    max_length: int = 1024  # Tokens in an example.
+
+    def check(self, run: Run, name: str) -> None:
+        run.trained_stages.append(name)
+        run.adapters.append(self.lora)
+
+    def summary(self, run: Run, name: str) -> str:
+        return ""
+
+    def policy(self, run: Run) -> LocalModel:
+        """The latest model, ready to train."""
+        latest = run.loader.language_model(run.latest)
+        return dataclasses.replace(latest, model=latest.model.with_lora(self.lora, run.settings.seed))
+
+    def save(self, run: Run, name: str, model: Model, describe: Callable[[Path], None] | None = None) -> None:
+        """As a PEFT adapter, or a whole model after full fine-tuning. `describe` saves how to prompt it."""
+        previous, target = run.loader.pretrained(run.latest), run.workdir.model_of(name)
+        base = previous.base if previous.model.spec.lora == model.spec.lora else loading.canonical(run.latest)
+        if base.startswith(f"{run.workdir.path}/"):  # So that the workdir can move.
+            base = os.path.relpath(base, target)
+        statement = run.protection.statement(name)
+
+        def finish(folder: Path) -> None:
+            (describe or run.settings.anonymizer.save)(folder)
+            if statement:
+                statement.save(folder)
+
+        hf_export.save(dataclasses.replace(previous, model=model.without_extras(), base=base), target, finish)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingStage(ModelStage):
+    """It trains an anonymizer. An example above `max_length` is refused, never cut."""
+
+    data: tuple[str, ...] = ("builtin",)  # Data set names, files, or teach stages.
+    weights: tuple[float, ...] = ()  # One for each of `data`. Empty mixes them by size.
     validation_size: int = 32
 
     def __post_init__(self) -> None:
@@ -40,23 +77,14 @@ class TrainingStage(Optimization):
         for source in self.known(run):
             require(run.records(source, "train"), f"{source} has no training rows")
             run.trained_on += run.records(source, "train")
-        run.trained_stages.append(name)
-        run.adapters.append(self.lora)
+        super().check(run, name)
 
     def known(self, run: Run) -> list[str]:
         """The sources that can be read before any stage has run."""
         return [source for source in self.data if source not in run.teachers]
 
-    def summary(self, run: Run, name: str) -> str:
-        return ""
-
     def held_out(self, run: Run, source: str) -> list[Record]:
         return unseen(run.records(source, "validation"), run.records(source, "train"))
-
-    def policy(self, run: Run) -> LocalModel:
-        """The latest model, ready to train."""
-        latest = run.loader.language_model(run.latest)
-        return dataclasses.replace(latest, model=latest.model.with_lora(self.lora, run.settings.seed))
 
     def tokens(self, policy: LocalModel, lesson: Lesson) -> int:
         return sum(map(len, _encoded(policy, lesson)))
@@ -71,18 +99,6 @@ class TrainingStage(Optimization):
         require(
             tokens <= min(self.max_length, context),
             f"{origin or 'training data'}: an example is too long: {tokens} tokens against {limit}",
-        )
-
-    def save(self, run: Run, name: str, model: Model) -> None:
-        """Leaves the stage's model as a PEFT adapter, or as a whole model after full fine-tuning."""
-        previous, target = run.loader.pretrained(run.latest), run.workdir.model_of(name)
-        base = previous.base if previous.model.spec.lora == model.spec.lora else loading.canonical(run.latest)
-        if base.startswith(f"{run.workdir.path}/"):  # So that the workdir can move.
-            base = os.path.relpath(base, target)
-        hf_export.save(
-            dataclasses.replace(previous, model=model.without_extras(), base=base),
-            target,
-            run.settings.anonymizer.save,
         )
 
 

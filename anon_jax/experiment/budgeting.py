@@ -1,0 +1,95 @@
+"""A run's privacy settings, and how its epsilon is divided among its stages. It reads no data."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from anon_jax.errors import UserError, require
+from anon_jax.experiment.schema import Unbounded
+from anon_jax.privacy import accounting
+from anon_jax.privacy.accounting import Mechanism, Zcdp
+from anon_jax.privacy.ledger import Ledger, Terms
+
+_NEVER = Unbounded(math.inf)
+
+
+@dataclasses.dataclass(frozen=True)
+class Privacy:
+    epsilon: Unbounded = _NEVER  # For the whole run. inf is no privacy.
+    size: int = 0  # About how many units there are. It is taken to be public, so it is never counted.
+    delta: float = 0.0  # 0 is 1 / (size ln size).
+    user_column: str = ""  # If set, the unit is a user with all their records.
+    data: str = ""  # The source that SFT stages protect. Empty is whatever they read.
+    ledger: str = ""  # A folder outside the workdir, for all runs on this data.
+    cap: float = (
+        0.0  # The most epsilon for all those runs. 0 is the ledger's own, or for a new one `epsilon`.
+    )
+    public: bool = False  # The data is public, as in a benchmark: there is no cap, and no ledger is needed.
+    public_start: bool = False  # The starting model, though trained with anon_jax, never saw this data.
+    seeded: bool = False  # Draw batches and noise from `seed`, which voids the guarantee.
+
+    def __post_init__(self) -> None:
+        require(self.epsilon > 0, "epsilon must be above 0; inf turns privacy off")
+        require(min(self.size, self.delta, self.cap) >= 0, "size, delta and cap must be 0 or more")
+        require(not (self.public and self.cap), "public data has no cap")
+        if self.is_on:
+            require(self.size > 2, "set size to about the number of units, as a figure that may be published")
+            accounting.safe_delta(self.size, self.delta)
+
+    @property
+    def is_on(self) -> bool:
+        return self.epsilon < math.inf
+
+    @property
+    def unit(self) -> str:
+        return "user" if self.user_column else "record"
+
+    @property
+    def safe_delta(self) -> float:
+        return accounting.safe_delta(self.size, self.delta) if self.is_on else 0.0
+
+    def terms(self, ledger: Ledger) -> Terms:
+        saved = ledger.terms()
+        cap = 0.0 if self.public else self.cap or (saved and saved.cap) or self.epsilon
+        return Terms(self.unit, saved.delta if saved else self.safe_delta, cap)
+
+
+class Spend(NamedTuple):
+    """What a stage will release, but for its amount of noise."""
+
+    make: Callable[[float], Mechanism]
+    use: str  # What the mechanism is, for the statement.
+    share: float
+    noise_multiplier: float = 0.0  # If set, it takes the place of the share.
+
+
+def plan(privacy: Privacy, spends: Mapping[str, Spend]) -> dict[str, Mechanism]:
+    """Stages take their noise in turn, each so that all so far cost epsilon sqrt(shares so far / all shares).
+
+    Fixed noise goes first, and a zCDP mechanism last, with whatever is left.
+    """
+    if not privacy.is_on:
+        return {}
+    require(spends, "privacy.epsilon is set, but no stage can train privately on that data")
+    delta, target = privacy.safe_delta, privacy.epsilon
+    by = accounting.accountant([spend.make(1.0) for spend in spends.values()])
+    made = {name: s.make(s.noise_multiplier) for name, s in spends.items() if s.noise_multiplier}
+    fixed = accounting.epsilon([*made.values()], delta, by)
+    require(
+        fixed <= target,
+        f"the noise_multiplier costs epsilon {fixed:.3f}, above privacy.epsilon of {target:g}",
+    )
+    rest = sorted(
+        (name for name in spends if name not in made), key=lambda n: isinstance(spends[n].make(1), Zcdp)
+    )
+    for count, name in enumerate(rest, 1):
+        share = sum(spends[other].share for other in rest[:count]) / sum(
+            spends[other].share for other in rest
+        )
+        reached = target if share == 1 else math.sqrt(fixed**2 + share * (target**2 - fixed**2))
+        try:
+            made[name] = accounting.calibrate(spends[name].make, reached, delta, [*made.values()], by)
+        except UserError as error:
+            raise UserError(f"{name}: {error}; raise privacy.epsilon") from None
+    return {name: made[name] for name in spends}

@@ -1,0 +1,1 @@
+"""Synthetic text under differential privacy: features, their generator, control and fidelity."""

@@ -1,0 +1,109 @@
+"""Every fidelity metric for several sets of text, each with its floor."""
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anon_jax.synthesis import metrics
+from anon_jax.synthesis.extractors import Reader
+from anon_jax.synthesis.schema import Features, Schema
+
+FORMAT = 1
+REAL = "other real text"
+TITLES = {"mauve": "MAUVE", "d_js": "d_JS", "ifacc": "IFAcc", "f1": "macro F1", "next_token": "next token"}
+_RESAMPLES, _CLUSTERINGS, _SHOWN = 20, 5, 8
+
+
+class Sample(NamedTuple):
+    texts: list[str]
+    features: list[Features] | None  # Those that were requested, or a real text's labels.
+
+
+class Tools(NamedTuple):
+    embed: Callable[[Sequence[str]], np.ndarray]
+    judge: Reader  # It gave no label and no reward.
+    label: Callable[[Sequence[str], Schema], list[Features]]  # The public extractor.
+    learned: Callable[[Sequence[str]], float] | None  # Next-token accuracy after training on some texts.
+
+
+def measure(
+    real: Sample, sets: Mapping[str, Sample], fields: Schema, target: str, tools: Tools
+) -> dict[str, Any]:
+    """All sets are cut to one size, since MAUVE and d_JS depend on it."""
+    size = min(len(sample.texts) for sample in (real, *sets.values()))
+    real, *cut = (Sample(s.texts[:size], s.features and s.features[:size]) for s in (real, *sets.values()))
+    names, truth, vectors = [field.name for field in fields], real.features or [], tools.embed(real.texts)
+    seen = tools.judge(real.texts, fields) if fields else []
+    report: dict[str, Any] = {"format": FORMAT, "is_private": False, "texts": size, "sets": {}, "floors": {}}
+    if fields:
+        report["target"] = target = target or names[0]
+        answers = [row[target] for row in truth]
+        commonest = [collections.Counter(answers).most_common(1)[0][0]]
+        report["floors"]["f1"] = metrics.macro_f1([], commonest, real.texts, answers)
+        report["extraction_error"] = metrics.js_distance(truth, seen, names)
+        report["shares"] = _shares(seen, fields)
+    if tools.learned:
+        report["floors"]["next_token"] = tools.learned([])
+    for name, (texts, requested) in zip(sets, cut, strict=True):
+        row: dict[str, Any] = {"mauve": _mauve(vectors, tools.embed(texts))}
+        row |= {"words": float(np.mean([len(text.split()) for text in texts])), "samples": texts[:_SHOWN]}
+        if fields:
+            row |= _by_field(truth, seen, requested, tools.judge(texts, fields), fields)
+            taught = requested or tools.label(texts, tuple(field for field in fields if field.name == target))
+            row["f1"] = {"value": metrics.macro_f1(texts, [x[target] for x in taught], real.texts, answers)}
+        if requested and fields:
+            row["ifacc_as_rewarded"] = float(
+                metrics.followed(requested, tools.label(texts, fields), names).mean()
+            )
+        if tools.learned:
+            row["next_token"] = {"value": tools.learned(texts)}
+        report["sets"][name] = row
+    return report
+
+
+def _mauve(real: np.ndarray, synthetic: np.ndarray) -> dict[str, float]:
+    value = np.mean([metrics.mauve(real, synthetic, seed) for seed in range(_CLUSTERINGS)])
+    return _interval(value, len(real), lambda a, b: metrics.mauve(real[a], synthetic[b], int(a[0])))
+
+
+def _by_field(
+    truth: list[Features],
+    seen: list[Features],
+    requested: list[Features] | None,
+    found: list[Features],
+    fields: Schema,
+) -> dict[str, Any]:
+    names, size = [field.name for field in fields], len(found)
+
+    def distance(a: Any, b: Any) -> float:
+        return metrics.js_distance([seen[i] for i in a], [found[i] for i in b], names)
+
+    row = {
+        "d_js": _interval(distance(range(size), range(size)), size, distance),
+        "shares": _shares(found, fields),
+    }
+    if not requested:
+        return row
+    hits = metrics.followed(requested, found, names)
+    return row | {
+        "ifacc": _interval(hits.mean(), size, lambda a, _: hits[a].mean()),
+        "ifacc_floor": metrics.followed_by_chance(requested, found, names),
+        "feature_error": metrics.js_distance(truth, requested, names),
+        "generation_error": metrics.js_distance(requested, found, names),
+    }
+
+
+def _interval(
+    value: Any, size: int, statistic: Callable[[np.ndarray, np.ndarray], float]
+) -> dict[str, float]:
+    """Two bootstrap deviations either side. Repeated texts bias these statistics, so not its percentiles."""
+    draws = np.random.default_rng(0).integers(size, size=(_RESAMPLES, 2, size))
+    spread = 2 * float(np.std([statistic(*draw) for draw in draws], ddof=1))
+    return {"value": float(value), "low": max(0.0, value - spread), "high": min(1.0, value + spread)}
+
+
+def _shares(rows: Sequence[Features], fields: Schema) -> dict[str, dict[str, float]]:
+    counts = {field.name: collections.Counter(row[field.name] for row in rows) for field in fields}
+    return {f.name: {value: counts[f.name][value] / len(rows) for value in f.values} for f in fields}

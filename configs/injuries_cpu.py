@@ -1,0 +1,38 @@
+"""ACTG-ARL for SmolLM2-135M-Instruct on two CPU cores, on public narratives of mine injuries."""
+
+from typing import Any
+
+from anon_jax.configs import actg, base
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config(*actg.STAGES, "evolve")
+    config.stages = actg.STAGES
+    config.model.dtype = "bfloat16"
+    config.batching.sequences = 32
+    config.privacy.update(epsilon=4.0, size=34_000, public=True)
+    config.corpus.update(data="injuries/injuries.csv", schema="injuries", hold_out=0.1, brief=True)
+    config.corpus.description = "a report, in two sentences, of how a mine worker was injured"
+
+    config.features.share = 0.03
+    config.generator.update(steps=60, batch_size=128, learning_rate=3e-3, max_length=96, checkpoint_every=5)
+    config.generator.lora.update(rank=8, alpha=16.0)
+
+    config.anchors.update(count=120, best_of=4)
+    steer = config.steer
+    steer.update(
+        steps=30, batch_size=8, group_size=4, learning_rate=2e-4, schedule="linear", checkpoint_every=5
+    )
+    steer.update(variant="dapo", beta=0.01, anchor_start=0.5, anchor_end=0.1, max_new_tokens=96)
+    steer.lora.update(rank=8, alpha=16.0)
+
+    config.synthesize.count = config.fidelity.limit = 400
+    config.evolve.update(count=400, rounds=4, variations=1, max_tokens=80)
+    config.fidelity.max_tokens = 96
+    config.fidelity.learning.steps = 25
+    return config
+
+
+def get_sweep() -> list[dict[str, Any]]:
+    return list(actg.methods().values())

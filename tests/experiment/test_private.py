@@ -1,0 +1,323 @@
+"""Private runs from end to end, on a tiny random model."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import transformers
+
+from anon_jax.errors import UserError
+from anon_jax.experiment import config, runner, sweep
+from anon_jax.inference.language_model import Completion
+from anon_jax.privacy import accounting, ledger, randomness
+from anon_jax.synthesis import aim, evolution
+from tests.inference import test_text_encoder
+
+SECRET = "zanzibar"
+SCHEMA = {
+    "place": {"column": "where", "values": ["sea", "town"], "rules": {"sea": "e", "town": "t"}},
+    "who": ["user", "assistant"],
+}
+SHORT = {"steps": 3, "batch_size": 4, "lora": {"rank": 2, "targets": ["v_proj"]}}
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    test_text_encoder.save(folder := tmp_path_factory.mktemp("encoder"), "bert", transformers.AutoModel)
+    return str(folder)
+
+
+def write_corpus(folder, more=()):
+    rows = [(f"the user {i} {SECRET}", ("sea", "town", SECRET)[i % 3], f"u{i}") for i in range(120)]
+    with (folder / "mine.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([["My notes"], ["Text", "Where", "Who"], *rows, *more])
+    (folder / "schema.json").write_text(json.dumps(SCHEMA))
+
+
+def synthesis(llama, folder, encoder="", **changes):
+    values = {
+        "stages": ["label", "features", "generator"],
+        "model": {"source": str(llama)},
+        "batching": {"row_length": 64, "draft": 0},
+        "privacy": {"epsilon": 3.0, "size": 100, "ledger": str(folder / "ledger"), "user_column": "who"},
+        "corpus": {"data": str(folder / "mine.csv"), "schema": str(folder / "schema.json"), "brief": True},
+        "label": {"kind": "label", "encoder": encoder, "topics": 2},
+        "features": {"kind": "features", "method": "histogram", "rows": 50, "max_tokens": 6, **SHORT},
+        "generator": {"kind": "generator", "max_length": 6, **SHORT},
+        "anchors": {"kind": "anchors", "count": 8, "best_of": 2},
+        "steer": {"kind": "steer", "group_size": 2, "anchor_start": 2.0, "anchor_end": 0.2, **SHORT},
+        "evolve": {
+            "kind": "evolve",
+            "encoder": encoder,
+            "count": 20,
+            "rounds": 2,
+            "variations": 1,
+            "max_tokens": 6,
+        },
+        "synthesize": {"kind": "synthesize", "count": 20},
+        "fidelity": {
+            "kind": "fidelity",
+            "encoder": encoder,
+            "extractor": f"encoder {encoder}",
+            "max_tokens": 0,
+        },
+        "export": {"kind": "export"},
+    }
+    return config.resolve(config.overridden(values, {"corpus.description": "a note"} | changes))
+
+
+def run(recipe, workdir, **options):
+    shown = []
+    runner.run(recipe, str(workdir), shown.append, **options)
+    return "\n".join(shown)
+
+
+def statement(folder):
+    return json.loads((folder / "privacy.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def actg(llama, encoder, tmp_path_factory):
+    """A finished run, with every random word that it drew."""
+    write_corpus(folder := tmp_path_factory.mktemp("actg"))
+    stages, words = ["label", "features", "generator", "synthesize", "fidelity", "export"], []
+    changes = {"stages": stages, "features.method": "aim", "corpus.hold_out": 0.6}
+    with pytest.MonkeyPatch.context() as patch:
+        draw = randomness.Entropy._words
+        patch.setattr(randomness.Entropy, "_words", lambda *a: words.append(draw(*a)) or words[-1])
+        shown = run(synthesis(llama, folder, encoder, **changes), folder / "run")
+    return folder, shown, words
+
+
+def test_the_statement_travels_with_the_export_and_the_synthetic_text(actg, command, tmp_path):
+    folder, shown, _ = actg
+    claim = statement(folder / "run/export")
+    assert 2.98 < claim["epsilon"] <= 3 and claim["cumulative_epsilon"] == pytest.approx(claim["epsilon"])
+    assert (claim["unit"], claim["accountant"], claim["delta"]) == ("user", "RDP", 1 / (100 * np.log(100)))
+    assert [(m["type"], m.get("sampling_rate")) for m in claim["mechanisms"]] == [
+        ("zcdp", None),
+        ("gaussian", 0.04),
+    ]
+    assert claim == statement(folder / "run") == statement(folder / "run/synthesize")
+    assert "epsilon 3 " in (folder / "run/export/README.md").read_text() and "MAUVE" in shown
+
+    shutil.copytree(folder / "run/export", model := tmp_path / "model")
+    flags = [f"--model={model}", "--count=5", "--fix=Place=TOWN", f"--output={tmp_path / 'out.csv'}"]
+    assert command("synthesize", *flags)[0] == 0
+    with (tmp_path / "out.csv").open(newline="") as file:
+        assert [(row["place"], row["privacy"][:10]) for row in csv.DictReader(file)] == [
+            ("town", "epsilon 3,")
+        ] * 5
+    assert json.loads((tmp_path / "out.csv.privacy.json").read_text()) == claim
+
+
+def test_no_text_category_fingerprint_or_key_lies_outside_private(actg):
+    folder, _, words = actg
+    charges = [json.loads(file.read_text()) for file in (folder / "ledger/charges").glob("*.json")]
+    secrets = [SECRET.encode(), *(charge["pinned"]["data"].encode() for charge in charges)]
+    keys = [spelled for w in words for spelled in (w[:2].tobytes(), str(w[0]).zfill(9).encode())]
+    files = [path for path in folder.rglob("*") if path.is_file() and path.parent != folder]
+    holding = {p.relative_to(folder).parts[:2] for p in files if any(s in p.read_bytes() for s in secrets)}
+    assert holding == {("run", "private"), ("ledger", "charges")}
+    assert len(words) > 9 and not [path for path in files if any(key in path.read_bytes() for key in keys)]
+    report = json.loads((folder / "run/private/fidelity/report.json").read_text())
+    assert report["is_private"] is False and (folder / "run/private").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "ppo"])
+def test_rl_runs_on_the_export_alone_and_keeps_its_claim(actg, llama, tmp_path, algorithm, monkeypatch):
+    monkeypatch.setattr(
+        "anon_jax.inference.local.Completion", lambda text, _, *rest: Completion(text, True, *rest)
+    )
+    changes = {"stages": ["anchors", "steer", "synthesize"], "model.source": str(actg[0] / "run/export")}
+    changes |= {"privacy": {}, "corpus": {}, "steer.algorithm": algorithm}
+    run(synthesis(llama, tmp_path, **changes), tmp_path / "run")
+    assert statement(tmp_path / "run/synthesize") == statement(actg[0] / "run/export")
+    rows = [json.loads(line) for line in (tmp_path / "run/steer/metrics.jsonl").read_text().splitlines()]
+    assert [row["anchor_weight"] for row in rows] == pytest.approx([2, 1.1, 0.2]) and rows[0]["followed"] > 0
+
+
+def test_a_killed_run_ends_inside_its_budget_and_later_stages_need_no_private_file(
+    llama, tmp_path, monkeypatch
+):
+    write_corpus(tmp_path)
+    recipe = synthesis(llama, tmp_path, stages=["label", "features", "generator", "synthesize"])
+    charge, charged = ledger.Account.charge, []
+
+    def killed(account):
+        charge(account)
+        charged.append(account.used)
+        if len(charged) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(ledger.Account, "charge", killed)
+    with pytest.raises(KeyboardInterrupt):
+        run(recipe, tmp_path / "run")
+    (tmp_path / "ledger").rename(tmp_path / "moved")
+    with pytest.raises(UserError, match="has lost this run's charges"):
+        run(recipe, tmp_path / "run")
+    (tmp_path / "moved").rename(tmp_path / "ledger")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(config.KINDS["synthesize"], "run", lambda *_: 1 / 0)
+        run(recipe, tmp_path / "run")
+    assert charged == [1, 1, 2, 3]  # The histogram, and then each step once.
+
+    (tmp_path / "mine.csv").unlink()
+    shutil.rmtree(tmp_path / "run/private")
+    assert "epsilon 3 " in run(recipe, tmp_path / "run")
+    write_corpus(tmp_path)
+    with pytest.raises(UserError, match="past its cap of 3"):
+        run(recipe, tmp_path / "again")
+    assert not (tmp_path / "again").exists()
+
+
+def test_a_user_with_many_records_is_one_row_and_one_vote(llama, encoder, tmp_path, monkeypatch):
+    seen = []
+    table, votes = aim.table, evolution.votes
+    monkeypatch.setattr(aim, "table", lambda *a: seen.append(table(*a)) or seen[-1])
+    monkeypatch.setattr(evolution, "votes", lambda *a: seen.append(votes(*a)) or seen[-1])
+    changes = {"stages": ["label", "features", "evolve"], "privacy.seeded": True}
+    for name, more in (("few", []), ("more", [(f"a town {i}", "town", "Ann") for i in range(30)])):
+        write_corpus(tmp_path, more)
+        assert "NOT PRIVATE" in run(synthesis(llama, tmp_path, encoder, **changes), tmp_path / name)
+    assert len(seen) == 6 and [np.abs(b - a).sum() for a, b in zip(seen[:2], seen[3:], strict=False)] == [
+        1,
+        1,
+    ]
+    assert '"privacy": "NOT PRIVATE"' in (tmp_path / "more/evolve/synthetic.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("changes", "uses", "fields"),
+    [
+        ({"corpus.features": "none"}, ["DP-SGD"], set()),
+        ({"corpus.features": "topic", "generator.method": "prompt"}, ["a hist"], {"topic"}),
+        ({"features.method": "dpft"}, ["DP-SGD", "DP-SGD"], {"place", "who"}),
+        (
+            {"corpus.features": "summary", "features.method": "dpft", "corpus.hold_out": 0.9},
+            ["DP-SGD"] * 2,
+            {"summary"},
+        ),
+        ({"privacy.epsilon": "inf"}, [], {"place", "who"}),
+    ],
+)
+def test_the_design_space(llama, encoder, tmp_path, changes, uses, fields):
+    write_corpus(tmp_path)
+    stages = ["label", "features", "generator", "synthesize"]
+    run(synthesis(llama, tmp_path, encoder, stages=stages, **changes), tmp_path / "run")
+    claim = statement(tmp_path / "run/synthesize")
+    assert [mechanism["use"][:6] for mechanism in claim["mechanisms"]] == uses
+    assert claim["epsilon"] == (pytest.approx(2.99, abs=0.01) if uses else None)
+    row = json.loads((tmp_path / "run/synthesize/synthetic.jsonl").read_text().split("\n")[0])
+    assert row.keys() == {"text", "privacy", *fields}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"privacy.epsilon": 0}, "inf turns privacy off"),
+        ({"generator.noise_multiplier": 0.2}, r"above privacy\.epsilon"),
+        ({"privacy.delta": 0.01}, "unsafe for 100 units"),
+        ({"privacy.size": 0}, "set size"),
+        ({"privacy.size": 3}, "batch_size must not exceed"),
+        ({"privacy.ledger": ""}, r"set privacy\.ledger"),
+        ({"privacy.cap": 1}, "past its cap"),
+        ({"privacy.user_column": "patient"}, "no column 'patient'"),
+        ({"corpus.text_column": "body"}, "body"),
+        ({"corpus.features": "summary"}, "method=dpft"),
+        ({"stages": ["label"]}, "no stage can train privately"),
+        ({"stages": ["label", "generator"]}, "kind features before it"),
+        ({"stages": ["label", "features", "generator", "steer"]}, "kind anchors before it"),
+        ({"stages": ["label", "features", "generator", "synthesize", "fidelity"]}, "hold_out"),
+    ],
+)
+def test_refusals_come_before_any_work(llama, tmp_path, changes, message):
+    write_corpus(tmp_path)
+    with pytest.raises(UserError, match=message) as caught:
+        run(synthesis(llama, tmp_path, **changes), tmp_path / "run")
+    assert SECRET not in str(caught.value) and not {*tmp_path.glob("run"), *tmp_path.glob("ledger")}
+
+
+def test_a_sweep_is_refused_whole_but_pays_once_for_a_shared_stage(llama, tmp_path):
+    write_corpus(tmp_path)
+
+    def swept(key):
+        recipes = [
+            synthesis(llama, tmp_path, stages=["label", "features", "export"], **{key: n}) for n in (1, 2)
+        ]
+        return sweep.Sweep(str(tmp_path / key), [sweep.Point({key: i}, r) for i, r in enumerate(recipes)])
+
+    with pytest.raises(UserError, match="past its cap"):
+        swept("seed").require_budgets()
+    runs = swept("export.shard_gb")
+    for point in runs.points:
+        runs.require_budgets()
+        runs.run(point, print)
+    assert len(ledger.Ledger(str(tmp_path / "ledger")).mechanisms()) == 1
+
+
+@pytest.mark.parametrize("name", ["actg", "actg_clinical", "injuries_cpu"])
+def test_every_ablation_is_a_recipe_of_its_own(name):
+    points = sweep.points(name, {}, {}, [])
+    assert [point.fault for point in points] == [""] * len(points)
+    assert len({repr(point.recipe) for point in points}) == len(points) > 5
+
+
+def anonymizer(source, folder, **changes):
+    rows = [{"text": f"a town {i}", "rewrite": "a place", "author": f"u{i // 2}"} for i in range(12)]
+    (data := folder / "mine.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    values = {
+        "stages": ["sft", "export"],
+        "model": {"source": str(source)},
+        "anonymizer": {"instruction": "a"},
+        "batching": {"row_length": 64, "draft": 0},
+        "privacy": {
+            "epsilon": 2.0,
+            "size": 6,
+            "user_column": "author",
+            "ledger": str(folder / "ledger"),
+            "cap": 9,
+        },
+        "sft": {"kind": "sft", "data": [str(data)], **SHORT},
+        "grpo": {
+            "kind": "grpo",
+            "data": [str(data)],
+            "group_size": 2,
+            "max_new_tokens": 4,
+            **SHORT,
+            "steps": 1,
+        },
+        "export": {"kind": "export", "adapter": True},
+    }
+    values["grpo"] |= {"validate_every": 0, "reward": {"terms": ["utility"], "weights": [1]}}
+    return config.resolve(config.overridden(values, changes))
+
+
+def test_an_anonymizers_sft_turns_private_and_two_runs_differ_and_add_up(llama, tmp_path):
+    for name in "ab":
+        run(anonymizer(llama, tmp_path), tmp_path / name)
+    first, second = (
+        safetensors.numpy.load_file(tmp_path / n / "export/adapter_model.safetensors") for n in "ab"
+    )
+    assert all((first[name] != second[name]).any() for name in first)
+    claim = statement(tmp_path / "b/export")
+    both = accounting.epsilon([accounting.from_json(claim["mechanisms"][0])] * 2, claim["delta"])
+    assert (claim["epsilon"], claim["cumulative_epsilon"]) == pytest.approx((2, both), abs=0.01)
+    assert sorted(path.name for path in (tmp_path / "b/sft").glob("*.jsonl")) == ["metrics.jsonl"]
+
+
+def test_a_stage_that_reads_the_data_without_privacy_voids_all_that_follows(llama, tmp_path):
+    run(anonymizer(llama, tmp_path, stages=["sft", "grpo", "export"]), tmp_path / "a")
+    assert statement(tmp_path / "a/sft/model")["is_private"]
+    claim = statement(tmp_path / "a/export")
+    assert (claim["epsilon"], claim["unprotected_uses"]) == (None, 1) and "grpo" in claim["void"][0]
+    assert "NOT PRIVATE" in (tmp_path / "a/export/README.md").read_text()
+
+    assert "NOT PRIVATE" in run(anonymizer(tmp_path / "a", tmp_path), tmp_path / "b")
+    (tmp_path / "a/grpo/model/privacy.json").unlink()
+    assert "public_start" in run(anonymizer(tmp_path / "a", tmp_path), tmp_path / "c")
+    plain = anonymizer(tmp_path / "a/sft/model", tmp_path, privacy={}, **{"sft.validate_every": 0})
+    assert "NOT PRIVATE" in run(plain, tmp_path / "d")

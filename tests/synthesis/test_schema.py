@@ -1,0 +1,131 @@
+import importlib.resources
+import json
+
+import numpy as np
+import pytest
+
+from anon_jax.errors import UserError
+from anon_jax.inference.language_model import Completion
+from anon_jax.inference.local import LocalModel
+from anon_jax.synthesis import corpus, extractors, schema
+from anon_jax.synthesis.control import Control
+from anon_jax.synthesis.generator import Drawing, Generator, pooled
+from tests import support
+
+FIELDS = schema.from_json(
+    {
+        "part": {
+            "column": "code",
+            "codes": {"head": r"1\d", "leg": r"5\d"},
+            "rules": {"head": "eye", "leg": "knee"},
+        },
+        "shift": {"column": "shift", "values": ["Day", "Other", "Night"], "scored": False},
+        "tool": ["saw", "drill"],
+    }
+)
+PART, SHIFT, TOOL = FIELDS
+
+
+class Scripted:
+    def __init__(self, *replies):
+        self.replies = [
+            reply if isinstance(reply, Completion) else Completion(reply, True) for reply in replies
+        ]
+
+    def generate(self, prompts, **options):
+        self.prompts = prompts
+        return self.replies
+
+
+def test_a_value_that_the_schema_lacks_goes_to_the_catch_all():
+    assert [PART.from_cell(cell) for cell in ("13", " LEG", "130", "secret", "")] == [
+        "head",
+        "leg",
+        *["other"] * 3,
+    ]
+    assert SHIFT.values == ("Day", "Night", "Other") and SHIFT.from_cell("dusk") == "Other"
+
+
+def test_the_earliest_rule_wins_and_a_model_reads_only_the_rest():
+    def reader(texts, fields):
+        assert fields == (TOOL,)
+        return [{"tool": "saw"}] * len(texts)
+
+    found = extractors.extract(["Knee, then eye", "eye and knee", "toe"], (PART, TOOL), reader)
+    assert found == [{"part": part, "tool": "saw"} for part in ("leg", "head", "other")]
+
+
+def test_a_models_label_is_its_best_option_and_ignores_the_other_texts(llama):
+    loaded, texts = support.load(llama), ["the sea", "a small town by the sea " * 3, "the user", "the sea"]
+    model = LocalModel(loaded.model, loaded.tokenizer)
+    found = extractors.by_options(model)(texts, (TOOL, SHIFT))
+    for field in (TOOL, SHIFT):
+        prompts = [extractors._prompt(text, field) for text in ["N/A", *texts]]
+        prior, *scores = model.score(prompts, [[f" {value}" for value in field.values]] * 5)
+        assert [row[field.name] for row in found] == [field.values[np.argmax(s - prior)] for s in scores]
+
+
+@pytest.mark.parametrize("name", ["injuries", "clinical_notes"])
+def test_a_shipped_schema_survives_a_round_trip(name):
+    found = schema.read(str(importlib.resources.files("anon_jax.configs") / f"{name}.json"))
+    assert schema.from_json(json.loads(json.dumps(schema.to_json(found)))) == found
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ([], "JSON object"),
+        ({"format": 2, "fields": {}}, "upgrade"),
+        ({"Text": ["a"]}, "name of its own"),
+        ({"a": ["x", "X "]}, "twice"),
+        ({"a": []}, "1 to 1000 values"),
+        ({"a": "x, y"}, "must be a list"),
+        ({"a": {"rule": {}}}, "did you mean 'rules'"),
+        ({"a": {"rules": {"x": "("}}}, "no regular expression"),
+        ({"a": {"values": ["x"], "rules": {"y": "y"}}}, "not among its values"),
+        ({"a": {"codes": {"x": "1"}}}, "no column"),
+    ],
+)
+def test_a_bad_schema_is_refused(content, message):
+    with pytest.raises(UserError, match=message):
+        schema.from_json(content)
+
+
+def test_a_draft_keeps_the_lines_that_are_fields():
+    model = Scripted(
+        Completion("Here it is:\n1. **Mood**: glad, sad, Glad.\ntext: a, b\nsize: big, sm", False)
+    )
+    assert schema.draft(model, "diaries", 3) == (schema.Field("mood", ("Glad", "sad", "other")),)
+    with pytest.raises(UserError, match="no schema"):
+        schema.draft(Scripted("Sorry."), "diaries", 3)
+
+
+def test_a_user_is_one_unit_however_the_id_is_spelled(tmp_path):
+    rows = [("Ann", "a"), (" ann", "b"), (17, "c"), ("17.0", "d"), (17.0, "e"), (None, " ")]
+    (path := tmp_path / "x.jsonl").write_text("\n".join(json.dumps({"User": u, "text": t}) for u, t in rows))
+    found = corpus.read(str(path), "text", "user", ())
+    assert len({document.rank for document in found}) == 2
+    as_rows = [document._asdict() for document in found]
+    assert [len(unit) for unit in corpus.by_unit(as_rows)] == [2, 3]
+    assert corpus.one_each(as_rows) == corpus.one_each(as_rows[::-1])[::-1]
+    path.write_text('{"user": "", "text": "private"}')
+    with pytest.raises(UserError, match="line 1: the column 'user' is empty"):
+        corpus.read(str(path), "text", "user", ())
+
+
+def test_a_fixed_attribute_conditions_the_others():
+    pool = pooled([{"part": "head", "tool": "saw"}] * 3 + [{"part": "leg", "tool": "drill"}])
+    made = Generator((PART, TOOL), pool, 8)
+    assert np.mean([row["tool"] == "saw" for row in made.rows(2000, [0])]) == pytest.approx(0.75, abs=0.03)
+    assert made.rows(9, [0], {"Part": " LEG"}) == [{"part": "leg", "tool": "drill"}] * 9
+    assert made.rows(1, [0], {"part": "leg", "tool": "other"}) == [{"part": "leg", "tool": "other"}]
+    with pytest.raises(UserError, match="did you mean 'head'"):
+        made.rows(1, [0], {"part": "heda"})
+
+
+def test_an_anchor_is_the_best_of_its_samples():
+    task = Control(Generator(FIELDS, (), 8), lambda texts, _: [{"tool": text.split()[-1]} for text in texts])
+    wanted = {"part": "head", "shift": "Day", "tool": "saw"}
+    model = Scripted("eye drill", Completion("eye saw", False), "an eye saw", *["knee drill"] * 3)
+    assert task.rewards([wanted] * 6, model.replies, 0).total.tolist() == [1, 0, 2, 0, 0, 0]
+    assert task.anchors(model, [wanted] * 2, 3, Drawing(), 0) == [(wanted, "an eye saw")]
