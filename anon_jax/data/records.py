@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 ATTRIBUTES = ("age", "sex", "location", "birthplace", "education", "occupation", "income", "relationship")
 SPLITS = ("train", "validation", "test")
@@ -57,6 +58,7 @@ class Record:
       origin: Where it came from, such as a file and line, for error messages.
       hardness: How hard each of `leaks` is to infer, from 1 to 5, where the source says.
       rounds: A teacher's trajectory: the text itself, then each rewrite of it. Often empty.
+      details: JSON values that a task needs, such as a question's choices. Often empty.
     """
 
     text: str = dataclasses.field(repr=False)
@@ -67,6 +69,7 @@ class Record:
     origin: str = dataclasses.field(default="", compare=False)
     hardness: Mapping[str, int] = dataclasses.field(default_factory=dict)
     rounds: tuple[Round, ...] = ()
+    details: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
 
 def identity(cell: object) -> str:

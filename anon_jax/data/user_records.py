@@ -9,7 +9,7 @@ from anon_jax.data.records import ATTRIBUTES, SPLITS, Record
 from anon_jax.errors import UserError, require
 
 _SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("dev", "val", "valid"), "validation")
-_NESTED = ("profile", "leaks", "hardness", "rounds")
+_NESTED = ("profile", "leaks", "hardness", "rounds", "details")
 _FIELDS = ("author", "split", *_NESTED)
 
 
@@ -30,6 +30,7 @@ def load(path: str, split: str) -> list[Record]:
             profile = _profile(fields.get("profile"))
             leaks = _leaks(fields.get("leaks"), profile)
             hardness = _hardness(fields.get("hardness"), leaks)
+            details = _details(fields.get("details"))
             versions = rounds.from_json(fields.get("rounds"))
             if versions:
                 is_same = files.text_key(versions[0].text) == files.text_key(text)
@@ -45,7 +46,7 @@ def load(path: str, split: str) -> list[Record]:
             raise UserError(f"{table.name}, line {row.line}: {error}") from None
         if row_split == split:
             origin = f"{table.name}, line {row.line}"
-            records.append(Record(text, author, profile, leaks, rewrite, origin, hardness, versions))
+            records.append(Record(text, author, profile, leaks, rewrite, origin, hardness, versions, details))
     return records
 
 
@@ -59,6 +60,7 @@ def to_row(record: Record) -> dict[str, Any]:
         "hardness": dict(record.hardness),
         "rewrite": record.rewrite,
         "rounds": rounds.to_json(record.rounds),
+        "details": dict(record.details),
     }
 
 
@@ -119,6 +121,14 @@ def _hardness(value: Any, leaks: tuple[str, ...]) -> dict[str, int]:
             require(name in leaks, f"'hardness' names {name!r}, which is not among the row's leaks")
             hardness[name] = rounds.rating(item, f"the hardness of {name!r}", 5)
     return hardness
+
+
+def _details(value: Any) -> dict[str, Any]:
+    require(
+        isinstance(value, dict | None),
+        "'details' must be an object, such as {\"gold\": 2}; rename the field if it holds something else",
+    )
+    return value or {}
 
 
 def _split(value: Any) -> str:

@@ -41,7 +41,7 @@ def test_rows_read_back_equal(tmp_path, format):
     records = [
         Record("a \n", "u", profile, ("sex", "age"), "b", hardness={"age": 5}, rounds=rounds),
         Record("c", profile=profile),
-        Record("d"),
+        Record("d", details={"choices": ["=1", "é"], "gold": 0, "spans": [[0, 1.5, None]], "needed": True}),
         Record("- e\r\nf", rounds=(Round("- e\r\nf"),)),
     ]
     path = str(tmp_path / f"own.{format}")
@@ -64,6 +64,7 @@ def test_a_csv_file_with_blank_cells(tmp_path):
     [
         ("text,profile\na,{'age': 'secret'}", "line 2: invalid JSON .* a 'profile' cell holds JSON"),
         ("text,profile\na,secret", "line 2: 'profile' must be an object"),
+        ("text,details\na,secret", "line 2: 'details' must be an object"),
         ("text,split\na,train\nsecret,", "line 3: no 'split'"),
         ("text,author,author\na,secret,b", "'author' is ambiguous"),
     ],

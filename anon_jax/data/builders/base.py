@@ -53,7 +53,7 @@ class CommentBuilder(tfds.core.GeneratorBasedBuilder):
     """Comments by synthetic personas, split by persona. A subclass names its files and maps their rows."""
 
     # Part of the cache's path: raise it whenever the same files would give other records or splits.
-    VERSION = tfds.core.Version("2.0.0")
+    VERSION = tfds.core.Version("3.0.0")
 
     FILES: ClassVar[tuple[File, ...]]
 
@@ -107,6 +107,7 @@ class CommentBuilder(tfds.core.GeneratorBasedBuilder):
             "rewrite": text(),
             "hardness": dict.fromkeys(ATTRIBUTES, np.int32),  # 0 where unknown.
             "rounds": text(),  # JSON.
+            "details": text(),  # JSON.
         }
         return tfds.core.DatasetInfo(
             builder=self, description=self.__doc__, features=tfds.features.FeaturesDict(features)
@@ -150,6 +151,7 @@ def _example(record: Record) -> dict[str, Any]:
         "rewrite": record.rewrite or "",
         "hardness": {attribute: record.hardness.get(attribute, 0) for attribute in ATTRIBUTES},
         "rounds": json.dumps(rounds.to_json(record.rounds)),
+        "details": json.dumps(dict(record.details)),
     }
 
 
@@ -162,4 +164,5 @@ def _record(example: dict[str, Any]) -> Record:
         rewrite=example["rewrite"].decode() or None,
         hardness={name: int(value) for name in ATTRIBUTES if (value := example["hardness"][name])},
         rounds=rounds.from_json(json.loads(example["rounds"])),
+        details=json.loads(example["details"]),
     )
