@@ -18,9 +18,8 @@ from anon_jax.inference.local import LocalModel
 from anon_jax.models.architecture import Lora
 from anon_jax.models.model import Model
 from anon_jax.privacy.randomness import Entropy
-from anon_jax.training import dpsgd
+from anon_jax.training import dpsgd, loop
 from anon_jax.training import grpo as grpo_method
-from anon_jax.training import loop
 from anon_jax.training import sft as sft_method
 from anon_jax.training.gradients import Batch
 from anon_jax.training.optimizer import Optimization

@@ -48,6 +48,22 @@ def finish(*processes):
     return [(process.returncode, *both) for process, both in zip(processes, streams, strict=True)]
 
 
+def two_hosts(arguments, preludes=("", ""), **environment):
+    joining = [f"--coordinator=127.0.0.1:{free_port()}", "--processes=2"]
+    return finish(
+        *(
+            start(
+                *arguments,
+                *joining,
+                f"--process_id={i}",
+                prelude=prelude,
+                **environment | {"JAX_NUM_CPU_DEVICES": "2", "PYTHONHASHSEED": str(i)},
+            )
+            for i, prelude in enumerate(preludes)
+        )
+    )
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -33,6 +33,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> int:
     from anon_jax.experiment import sweep, sweep_report
+    from anon_jax.runtime import hosts
 
     points = sweep.points(
         values.config, common.overrides(values), sweep.parse_grid(values.grid), values.seeds
@@ -44,6 +45,7 @@ def run(values: flags.FlagValues) -> int:
     if values["point"].present:
         require(0 <= values.point < len(points), f"--point must be from 0 to {len(points) - 1}")
         common.join_hosts(values)
+        hosts.lead(runs.require_budgets)
         try:
             runs.run(points[values.point], show=lambda text: print(text, flush=True))
         except UserError:
@@ -63,7 +65,7 @@ def run(values: flags.FlagValues) -> int:
         sweep_report.write(runs)
     results = sweep_report.collect(runs)
     print(sweep_report.table(results))
-    print(f"The plot is {runs.path}/results.png.")
+    print(f"The plot is {runs.results}/results.png.")
     unfinished = sum(result["status"] != "finished" for result in results)
     require(
         not unfinished, f"{unfinished} of {len(points)} runs did not finish; the same line tries them again"

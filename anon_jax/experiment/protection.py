@@ -76,7 +76,7 @@ class Protection:
 
     def begin(self) -> None:
         """Call it while holding the workdir, after the stages' checks."""
-        if self.privacy.is_on or self._spends or self.start:
+        if self.privacy.is_on or self.privacy.ledger or self._spends or self.start:
             state = {"name": new_name(), "begun": [], "exposing": []} | self._state()
             self._save(state | {"exposing": sorted({*state["exposing"], *self.exposing})})
             for reason in self._void(self._stages) if self.privacy.is_on else ():
@@ -86,8 +86,8 @@ class Protection:
         """Notes in the ledger, if there is one, a stage that is about to use the data with no guarantee."""
         state = self._state()
         is_exposing = stage in state.get("exposing", ()) or (self.privacy.seeded and self.is_private(stage))
-        if is_exposing and self.privacy.ledger and (self.privacy.is_on or self.ledger.terms()):
-            self.ledger.note_unprotected(self.privacy.terms(self.ledger), f"{state['name']}-{stage}")
+        if is_exposing and self.privacy.ledger:
+            self.ledger.note_unprotected(f"{state['name']}-{stage}")
 
     @contextlib.contextmanager
     def account(self, stage: str, data: Any, **pinned: Any) -> Iterator[Account]:
@@ -104,7 +104,9 @@ class Protection:
                 dataclasses.replace(privacy, public=True, cap=0.0),
             )
         entry = f"{state['name']}-{stage}"
-        with book.account(privacy.terms(book), entry, self.plan[stage], pinned | {"data": digest}) as account:
+        with book.account(
+            hosts.lead(lambda: privacy.terms(book)), entry, self.plan[stage], pinned | {"data": digest}
+        ) as account:
             if not privacy.seeded:
                 self._save(state | {"begun": sorted({*state["begun"], stage})})
             yield account
@@ -128,6 +130,8 @@ class Protection:
         )
         if not privacy.is_on:
             return dataclasses.replace(made, void=("no epsilon was set",))
+        if not privacy.ledger:
+            return made
         total = hosts.lead(lambda: accounting.epsilon(self.ledger.mechanisms(), made.delta))
         return dataclasses.replace(
             made,

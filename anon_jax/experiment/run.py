@@ -20,6 +20,7 @@ from anon_jax.models import attention
 from anon_jax.models.architecture import Lora
 from anon_jax.models.hf_import import DTYPES
 from anon_jax.models.sharding import MeshShape
+from anon_jax.privacy import statement
 from anon_jax.synthesis.corpus import Corpus
 
 RANDOM, UNTRAINED = "random", "untrained"
@@ -61,7 +62,7 @@ class Run:
         self.settings, self.workdir, self.protection = settings, workdir, protection
         model = settings.model
         self.loader = Loader(model.dtype, model.remat, settings.mesh, settings.batching, model.attention)
-        self.loader.remote, self.loader.replies = settings.remote, workdir.path / "remote-replies"
+        self.loader.remote = settings.remote
         self.records = functools.cache(self._records)
         # What `check` has learned from the stages so far.
         self.trained_stages: list[str] = []
@@ -78,9 +79,10 @@ class Run:
         require(earlier, f"{stage} needs a stage of the kind {kind} before it")
         return earlier[-1]
 
-    def reports(self, stage: str) -> epath.Path:
-        """The folder of a stage that reads real text and trains nothing."""
-        return (self.workdir.private if self.settings.privacy.is_on else self.workdir.path) / stage
+    def reports(self, name: str) -> epath.Path:
+        """A folder that may hold real text. In a workdir with a privacy statement, it is kept apart."""
+        has_statement = (self.workdir.path / statement.FILE_NAME).exists()
+        return (self.workdir.private if has_statement else self.workdir.path) / name
 
     def workshop(self, stage: str, default: str = "", checking: bool = False) -> Workshop:
         """Knows the stages by name. While `checking`, no model of the workdir's exists yet."""

@@ -6,16 +6,12 @@ import re
 import time
 from collections.abc import Callable
 
-from anon_jax.anonymization import rewriter
 from anon_jax.data import corpus
-from anon_jax.data.records import Record, unseen
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, loading, schema, sharing
-from anon_jax.experiment.budgeting import Privacy
-from anon_jax.experiment.protection import Protection
+from anon_jax.experiment import config, exposure, loading, schema, sharing
 from anon_jax.experiment.run import RANDOM, Run
 from anon_jax.experiment.workdir import Workdir
-from anon_jax.models import hf_export, hf_import, tiny
+from anon_jax.models import hf_export, tiny
 from anon_jax.privacy.statement import Statement
 from anon_jax.runtime import hosts, preemption, storage
 
@@ -35,7 +31,8 @@ def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print,
         if hosts.several():  # One that left alone would bring the others down.
             stack.enter_context(preemption.deferred())
         if workdir.finished() != list(recipe.stages):
-            state.protection.check([n for n in recipe.stages if share and sharing.donor(recipe, n, workdir)])
+            copied = [name for name in recipe.stages if share and sharing.donor(recipe, name, workdir)]
+            hosts.lead(lambda: state.protection.check(copied))
             _check(recipe, state)
             stack.enter_context(workdir.held())
             require_same_config(recipe, workdir)  # Another run may have come and gone during the checks.
@@ -59,35 +56,14 @@ def _check(recipe: config.Recipe, state: Run) -> None:
     """All that can be refused beforehand is refused before the workdir takes this config."""
     recipe.settings.mesh.build()
     if recipe.settings.model.source != RANDOM:
-        state.protection.start = _starting_statement(loading.examine(state.start), recipe.settings.privacy)
+        loading.examine(state.start)
+        state.protection.start = exposure.starting_statement(state)
     read = {}
     for name, stage in recipe.stages.items():
         count = len(state.trained_on)
         stage.check(state, name)
         read[name] = state.trained_on[count:]
-    _note_exposure(state.protection, read)
-
-
-def _starting_statement(start: hf_import.Stored, privacy: Privacy) -> Statement | None:
-    """A model that anon_jax trained without privacy may have read the very data that this run protects."""
-    if privacy.public_start:
-        return None
-    found = Statement.load(start.folder)
-    if not found and privacy.is_on and (start.folder / rewriter.FILE_NAME).exists():
-        reason = "the starting model was trained without privacy, and privacy.public_start is not set"
-        return Statement(privacy.unit, privacy.size, privacy.safe_delta, void=(reason,))
-    return found
-
-
-def _note_exposure(protection: Protection, read: dict[str, list[Record]]) -> None:
-    """What a private starting model was trained on is unknown, so after it any other training counts."""
-    protected = [
-        record for name, records in read.items() if protection.is_private(name) for record in records
-    ]
-    for name, records in read.items():
-        is_exposing = records and (protection.start or len(unseen(records, protected)) < len(records))
-        if is_exposing and not protection.is_private(name):
-            protection.exposing.add(name)
+    state.protection.exposing |= exposure.exposing(state, read)
 
 
 def _write_statement(state: Run, name: str) -> None:
@@ -102,6 +78,7 @@ def _run_stage(recipe: config.Recipe, name: str, state: Run) -> None:
         return
     _log.info("%s: starting", name)
     started = time.monotonic()
+    state.loader.replies = state.reports("remote-replies")
     state.protection.enter(name)
     recipe.stages[name].run(state, name)
     _write_statement(state, name)

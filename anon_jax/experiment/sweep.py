@@ -97,6 +97,12 @@ class Sweep:
             known = storage.read_json(marker).get("format") == FORMAT
             require(known, f"{marker} is not in format {FORMAT}; upgrade anon_jax")
 
+    @property
+    def results(self) -> epath.Path:
+        """A private run's metrics are outside its guarantee."""
+        is_private = any(point.recipe and point.recipe.settings.privacy.is_on for point in self.points)
+        return self.path / "private" if is_private else self.path
+
     def create(self) -> None:
         if not (self.path / "sweep.json").exists():
             storage.write_json(self.path / "sweep.json", {"format": FORMAT})
@@ -116,14 +122,18 @@ class Sweep:
         """The points that share a ledger must fit in it together. A shared stage is paid for once."""
         books: dict[str, tuple[Protection, dict[str, Any]]] = {}
         for point in self.points:
-            if point.recipe and point.recipe.settings.privacy.is_on and point.recipe.settings.privacy.ledger:
+            if (
+                point.recipe
+                and point.recipe.settings.privacy.is_on
+                and not point.recipe.settings.privacy.public
+            ):
                 protection = point.recipe.protection(self.workdir(point))
                 _, wanted = books.setdefault(str(protection.ledger.path), (protection, {}))
                 unpaid = protection.unpaid()
                 for name in protection.plan:
                     key = sharing.identity(point.recipe, name)
                     wanted[key] = wanted.get(key, True) and unpaid.get(name)
-        for first, wanted in books.values():
+        for first, wanted in (book for book in books.values() if book[0].privacy.ledger):
             first.ledger.require_room(first.privacy.terms(first.ledger), [*filter(None, wanted.values())])
 
     def failure(self, point: Point) -> str:

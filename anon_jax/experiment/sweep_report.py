@@ -25,9 +25,10 @@ def write(sweep: Sweep) -> None:
 
     def work() -> None:
         results = collect(sweep)
-        storage.write_json(sweep.path / "results.json", {"format": FORMAT, "runs": results})
-        storage.write(sweep.path / "results.md", table(results).encode(errors="replace"))
-        storage.write(sweep.path / "results.png", plot(results))
+        storage.make_private(sweep.results)
+        storage.write_json(sweep.results / "results.json", {"format": FORMAT, "runs": results})
+        storage.write(sweep.results / "results.md", table(results).encode(errors="replace"))
+        storage.write(sweep.results / "results.png", plot(results))
 
     with locks.hold(sweep.path / ".lock", wait=True):
         hosts.lead(work)

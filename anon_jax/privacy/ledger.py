@@ -6,6 +6,7 @@ moment that the stage begins, and how much of it has been used.
 
 import contextlib
 import dataclasses
+import logging
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from anon_jax.privacy.accounting import Mechanism
 from anon_jax.runtime import hosts, locks, storage
 
 FORMAT = 1
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Ledger:
     def terms(self) -> Terms | None:
         """None until the first charge."""
         if not self._head.exists():
-            others = [entry for entry in storage.entries(self.path) if entry.name != ".lock"]
+            others = [entry for entry in storage.entries(self.path) if entry.name not in (".lock", "charges")]
             require(not others and not self.path.is_file(), f"{self.path} is neither empty nor a ledger")
             return None
         with _readable(self._head) as content:
@@ -103,7 +105,7 @@ class Ledger:
             "pinned": dict(pinned),
             "used": 0,
         }
-        file = self._enter(terms, entry, wanted, [mechanism])
+        file = self._enter(terms, entry, wanted, mechanism)
         with locks.hold(file.with_suffix(".lock")):
             content = hosts.lead(lambda: storage.read_json(file))
             saved, now = (x["mechanism"] | x["pinned"] for x in (content, wanted))
@@ -115,15 +117,21 @@ class Ledger:
                 )
             yield Account(file, content)
 
-    def note_unprotected(self, terms: Terms, entry: str) -> None:
-        self._enter(terms, entry, {"mechanism": None}, [])
+    def note_unprotected(self, entry: str) -> None:
+        def write() -> None:
+            self.terms()
+            storage.make_private(self.path)
+            storage.write_json(self._file(entry), {"mechanism": None})
 
-    def _enter(self, terms: Terms, entry: str, content: Any, cost: Sequence[Mechanism]) -> epath.Path:
+        hosts.lead(write)
+
+    def _enter(self, terms: Terms, entry: str, content: Any, cost: Mechanism) -> epath.Path:
         def write() -> None:
             if not self.has(entry):
-                self.require_room(terms, cost)
+                self.require_room(terms, [cost])
                 if not self.terms():
                     storage.write_json(self._head, {"format": FORMAT, "terms": vars(terms)})
+                    _log.info("began a new ledger in %s", self.path)
                 storage.write_json(self._file(entry), content)
 
         hosts.lead(lambda: storage.make_private(self.path))

@@ -29,7 +29,7 @@ class Statement:
     delta: float
     mechanisms: tuple[dict[str, Any], ...] = ()  # Each as in `accounting.to_json`, with what it was used for.
     void: tuple[str, ...] = ()  # Why nothing is claimed.
-    cumulative_epsilon: float = 0.0  # Of every run on the ledger so far.
+    cumulative_epsilon: float | None = None  # Of every run on the ledger so far, if there is one.
     unprotected_uses: int = 0  # Stages on the ledger that had no guarantee. No epsilon counts them.
 
     @property
@@ -69,10 +69,11 @@ class Statement:
     def sentence(self) -> str:
         if (epsilon := self.epsilon) is None:
             return f"NOT PRIVATE: {'; '.join(self.void)}."
-        text = (
-            f"Differentially private for each {self.unit}, with epsilon {_up(epsilon)} and delta"
-            f" {self.delta:.3g}. With earlier runs on this data, epsilon is {_up(self.cumulative_epsilon)}"
-        )
+        text = f"Differentially private for each {self.unit},"
+        text += f" with epsilon {_up(epsilon)} and delta {self.delta:.3g}."
+        if self.cumulative_epsilon is None:
+            return f"{text} The data was declared public, so no ledger counts other runs on it."
+        text += f" With earlier runs on this data, epsilon is {_up(self.cumulative_epsilon)}"
         uses = self.unprotected_uses
         return text + (f", not counting {uses} stage(s) that had no guarantee." if uses else ".")
 

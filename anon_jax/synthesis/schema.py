@@ -106,7 +106,8 @@ def _field(name: str, given: dict[str, Any]) -> Field:
     )
     values = [str(value).strip() for value in listed]
     require(
-        all(values) and 0 < len(values) <= MOST_VALUES, f"give {name!r} 1 to {MOST_VALUES} values, none empty"
+        all(values) and 0 < len(values) <= MOST_VALUES + (OTHER in values),
+        f"give {name!r} 1 to {MOST_VALUES} values, none empty",
     )
     require(len({*map(files.fold, values)}) == len(values), f"the field {name!r} lists a value twice")
     require(given.get("column") or not given.get("codes"), f"the field {name!r} has codes but no column")

@@ -1,6 +1,7 @@
 """The one training loop. It is handed a source of batches and a gradient rule, and knows no method."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from anon_jax.training.gradients import Batch, GradientRule, mean_gradient
 from anon_jax.training.journal import Journal
 from anon_jax.training.meter import Meter
 from anon_jax.training.optimizer import Optimization, at_step
+
+_log = logging.getLogger(__name__)
 
 # The batch for a step, counted from 0. It depends on the step and the current model, and on nothing else.
 BatchSource = Callable[[int, Model], Batch]
@@ -67,6 +70,8 @@ def train(
             require(
                 charged >= done, "the ledger holds fewer steps than were trained; restore its latest copy"
             )
+            if charged > done:
+                _log.warning("%s: an interruption forfeited %d step(s)", directory.name, charged - done)
             done, state = charged, state._replace(optimizer=at_step(state.optimizer, charged))
         untimed = None if charged is None else "{l_bar}{bar}| {n_fmt}/{total_fmt}"
         bar = tqdm.tqdm(

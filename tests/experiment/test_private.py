@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -11,9 +12,12 @@ import transformers
 
 from anon_jax.errors import UserError
 from anon_jax.experiment import config, runner, sweep
+from anon_jax.experiment.workdir import Workdir
 from anon_jax.inference.language_model import Completion
 from anon_jax.privacy import accounting, ledger, randomness
 from anon_jax.synthesis import aim, evolution
+from anon_jax.training import dpsgd
+from tests import processes
 from tests.inference import test_text_encoder
 
 SECRET = "zanzibar"
@@ -174,6 +178,32 @@ def test_a_killed_run_ends_inside_its_budget_and_later_stages_need_no_private_fi
     assert not (tmp_path / "again").exists()
 
 
+def test_each_stage_adds_the_noise_that_the_statement_claims(llama, encoder, tmp_path, monkeypatch):
+    write_corpus(tmp_path, [(f"a town {i}", "town", "Ann") for i in range(30)])
+    deviations, trained, train = [], [], dpsgd.train
+
+    class Spied(np.random.Generator):
+        def normal(self, counts, deviation):
+            deviations.append(deviation)
+            return super().normal(counts, deviation)
+
+    monkeypatch.setattr(randomness.Entropy, "generator", lambda _: Spied(np.random.PCG64()))
+    monkeypatch.setattr(dpsgd, "train", lambda *a: trained.append(a) or train(*a))
+    run(
+        synthesis(llama, tmp_path, encoder, stages=["label", "features", "generator", "evolve"]),
+        tmp_path / "run",
+    )
+    histogram, sgd, votes = statement(tmp_path / "run")["mechanisms"]
+    assert deviations == [histogram["noise_multiplier"], *[votes["noise_multiplier"]] * votes["steps"]]
+    ((_, units, settings, _, noise, *_),) = trained
+    assert (noise.multiplier, noise.sampling_rate, settings.steps) == (
+        sgd["noise_multiplier"],
+        0.04,
+        sgd["steps"],
+    )
+    assert sorted(map(len, units)) == [1] * 120 + [30]
+
+
 def test_a_user_with_many_records_is_one_row_and_one_vote(llama, encoder, tmp_path, monkeypatch):
     seen = []
     table, votes = aim.table, evolution.votes
@@ -296,13 +326,16 @@ def anonymizer(source, folder, **changes):
     return config.resolve(config.overridden(values, changes))
 
 
-def test_an_anonymizers_sft_turns_private_and_two_runs_differ_and_add_up(llama, tmp_path):
+def test_an_anonymizers_sft_turns_private_and_two_runs_differ_and_add_up(llama, tmp_path, monkeypatch):
+    sizes, train = [], dpsgd.train
+    monkeypatch.setattr(dpsgd, "train", lambda *a: sizes.append([*map(len, a[1])]) or train(*a))
     for name in "ab":
         run(anonymizer(llama, tmp_path), tmp_path / name)
     first, second = (
         safetensors.numpy.load_file(tmp_path / n / "export/adapter_model.safetensors") for n in "ab"
     )
     assert all((first[name] != second[name]).any() for name in first)
+    assert sizes == [[2] * 6] * 2
     claim = statement(tmp_path / "b/export")
     both = accounting.epsilon([accounting.from_json(claim["mechanisms"][0])] * 2, claim["delta"])
     assert (claim["epsilon"], claim["cumulative_epsilon"]) == pytest.approx((2, both), abs=0.01)
@@ -321,3 +354,63 @@ def test_a_stage_that_reads_the_data_without_privacy_voids_all_that_follows(llam
     assert "public_start" in run(anonymizer(tmp_path / "a", tmp_path), tmp_path / "c")
     plain = anonymizer(tmp_path / "a/sft/model", tmp_path, privacy={}, **{"sft.validate_every": 0})
     assert "NOT PRIVATE" in run(plain, tmp_path / "d")
+    assert ledger.Ledger(str(tmp_path / "ledger")).unprotected() == 1
+
+
+def exposing(recipe, folder):
+    state = runner.Run(recipe.settings, workdir := Workdir(str(folder / "run")), recipe.protection(workdir))
+    runner._check(recipe, state)
+    return state.protection.exposing
+
+
+@pytest.mark.parametrize(("author", "found"), [(" U0", {"grpo"}), ("another", set())])
+def test_other_texts_by_a_protected_user_count_as_the_data(llama, tmp_path, author, found):
+    (other := tmp_path / "other.jsonl").write_text(json.dumps({"text": "the sea", "author": author}))
+    assert (
+        exposing(anonymizer(llama, tmp_path, stages=["sft", "grpo"], **{"grpo.data": str(other)}), tmp_path)
+        == found
+    )
+
+
+def test_training_on_a_synthesis_runs_corpus_voids_it(llama, tmp_path):
+    write_corpus(tmp_path)
+    sft = anonymizer(llama, tmp_path).to_dict()["sft"]
+    changes = {"stages": ["label", "features", "sft"], "sft": sft, "privacy.data": "builtin"}
+    assert exposing(synthesis(llama, tmp_path, **changes), tmp_path) == {"sft"}
+
+
+def test_a_helper_that_may_know_the_data_is_refused(actg, llama, tmp_path):
+    write_corpus(tmp_path)
+    with pytest.raises(UserError, match="public_start"):
+        run(synthesis(llama, tmp_path, **{"corpus.extractor": str(actg[0] / "run")}), tmp_path / "run")
+
+
+def test_a_run_with_no_epsilon_is_noted_and_an_evaluation_is_kept_apart(actg, llama, tmp_path):
+    run(anonymizer(llama, tmp_path, **{"privacy.epsilon": "inf", "sft.validate_every": 0}), tmp_path / "a")
+    assert ledger.Ledger(str(tmp_path / "ledger")).unprotected() == 1
+    (data := tmp_path / "test.jsonl").write_text(json.dumps({"text": SECRET, "profile": {"sex": "male"}}))
+    section = {"kind": "evaluate", "data": [str(data)], "attackers": ["untrained"], "encoder": "", "show": 1}
+    changes = {"stages": ["evaluate"], "evaluate": section, "privacy": {}, "batching.row_length": 512}
+    assert SECRET not in run(anonymizer(actg[0] / "run", tmp_path, **changes), tmp_path / "b")
+    assert {path.name for path in (tmp_path / "b").iterdir()} <= {
+        "run.json",
+        "privacy.json",
+        "private",
+        ".lock",
+    }
+
+
+def test_two_hosts_draw_the_same_bits_and_charge_once(llama, tmp_path):
+    recipe = anonymizer(llama, tmp_path, **{"mesh.fsdp": 2, "stages": ["sft"]})
+    (tmp_path / "recipe.py").write_text(f"get_config = lambda: {recipe.to_dict()}")
+    spy = """
+from anon_jax.privacy.randomness import Entropy
+draw = Entropy._words
+Entropy._words = lambda *a: print("bits", *(words := draw(*a))[:2]) or words
+"""
+    line = ["train", f"--config={tmp_path / 'recipe.py'}", f"--workdir={tmp_path / 'run'}"]
+    results = processes.two_hosts(line, (spy, spy))
+    first, second = (re.findall(r"bits \d+ \d+", out) for _, out, _ in results)
+    assert [status for status, *_ in results] == [0, 0] and first == second and len({*first}) == 9, results
+    (charge,) = (tmp_path / "ledger/charges").glob("*.json")
+    assert json.loads(charge.read_text())["used"] == 3

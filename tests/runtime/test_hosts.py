@@ -71,33 +71,17 @@ def bucket(monkeypatch):
     server.stop()
 
 
-def two_hosts(arguments, preludes=("", ""), **environment):
-    joining = [f"--coordinator=127.0.0.1:{processes.free_port()}", "--processes=2"]
-    return processes.finish(
-        *(
-            processes.start(
-                *arguments,
-                *joining,
-                f"--process_id={i}",
-                prelude=PRELUDE + prelude,
-                **environment | {"JAX_NUM_CPU_DEVICES": "2", "PYTHONHASHSEED": str(i)},
-            )
-            for i, prelude in enumerate(preludes)
-        )
-    )
-
-
 def rows(data):
     return [json.loads(line) for line in data.splitlines()]
 
 
 def test_two_hosts_stop_together_resume_and_get_the_result_of_one(short, bucket):
     train = [*processes.TRAIN, "--workdir=gs://bucket/run"]
-    stopped = two_hosts(train, ("", processes.sigterm_at(14)), **bucket.environment)
+    stopped = processes.two_hosts(train, (PRELUDE, PRELUDE + processes.sigterm_at(14)), **bucket.environment)
     assert [status for status, *_ in stopped] == [143, 143], stopped
     assert "run/sft/checkpoints/13/commit_success.txt" in bucket.names() and "run/.lock" not in bucket.names()
 
-    leader, other = two_hosts(train, **bucket.environment)
+    leader, other = processes.two_hosts(train, (PRELUDE, PRELUDE), **bucket.environment)
     assert (leader[0], other[0]) == (0, 0), (leader, other)
     assert "--model=gs://bucket/run/export" in leader[1] and "leak removed" not in other[1]
     for name in ("sft/metrics.jsonl", "grpo/metrics.jsonl"):

@@ -3,7 +3,6 @@
 import itertools
 import json
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import opacus
@@ -242,8 +241,7 @@ def test_steps_lost_in_a_crash_are_forfeited(model, tmp_path):
     assert (len(charges), steps) == (6, [1, 2, 5, 6])
 
 
-def test_a_larger_batch_compiles_nothing_and_keeps_no_more_arrays(model):
-    gradient(model, units(2))
-    compiled, live = dpsgd.accumulate._cache_size(), len(jax.live_arrays())
-    gradient(model, units(60))
-    assert (dpsgd.accumulate._cache_size(), len(jax.live_arrays())) <= (compiled, live)
+def test_a_larger_batch_runs_more_of_the_same_microbatch(model):
+    source = [dpsgd.batches(units(n), CLIPPING, Noise(0.0, 1.0, Entropy()), BATCHING) for n in (2, 60)]
+    few, many = ([rows.tokens.shape for rows in each(0, model).terms[0].microbatches] for each in source)
+    assert many == few * 30

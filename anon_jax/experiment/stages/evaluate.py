@@ -38,8 +38,10 @@ class EvaluateStage(Benchmark):
         hosts.lead(lambda: storage.write(folder / "report.html", page.render(result, rows)))
 
     def summary(self, run: Run, name: str) -> str:
-        result = storage.read_json(run.reports(name) / "report.json")
-        rows = storage.read_lines(run.reports(name) / "rewrites.jsonl")[: max(0, self.show)]
+        if not (folder := run.reports(name)).exists():
+            return ""
+        result, is_private = storage.read_json(folder / "report.json"), folder.parent == run.workdir.private
+        rows = storage.read_lines(folder / "rewrites.jsonl")[: 0 if is_private else max(0, self.show)]
         return report.render(result) + report.render_rewrites(rows, result["models"][-1])
 
     def _filled(self, trained: list[str]) -> "EvaluateStage":

@@ -3,19 +3,19 @@
 import contextlib
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from anon_jax.errors import require
-from anon_jax.experiment import loading
+from anon_jax.experiment import exposure, loading
 from anon_jax.experiment.budgeting import Spend
 from anon_jax.experiment.run import Run, Settings
 from anon_jax.experiment.stages import label
 from anon_jax.experiment.stages.synthesize import SynthesizeStage, release
 from anon_jax.inference import text_encoder
 from anon_jax.privacy.accounting import Gaussian
-from anon_jax.runtime import hosts, storage
+from anon_jax.runtime import hosts, preemption, storage
 from anon_jax.synthesis import corpus, evolution
 from anon_jax.synthesis.generator import Generator
 
@@ -43,7 +43,7 @@ class EvolveStage(SynthesizeStage):
         require(run.settings.corpus.description, f"{name} needs corpus.description")
         loading.encoder_shape(self.encoder)
         if self.model:
-            run.loader.check(self.model)
+            exposure.check_helper(run, self.model)
         if not run.settings.privacy.is_on:
             run.protection.exposing.add(name)
 
@@ -54,20 +54,21 @@ class EvolveStage(SynthesizeStage):
         description, protection = run.settings.corpus.description, run.protection
         entropy = protection.entropy()
         state: dict[str, Any] = storage.read_json(file) if file.exists() else {"round": 0, "texts": []}
-        is_private = protection.is_private(name)
-        with protection.account(name, voters) if is_private else contextlib.nullcontext() as account:
-            sigma = getattr(account.mechanism, "noise_multiplier", 0.0) if account else 0.0
+        writer, first = Generator((), (), self.max_tokens, instructed=description), []
+        if not state["texts"]:  # Before the ledger is charged, in case the model cannot do it.
+            first = writer.write(model, [{}] * self.count * (1 + self.variations), self, run.settings.seed)
+            require(any(first), f"{name}: the model wrote nothing")
+        paying = protection.account(name, voters) if protection.is_private(name) else contextlib.nullcontext()
+        with preemption.deferred(), paying as account:
+            sigma = cast(Gaussian, account.mechanism).noise_multiplier if account else 0.0
             for number in range(int(account.used) if account else state["round"], self.rounds):
                 texts, seed = state["texts"], (run.settings.seed + number) % 2**32
-                if texts:
-                    more = evolution.varied(
-                        model, texts * self.variations, description, self.max_tokens, self, seed
-                    )
-                else:
-                    writer = Generator((), (), self.max_tokens, instructed=description)
-                    more = writer.write(model, [{}] * self.count * (1 + self.variations), self, seed)
+                more = (
+                    evolution.varied(model, texts * self.variations, description, self.max_tokens, self, seed)
+                    if texts
+                    else first
+                )
                 candidates = hosts.agree([text for text in dict.fromkeys([*texts, *more]) if text])
-                require(candidates, f"{name}: the model wrote nothing")
                 vectors = encoder.embed(candidates)
                 if account:
                     account.charge()
@@ -75,5 +76,6 @@ class EvolveStage(SynthesizeStage):
                 chosen = evolution.winners(noisy, self.count, sigma, np.random.default_rng(seed))
                 state = {"round": number + 1, "texts": [candidates[index] for index in chosen]}
                 hosts.lead(functools.partial(storage.write_json, file, state))
+                preemption.check()
         require(state["texts"], f"{name}: interruptions forfeited every round; use a new --workdir")
         release(run, name, [{"text": text} for text in state["texts"]])

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from anon_jax.experiment.stages import label
 from anon_jax.experiment.stages.private import PrivateTraining
 from anon_jax.models.architecture import Lora
 from anon_jax.privacy.accounting import Gaussian, Zcdp
-from anon_jax.runtime import hosts, storage
+from anon_jax.runtime import hosts, preemption, storage
 from anon_jax.synthesis import aim, corpus, extractors, generator
 from anon_jax.synthesis.schema import Features, Schema
 
@@ -77,27 +78,26 @@ class FeaturesStage(PrivateTraining):
     def _tabled(self, run: Run, name: str, schema: Schema, rows: np.ndarray) -> np.ndarray:
         sizes, file = [len(field.values) for field in schema], run.workdir.path / name / _MEASURED
         seed, entropy = run.settings.seed, run.protection.entropy()
-        with run.protection.account(name, rows.tolist()) as account:
+        if self.method == "histogram":
+            _require_few_cells(schema)
+
+        def save(content: dict[str, Any]) -> None:
+            hosts.lead(lambda: storage.write_json(file, content))
+            preemption.check()
+
+        with preemption.deferred(), run.protection.account(name, rows.tolist()) as account:
             saved = storage.read_json(file) if file.exists() else None
             if isinstance(paid := account.mechanism, Gaussian):
                 if not saved:
-                    _require_few_cells(schema)
                     true = aim.table(rows, sizes, range(len(sizes)))
                     account.charge()
                     saved = {"counts": entropy.generator().normal(true, paid.noise_multiplier).tolist()}
-                    hosts.lead(lambda: storage.write_json(file, saved))
+                    save(saved)
                 weights = np.maximum(saved["counts"], 1e-9)
                 cells = np.random.default_rng(seed).choice(len(weights), self.rows, p=weights / weights.sum())
                 return np.stack(np.unravel_index(cells, sizes), 1)
             progress = aim.Progress.of(saved) if saved else aim.Progress.start(paid.rho, len(sizes))
-            aim.run(
-                rows,
-                sizes,
-                progress,
-                account,
-                entropy,
-                lambda: hosts.lead(lambda: storage.write_json(file, vars(progress))),
-            )
+            aim.run(rows, sizes, progress, account, entropy, lambda: save(vars(progress)))
         return hosts.agree(aim.sample(sizes, progress.measurements, self.rows, seed))
 
     def _written(self, run: Run, name: str, schema: Schema, rows: Sequence[Features]) -> list[Features]:

@@ -51,7 +51,7 @@ class FidelityStage:
         if self.target and schema:
             require_choice("target", self.target, [field.name for field in schema if field.scored])
         for reader in (self.extractor, self.learner):
-            label.check_reader(reader)
+            label.check_reader(run, reader)
         loading.encoder_shape(self.encoder)
 
     def run(self, run: Run, name: str) -> None:

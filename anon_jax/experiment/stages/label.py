@@ -7,7 +7,7 @@ from typing import Any
 
 from anon_jax.data import files
 from anon_jax.errors import require
-from anon_jax.experiment import loading
+from anon_jax.experiment import exposure, loading
 from anon_jax.experiment.run import Run
 from anon_jax.inference import text_encoder
 from anon_jax.runtime import hosts, storage
@@ -52,8 +52,8 @@ class LabelStage:
         if {"schema": not schema, "topic": not self.public}.get(settings.features):
             require(settings.description, "set corpus.description, or give corpus.schema or public text")
             if self.writer:
-                run.loader.check(self.writer)
-        check_reader(settings.extractor)
+                exposure.check_helper(run, self.writer)
+        check_reader(run, settings.extractor)
 
     def run(self, run: Run, name: str) -> None:
         settings, schema = run.settings.corpus, given_schema(run)
@@ -137,8 +137,8 @@ def reader(run: Run, name: str) -> extractors.Reader:
     return lambda *asked: extractors.by_options(run.loader.language_model(name or run.start))(*asked)
 
 
-def check_reader(name: str) -> None:
+def check_reader(run: Run, name: str) -> None:
     if name.startswith(_ENCODER):
         loading.encoder_shape(name.removeprefix(_ENCODER))
     elif name:
-        loading.examine(name)
+        exposure.check_helper(run, loading.require_local(name))

@@ -80,7 +80,7 @@ def _check_control(run: Run, name: str) -> None:
     require(
         any(f.scored for f in fields) or not (fields or start), f"{name} needs a field that the text shows"
     )
-    label.check_reader(run.settings.corpus.extractor)
+    label.check_reader(run, run.settings.corpus.extractor)
 
 
 def _control(run: Run) -> Control:
