@@ -30,6 +30,13 @@ SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
     "synthpai_profiles": functools.partial(_public, "synthpai_profiles"),
     "teacher_attacks": functools.partial(_public, "teacher_attacks"),
     "teacher_trajectories": functools.partial(_public, "teacher_trajectories"),
+    "db_bio": functools.partial(_public, "db_bio"),
+    "tab": functools.partial(_public, "tab"),
+    "pupa": functools.partial(_public, "pupa"),
+    "medqa": functools.partial(_public, "medqa"),
+    "gsm8k": functools.partial(_public, "gsm8k"),
+    "arc": functools.partial(_public, "arc"),
+    "openbookqa": functools.partial(_public, "openbookqa"),
 }
 
 

@@ -1,18 +1,30 @@
 """TFDS builders for the public data sets, stored as array_record and read without TensorFlow."""
 
-from anon_jax.data.builders.base import CommentBuilder
+from anon_jax.data.builders.base import Builder
+from anon_jax.data.builders.db_bio import OCCUPATIONS as OCCUPATIONS
+from anon_jax.data.builders.db_bio import DbBio
+from anon_jax.data.builders.pupa import Pupa
+from anon_jax.data.builders.questions import ArcQuestions, Gsm8kQuestions, MedqaQuestions, OpenbookqaQuestions
 from anon_jax.data.builders.reddit import Reddit, RedditRewrites
 from anon_jax.data.builders.synthpai import Synthpai, SynthpaiProfiles
+from anon_jax.data.builders.tab import Tab
 from anon_jax.data.builders.teacher import TeacherAttacks, TeacherTrajectories
 from anon_jax.data.records import Record
 
-BUILDERS: dict[str, type[CommentBuilder]] = {
+BUILDERS: dict[str, type[Builder]] = {
     "reddit": Reddit,
     "reddit_rewrites": RedditRewrites,
     "synthpai": Synthpai,
     "synthpai_profiles": SynthpaiProfiles,
     "teacher_attacks": TeacherAttacks,
     "teacher_trajectories": TeacherTrajectories,
+    "db_bio": DbBio,
+    "tab": Tab,
+    "pupa": Pupa,
+    "medqa": MedqaQuestions,
+    "gsm8k": Gsm8kQuestions,
+    "arc": ArcQuestions,
+    "openbookqa": OpenbookqaQuestions,
 }
 
 

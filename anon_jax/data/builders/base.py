@@ -1,4 +1,4 @@
-"""What the builders share: finding or downloading JSON Lines files, and caching them as TFDS splits."""
+"""What the builders share: finding or downloading files, and caching them as TFDS splits."""
 
 import abc
 import contextlib
@@ -15,10 +15,9 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import tensorflow_datasets as tfds
-from etils import epath
 
 from anon_jax.data import files, rounds
-from anon_jax.data.builders import personas
+from anon_jax.data.builders import formats, personas
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import UserError, require
 from anon_jax.runtime import storage
@@ -27,51 +26,59 @@ from anon_jax.runtime import storage
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
 
 GITHUB = "https://raw.githubusercontent.com"
+HUB = "https://huggingface.co/datasets"
 
 T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
 class File:
-    """A file's place under `data_dir`, and the downloads whose rows it holds."""
+    """A file's place under `data_dir`, and the downloads whose rows it holds.
+
+    The downloads may lie there instead, under `names`, which default to their own.
+    """
 
     local_path: str
     urls: tuple[str, ...]
+    names: tuple[str, ...] = ()
 
-    def find(self, data_dir: str) -> epath.Path:
+    def find(self, data_dir: str) -> list[str]:
         root, local = storage.resolve(data_dir), Path(self.local_path)
         require(root.is_dir(), f"data_dir {data_dir} is not a folder")
-        names = (local.name, Path(self.urls[0]).name) if len(self.urls) == 1 else (local.name,)
+        saved = self.names or tuple(Path(url).name for url in self.urls)
         for folder in (root / local.parent, root):
-            for name in names:
-                if (folder / name).is_file():
-                    return folder / name
-        raise UserError(f"data_dir {data_dir} holds no {local}; save {' followed by '.join(self.urls)} there")
+            for names in ((local.name,), saved):
+                if all((folder / name).is_file() for name in names):
+                    return [str(folder / name) for name in names]
+        advice = (f"{url} as {local.parent / name}" for url, name in zip(self.urls, saved, strict=True))
+        raise UserError(f"data_dir {data_dir} holds no {local}; save {' and '.join(advice)}")
 
 
-class CommentBuilder(tfds.core.GeneratorBasedBuilder):
-    """Comments by synthetic personas, split by persona. A subclass names its files and maps their rows."""
+class Builder(tfds.core.GeneratorBasedBuilder):
+    """A data set of records. A subclass names its files, and maps their rows to splits and records."""
 
     # Part of the cache's path: raise it whenever the same files would give other records or splits.
     VERSION = tfds.core.Version("3.0.0")
 
     FILES: ClassVar[tuple[File, ...]]
+    TEXT_COLUMN: ClassVar[str] = "text"  # Marks the header of a CSV file.
 
-    def __init__(self, *, local_files: dict[File, str] | None = None, **kwargs: Any) -> None:
+    def __init__(self, *, local_files: dict[File, list[str]] | None = None, **kwargs: Any) -> None:
         self._local_files = local_files
         super().__init__(**{"file_format": "array_record", **kwargs})
 
     @abc.abstractmethod
-    def records(self) -> Sequence[Record]:
-        """Every record, each with its persona's `author`."""
+    def placed(self) -> Sequence[tuple[str, Record]]:
+        """Every record, after the name of its split."""
 
     def read(self, file: File, parse: Callable[[dict[str, Any]], T | None]) -> list[T]:
         """What `parse` makes of each row of one of `FILES`, leaving out the rows for which it gives None."""
         try:
             local = self._local_files
-            tables = [files.read_table(local[file])] if local else map(_download, file.urls)
+            names, fetch = (local[file], files.read_bytes) if local else (list(file.urls), _download)
+            tables = (formats.parse(name, fetch(name), self.TEXT_COLUMN) for name in names)
             items = [item for table in tables for item in _parsed(table, parse) if item is not None]
-            require(items, f"{local[file] if local else file.urls[0]}: no usable rows")
+            require(items, f"{names[0]}: no usable rows")
         except UserError as error:
             raise UserError(f"{error}; set data_dir to a folder with a good {file.local_path}") from None
         return items
@@ -79,8 +86,8 @@ class CommentBuilder(tfds.core.GeneratorBasedBuilder):
     @classmethod
     def load(cls, split: str, data_dir: str) -> list[Record]:
         """The split's records in TFDS's shuffled order, prepared on first use."""
-        local_files = {file: str(file.find(data_dir)) for file in cls.FILES if data_dir}
-        contents = map(files.read_bytes, local_files.values())
+        local_files = {file: file.find(data_dir) for file in cls.FILES if data_dir}
+        contents = (files.read_bytes(path) for paths in local_files.values() for path in paths)
         identity = b"\0".join(contents) if data_dir else repr(cls.FILES).encode()
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "anon_jax", "tfds")
         folder = cache / hashlib.sha256(identity).hexdigest()[:16]
@@ -115,14 +122,32 @@ class CommentBuilder(tfds.core.GeneratorBasedBuilder):
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[tuple[int, dict[str, Any]]]]:
         splits: dict[str, list[dict[str, Any]]] = {}
-        for record in self.records():
+        for split, record in self.placed():
             if record.text.strip():
-                splits.setdefault(personas.split(record.author), []).append(_example(record))
-        require(splits, f"{self.FILES[0].local_path}: no comments")
+                splits.setdefault(split, []).append(_example(record))
+        require(splits, f"{self.FILES[0].local_path}: holds no text")
         return {split: self._generate_examples(examples) for split, examples in splits.items()}
 
     def _generate_examples(self, examples: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:
         yield from enumerate(examples)
+
+
+class CommentBuilder(Builder):
+    """Comments by synthetic personas, split by persona."""
+
+    @abc.abstractmethod
+    def records(self) -> Sequence[Record]:
+        """Every record, each with its persona's `author`."""
+
+    def placed(self) -> list[tuple[str, Record]]:
+        return [(personas.split(record.author), record) for record in self.records()]
+
+
+def hashed_split(key: str) -> str:
+    """60% train, 15% validation and 25% test, whatever the key's spacing and letter case."""
+    words = " ".join(key.casefold().split())
+    percentile = int(hashlib.sha256(words.encode()).hexdigest(), 16) % 100
+    return "train" if percentile < 60 else "validation" if percentile < 75 else "test"
 
 
 def _parsed(table: files.Table, parse: Callable[[dict[str, Any]], T]) -> Iterator[T]:
@@ -133,13 +158,12 @@ def _parsed(table: files.Table, parse: Callable[[dict[str, Any]], T]) -> Iterato
             raise UserError(f"{table.name}, line {row.line}: a field is missing or malformed") from None
 
 
-def _download(url: str) -> files.Table:
+def _download(url: str) -> bytes:
     try:
         with urllib.request.urlopen(url, timeout=30) as response:
-            data = response.read()
+            return response.read()
     except (OSError, http.client.HTTPException) as error:
         raise UserError(f"cannot download {url}: {' '.join(str(error).split())}") from None
-    return files.parse_table(url, "jsonl", data)
 
 
 def _example(record: Record) -> dict[str, Any]:
