@@ -37,7 +37,15 @@ def test_an_empty_file_has_no_rows(read):
 
 @pytest.mark.parametrize(
     ("data", "format"),
-    [('\n{"text": "a"}\n', "jsonl"), ("{name} wrote\n", "text"), ('"a"\n', "text"), ("[1]\n", "text")],
+    [
+        ('\n{"text": "a"}\n', "jsonl"),
+        ('{"messages": [{"role": "user"}]}', "jsonl"),
+        ('[\n "a"]', "json"),
+        ('{\n "posts": [{"text": "a"}]}', "json"),
+        ("{name} wrote\n", "text"),
+        ('"a"\n', "text"),
+        ("[1]\n", "text"),
+    ],
 )
 def test_format_without_an_extension(read, monkeypatch, data, format):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data.encode())))
@@ -52,11 +60,19 @@ def test_format_without_an_extension(read, monkeypatch, data, format):
         ("secret".encode("utf-16-le"), "in.txt", "line 1: holds a NUL"),
         ('{}\n{"text": "secret', "in.jsonl", "line 2: invalid JSON"),
         ('{"text": "secret', "in", "line 1: invalid JSON"),
-        ('[\n{"text": "secret"}]', "in.json", "line 1: a JSON array"),
+        ('[\n{"text": "secret"}]', "in.jsonl", "line 1: a JSON array"),
         ('"secret"', "in.ndjson", "line 1: not a JSON object"),
         ('{"secret": 1, "secret": 2}', "in.jsonl", "line 1: an object has a duplicate key"),
         pytest.param('{"a":' * 100_000, "in.jsonl", "line 1: .* nesting too deep", id="deep"),
-        ("text\nsecret", "in.XLSX", r"\.xlsx files are not supported"),
+        ("secret", "in.XLS", r"\.xls files are not supported; save it as \.xlsx or \.csv"),
+        ("secret", "in.ods", r"save it as \.xlsx or \.csv"),
+        ("secret", "in.docx", "save it as plain text"),
+        ("secret", "in.pdf", "save it as plain text"),
+        ("secret", "in.csv.gz", "unpack it"),
+        ("secret", "in.xml", r"use \.txt, \.csv"),
+        ("%PDF-1.7 secret", "in", "this is a PDF"),
+        (b"\xd0\xcf\x11\xe0secret", "in.xlsx", "with a password"),
+        (b"PK\x03\x04secret", "in.csv", "not csv but a zip archive"),
         (b"text\nsecret \xe9", "in.csv", "line 2: not valid UTF-8"),
     ],
 )
@@ -180,5 +196,6 @@ def test_check_output_refuses_an_unwritable_folder(tmp_path, monkeypatch):
 
 
 def test_reading_files_imports_no_heavy_library():
-    code = "import sys, anon_jax.data.sources; assert not {'jax', 'tensorflow_datasets'} & set(sys.modules)"
+    heavy = {"jax", "tensorflow_datasets", "openpyxl", "pyarrow"}
+    code = f"import sys, anon_jax.data.sources; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,1 @@
+"""File formats, one module each. `choice` picks the one for a file."""

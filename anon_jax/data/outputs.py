@@ -1,0 +1,63 @@
+"""An output that appears whole or not at all, and never in the place of the input."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from anon_jax.errors import UserError, require
+
+
+def check_output(output: str, input: str) -> None:
+    """Refuses, before any work is done, an output that cannot be written or that would replace the input."""
+    if output == "-":
+        return
+    require(output, "the output path is empty")
+    require(not os.path.isdir(output) and not output.endswith(os.sep), f"output {output} is a directory")
+    if _is_stream(output):
+        return
+    with contextlib.suppress(OSError):  # One of the two does not exist.
+        source = os.fstat(sys.stdin.fileno()) if input == "-" else os.stat(input)
+        require(not os.path.samestat(source, os.stat(output)), f"output {output} is the input file")
+    folder = os.path.dirname(os.path.realpath(output))
+    require(os.path.isdir(folder), f"cannot write {output}: the folder {folder} does not exist")
+    require(os.access(folder, os.W_OK | os.X_OK), f"cannot write {output}: the folder is not writable")
+
+
+@contextlib.contextmanager
+def created(path: str) -> Iterator[IO[bytes]]:
+    """Standard output for "-", or a file that takes the name `path` if the block ends without an error."""
+    if path == "-":
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    try:
+        with open(path, "wb") if _is_stream(path) else _replacing(Path(os.path.realpath(path))) as file:
+            yield file
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror or type(error).__name__}") from None
+
+
+def _is_stream(path: str) -> bool:
+    """Whether `path` is a pipe or a device such as /dev/null, which a rename would destroy."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+@contextlib.contextmanager
+def _replacing(target: Path) -> Iterator[IO[bytes]]:
+    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
