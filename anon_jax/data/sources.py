@@ -22,6 +22,12 @@ def _public(name: str, split: str, data_dir: str) -> list[Record]:
     return builders.load(name, split, data_dir)
 
 
+def _reanon(split: str, data_dir: str) -> list[Record]:
+    from anon_jax.data import reanon
+
+    return reanon.build(data_dir)[split]
+
+
 SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
     "builtin": _builtin,
     "reddit": functools.partial(_public, "reddit"),
@@ -37,6 +43,7 @@ SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
     "gsm8k": functools.partial(_public, "gsm8k"),
     "arc": functools.partial(_public, "arc"),
     "openbookqa": functools.partial(_public, "openbookqa"),
+    "reanon": _reanon,
 }
 
 

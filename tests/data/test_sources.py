@@ -26,4 +26,4 @@ def test_mistakes(source, split, message):
 
 
 def test_every_builder_is_a_source():
-    assert sources.SOURCES.keys() == {"builtin", *builders.BUILDERS}
+    assert sources.SOURCES.keys() == {"builtin", "reanon", *builders.BUILDERS}
