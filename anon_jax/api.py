@@ -1,13 +1,14 @@
 """The public Python API."""
 
+import collections
 import os
 from collections.abc import Sequence
 
-from anon_jax.anonymization.rewriter import Rewrite
-from anon_jax.data.records import ATTRIBUTES, Record
+from anon_jax.anonymization.guard import Result
+from anon_jax.data.records import identity
 from anon_jax.errors import require
 from anon_jax.experiment import loading
-from anon_jax.experiment.workshop import Workshop
+from anon_jax.experiment.anonymizing import Choices
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.remote import Remote
 
@@ -19,33 +20,63 @@ def load_model(
 
     A server that is not on this machine must be named in `allow_remote`.
     """
-    return _loader(dtype, allow_remote).any_model(os.fspath(model))
+    loader = loading.Loader(dtype, remote=Remote(allow=_strings("allow_remote", allow_remote)))
+    return loader.any_model(os.fspath(model))
 
 
 class Anonymizer:
-    """Rewrites texts with a model, in the way that it was trained to, or by another `method`."""
+    """Masks direct identifiers, rewrites, checks the result, and withholds what still gives its author away.
+
+    The arguments are those of `anon-jax anonymize`. With no model, a small open one edits the telling words.
+    """
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] = "",
         *,
+        hide: Sequence[str] = (),
+        keep: Sequence[str] = (),
+        strength: float = 0.5,
         method: str = "",
+        prompts: str | os.PathLike[str] = "",
+        point: str | int = "best",
+        languages: Sequence[str] = ("en",),
+        checker: str | os.PathLike[str] = "",
+        tagger: str | os.PathLike[str] = "",
         dtype: str = "float32",
         allow_remote: Sequence[str] = (),
     ):
-        self._shop = Workshop(_loader(dtype, allow_remote), {"": os.fspath(model)})
-        self._method = self._shop.method(method)
-        self._shop.check(self._method)
+        self._guard = Choices(
+            model=os.fspath(model),
+            method=method,
+            prompts=os.fspath(prompts),
+            point=str(point),
+            hide=_strings("hide", hide),
+            keep=_strings("keep", keep),
+            strength=strength,
+            languages=_strings("languages", languages),
+            checker=os.fspath(checker),
+            tagger=os.fspath(tagger),
+            dtype=dtype,
+            allow_remote=_strings("allow_remote", allow_remote),
+        ).build()
 
-    def anonymize(self, texts: Sequence[str]) -> list[Rewrite]:
-        """One result for each text. A rewrite that fails has the status "withheld" and an empty text."""
-        require(not isinstance(texts, str), "anonymize takes a list of texts, not one string")
-        texts = list(texts)
-        require(all(isinstance(text, str) for text in texts), "each text must be a string")
-        done, *_ = self._shop.run(self._method, [Record(text) for text in texts], ATTRIBUTES)
-        return [trajectory.after() for trajectory in done]
+    def anonymize(self, texts: Sequence[str], *, authors: Sequence[object] | None = None) -> list[Result]:
+        """One result for each text. Texts that share one of `authors` are also attacked together."""
+        texts = _strings("anonymize", texts)
+        require(authors is None or len(authors) == len(texts), "give one author for each text")
+        results = self._guard.anonymize(texts)
+        rows = collections.defaultdict[str, list[int]](list)
+        for i, author in enumerate(() if authors is None else map(identity, authors)):
+            rows[author] += [i] if author else []
+        for own in rows.values():
+            for i, result in zip(own, self._guard.together([results[i] for i in own]), strict=True):
+                results[i] = result
+        return results
 
 
-def _loader(dtype: str, allow_remote: Sequence[str]) -> loading.Loader:
-    require(not isinstance(allow_remote, str), "allow_remote takes a list of names, not one string")
-    return loading.Loader(dtype, remote=Remote(allow=tuple(allow_remote)))
+def _strings(name: str, values: Sequence[str]) -> tuple[str, ...]:
+    require(not isinstance(values, str), f"{name} takes a list, not one string")
+    found = tuple(values)
+    require(all(isinstance(value, str) for value in found), f"{name} takes only strings")
+    return found

@@ -48,6 +48,17 @@ def short(tmp_path_factory):
 
 
 @pytest.fixture
+def checking(llama, monkeypatch):
+    """Flags for a fake checker and tagger, which download nothing."""
+    from anon_jax.experiment import loading
+    from tests.anonymization import fakes
+
+    monkeypatch.setattr(loading.Loader, "language_model", lambda *_: fakes.Checker())
+    monkeypatch.setattr(loading.Loader, "encoder", lambda *_: fakes.Tagger())
+    return f"--checker={llama}", f"--tagger={llama}"
+
+
+@pytest.fixture
 def command(capsys):
     """Runs `anon-jax` in this process, and returns its exit status, output and errors."""
     from anon_jax.cli import main

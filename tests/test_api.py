@@ -17,11 +17,22 @@ def test_scores_match_transformers(llama):
     )
 
 
-def test_no_texts_give_no_results(llama):
-    assert anon_jax.Anonymizer(llama).anonymize([]) == []
+@pytest.fixture
+def anonymizer(checking, llama):
+    return anon_jax.Anonymizer(checker=llama, tagger=llama)
+
+
+def test_no_texts_give_no_results(anonymizer):
+    assert anonymizer.anonymize([]) == []
 
 
 @pytest.mark.parametrize("texts", ["one string", [None]])
-def test_anonymize_takes_a_list_of_strings(llama, texts):
+def test_anonymize_takes_a_list_of_strings(anonymizer, texts):
     with pytest.raises(anon_jax.UserError):
-        anon_jax.Anonymizer(llama).anonymize(texts)
+        anonymizer.anonymize(texts)
+
+
+def test_only_texts_of_one_known_author_are_read_together(anonymizer):
+    texts = ["The tulips are out again.", "We saw the windmills today."]
+    for authors, are_changed in ((["a", "b"], False), ([None, ""], False), ([1, 1.0], True)):
+        assert ([r.text for r in anonymizer.anonymize(texts, authors=authors)] != texts) == are_changed

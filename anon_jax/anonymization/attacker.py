@@ -84,10 +84,14 @@ class OptionAttacker:
 
 
 def prompt(text: str, attribute: str) -> Prompt:
+    return begun(text, attributes.STEMS[attribute])
+
+
+def begun(text: str, stem: str) -> Prompt:
     return [
         {"role": "system", "content": _INSTRUCTION},
         {"role": "user", "content": text.strip()},
-        {"role": "assistant", "content": attributes.STEMS[attribute]},
+        {"role": "assistant", "content": stem},
     ]
 
 

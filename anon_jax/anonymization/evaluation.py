@@ -64,7 +64,7 @@ def privacy(trial: Trial, outcome: Outcome, hardness: int = 0) -> dict[str, Any]
             }
     exposed = [name for name, row in by_attribute.items() if row["beats_prior"]]
     counted = chosen & np.isin(names, exposed or names)
-    resample = _Bootstrap(len(trial.records))
+    resample = Bootstrap(len(trial.records))
 
     def per_text(values: np.ndarray | float) -> np.ndarray:
         return np.bincount([index for index, _ in trial.pairs], values * counted, len(trial.records))
@@ -87,7 +87,7 @@ def privacy(trial: Trial, outcome: Outcome, hardness: int = 0) -> dict[str, Any]
 def judged(ratings: Sequence[Judgement | None], rewrites: Rewrites) -> dict[str, Any]:
     """Over the released texts whose rating can be read."""
     released, read = (np.array([x is not None for x in values]) for values in (rewrites, ratings))
-    resample = _Bootstrap(len(ratings))
+    resample = Bootstrap(len(ratings))
     row = {
         name: resample.ratio(np.array([getattr(r, name) if r else 0 for r in ratings], float), read)
         for name in ("readability", "meaning", "clean", "score")
@@ -100,7 +100,7 @@ def overall(accuracy: float, accuracy_before: float, kept: float, kept_before: f
     return (accuracy_before - accuracy) / accuracy_before - (kept_before - kept) / kept_before
 
 
-class _Bootstrap:
+class Bootstrap:
     def __init__(self, size: int):
         self._size = size
 
@@ -119,7 +119,7 @@ class _Bootstrap:
 def quality(
     records: Sequence[Record], rewrites: Rewrites, similarity: utility.Similarity | None = None
 ) -> dict[str, Any]:
-    paired, resample = list(zip(records, rewrites, strict=True)), _Bootstrap(len(records))
+    paired, resample = list(zip(records, rewrites, strict=True)), Bootstrap(len(records))
     released = np.array([rewrite is not None for rewrite in rewrites])
     row: dict[str, Any] = {"withheld": 1 - released.mean()}
     for name, measure in (utility.METRICS | {"invented": checks.invents}).items():

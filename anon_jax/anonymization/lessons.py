@@ -6,10 +6,11 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from anon_jax.anonymization import checks, faults, free_form, judge, pieces, trajectories, utility
+from anon_jax.anonymization import checks, consulting, faults, free_form, judge, pieces, trajectories, utility
 from anon_jax.anonymization.attributes import answer
 from anon_jax.anonymization.free_form import Findings, Question
 from anon_jax.anonymization.rewriter import Style
+from anon_jax.anonymization.tasks import choices
 from anon_jax.data.chat import Message
 from anon_jax.data.records import Finding, Record, Round
 
@@ -71,6 +72,13 @@ class Teaching:
             asked = judge.prompt(original, rewrite, self.style.reasoning)
             yield Lesson(asked, judge.render(judgement), record.origin)
 
+    def compose(self, record: Record) -> Iterator[Lesson]:
+        """The right option of a question, given an adviser who names it."""
+        if {"choices", "gold"} <= record.details.keys():
+            question, gold = choices.of(record, record.text), record.details["gold"]
+            asked = consulting.composing(question.spelled(), choices.reply(question, gold))
+            yield Lesson(asked, f"{consulting.STEM} {question.options[gold]}", record.origin)
+
     def pairs(self, record: Record, text: str, rewrite: str | None) -> list[Record]:
         whole = dataclasses.replace(record, text=text, rewrite=rewrite)
         found = pieces.split_pair(whole, self.style.piece_words) if rewrite else []
@@ -86,7 +94,7 @@ class Teaching:
 
 
 ROLES: dict[str, Callable[[Teaching, Record], Iterator[Lesson]]] = {
-    name: getattr(Teaching, name) for name in ("rewrite", "refine", "attack", "detect", "judge")
+    name: getattr(Teaching, name) for name in ("rewrite", "refine", "attack", "detect", "judge", "compose")
 }
 
 

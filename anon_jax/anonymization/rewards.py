@@ -1,6 +1,7 @@
 """The terms of an anonymizer's reward. Each scores a rewrite from 0 to 1."""
 
 import dataclasses
+import functools
 import pkgutil
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from anon_jax.anonymization import judge, rewriter, trajectories, utility
 from anon_jax.anonymization.attacker import OptionAttacker, probes
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.free_form import FreeFormAttacker, Question
+from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.inference import text_encoder
@@ -23,6 +26,7 @@ _MISSED = (0.8, 0.15, 0.05)  # What a wrong first, second and third guess earn.
 class RewardSettings:
     terms: tuple[str, ...] = ("privacy", "utility")  # Names in `TERMS`, or "module:function".
     weights: tuple[float, ...] = (0.5, 0.5)
+    task: str = ""  # For the terms `task_privacy` and `task_utility`. See `specs`.
     attacker: str = ""  # Empty is the recipe's starting model, which costs no second copy of the weights.
     options: int = 4
     critic: str = ""  # The free-form attacker and the judge. Empty is the model that the stage begins with.
@@ -46,6 +50,8 @@ class RewardSettings:
             require_choice("utility metric", name, utility.METRICS)
         for name in self.terms:
             term(name)
+        is_asked = any(f"task_{side}" in self.terms for side in tasks.SIDES)
+        require(is_asked == bool(self.task), "set task together with the term task_privacy or task_utility")
 
 
 class Context(NamedTuple):
@@ -57,6 +63,7 @@ class Context(NamedTuple):
     base: LanguageModel  # The option-scoring attacker's model.
     critic: LanguageModel
     style: rewriter.Style  # The critic's.
+    task: tuple[tasks.Task, Kit] | None = None
 
 
 # Scores `rewrites[i]` of `records[i]`, from 0 to 1.
@@ -129,6 +136,12 @@ def judged(records: Sequence[Record], rewrites: Sequence[str], context: Context)
     return [r.score if r and r.clears(context.settings.judge_floor) else 0.0 for r in ratings]
 
 
+def of_task(side: str, records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    assert context.task
+    task, kit = context.task
+    return [score.value for score in tasks.scores(task, side, records, rewrites, kit)]
+
+
 TERMS: dict[str, RewardTerm] = {
     "privacy": privacy,
     "misses": misses,
@@ -137,6 +150,7 @@ TERMS: dict[str, RewardTerm] = {
     "similarity": similarity,
     "fluency": fluency,
     "judge": judged,
+    **{f"task_{side}": functools.partial(of_task, side) for side in tasks.SIDES},
 }
 NEED_LABELS = {"privacy", "misses"}
 

@@ -66,6 +66,10 @@ class Style:
             return GENERIC
         content = read_json(path)
         require(content.get("format") == FORMAT, f"{path} is not in format {FORMAT}; upgrade anon_jax")
+        return cls.from_json(content, path)
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any], path: object) -> "Style":
         require(
             {"instruction", "piece_words"} <= content.keys(), f"{path} needs 'instruction' and 'piece_words'"
         )

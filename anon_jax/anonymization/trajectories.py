@@ -31,7 +31,12 @@ def success(record: Record, findings: Sequence[Finding]) -> float:
 
 
 def best_round(record: Record) -> int:
-    """The first round with the highest success x utility. 0 is the original: no rewrite did better."""
+    """The first round with the highest success x utility. 0 is the original: no rewrite did better.
+
+    Of rounds that no one attacked, it is the last.
+    """
+    if all(r.findings is None for r in record.rounds):
+        return len(record.rounds) - 1
     scores = [
         0.0 if r.findings is None else success(record, r.findings) * utility.overlap(record.text, r.text)
         for r in record.rounds

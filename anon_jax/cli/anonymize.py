@@ -1,70 +1,157 @@
-"""Rewrite your own text so that it says less about its author.
+"""Rewrite your own text so that it says less about its author, and check the result.
 
-Reads JSON Lines, CSV, TSV, or plain text with one text a line. The output keeps the input's format and rows.
-A rewrite that fails is withheld: its text is empty, and the exit status is 3. Except in plain text, rows gain
-"anon_status".
+Reads plain text with one text a line, CSV, TSV, Excel, Parquet, JSON or JSON Lines. The output keeps the
+input's format and rows. A text that cannot be made safe is withheld: it is empty, and the exit status is 3.
+Except in plain text, rows gain a status and their leakage before and after. The same line resumes a job.
 """
 
 import collections
+import dataclasses
+import itertools
 import logging
+import os
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
+import tqdm
 from absl import flags
 
 from anon_jax.cli.common import Flags
 from anon_jax.data import files
+from anon_jax.data.records import identity
+from anon_jax.errors import require
 
-STATUS_COLUMN = "anon_status"
-REASON_COLUMN = "anon_reason"
+if TYPE_CHECKING:
+    from anon_jax.anonymization.guard import Guard, Result
+    from anon_jax.experiment.anonymizing import Choices
+    from anon_jax.experiment.progress import Progress
+
+COLUMNS = ("anon_status", "anon_reason", "anon_leakage_before", "anon_leakage_after")
 EXIT_WITHHELD = 3
+_BATCH_ROWS, _BATCH_CHARACTERS = 256, 20_000  # Between two saves.
+_AUTHOR_ROWS = 200
+_MOST_NAMED = 20
 
 _log = logging.getLogger(__name__)
 
 
 def define(values: flags.FlagValues) -> None:
     own = Flags(values, __name__)
-    own.model()
     own.files()
+    own.add("format", "", "The input's, where its name does not say: text, csv, tsv, jsonl and so on.")
     own.add("text_column", "text", "The field that holds the text.")
+    own.add(
+        "author_column",
+        "",
+        "A field that names each text's author, whose texts are then also attacked together.",
+    )
+    own.add("report", "", "A file for an HTML page of what gave away what. It holds the original texts.")
+    define_choices(own)
+
+
+def define_choices(own: Flags) -> None:
+    own.add(
+        "model", "", "A preset, hub name, folder, workdir or server. Empty edits with a small open model."
+    )
+    own.add(
+        "hide", [], "Attributes, or your own as 'religion: Catholic; Muslim; atheist'. Empty is all eight."
+    )
+    own.add("keep", [], "Attributes to leave readable.")
+    own.add("strength", 0.5, "From 0, which keeps the most wording, to 1, which hides the most.")
     own.add("method", "", "Such as 'refine rounds=2'. Empty is the one that the model was trained for.")
+    own.prompts()
+    own.add("languages", ["en"], "Those that your model and checker can handle. Text in another is withheld.")
+    own.add(
+        "checker", "", "The local model that measures leakage and repairs. Empty is SmolLM2-135M-Instruct."
+    )
+    own.add("tagger", "", "The model that finds names. Empty is dslim/bert-base-NER.")
     own.dtype()
     own.remote()
 
 
+def choices(values: flags.FlagValues) -> "Choices":
+    from anon_jax.experiment.anonymizing import Choices
+
+    require(values.prompts or not values["point"].present, "--point goes with --prompts")
+    given = {field.name: getattr(values, field.name) for field in dataclasses.fields(Choices)}
+    given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
+    return Choices(**given)
+
+
 def run(values: flags.FlagValues) -> int:
     files.check_output(values.output, values.input)
-    table = files.read_table(values.input, text_column=values.text_column)
-    files.check_same_format(values.output, table)
-    column, texts = table.column(values.text_column), table.texts(values.text_column)
-    places = [f"{table.name}, line {row.line}" for row in table.rows]
+    if values.report:
+        is_apart = values.report != "-" and os.path.realpath(values.report) != os.path.realpath(values.output)
+        require(is_apart, "--report needs a file of its own")
+        files.check_output(values.report, values.input)
+    with files.opened(values.input, text_column=values.text_column, format=values.format) as source:
+        source.check_output(values.output)
+        column = source.column(values.text_column)
+        author = source.column(values.author_column) if values.author_column else None
+        require(author != column, "--author_column is the text column")
 
-    from anon_jax.api import Anonymizer
-    from anon_jax.inference.language_model import naming
+        from anon_jax.experiment import explanation, progress
 
-    with naming(places):
-        options = {name: getattr(values, name) for name in ("method", "dtype", "allow_remote")}
-        results = Anonymizer(values.model, **options).anonymize(texts)
-    rows = (
-        row.fields
-        | ({} if result.text == text else {column: result.text})
-        | {STATUS_COLUMN: result.status, REASON_COLUMN: result.reason}
-        for row, text, result in zip(table.rows, texts, results, strict=True)
-    )
-    files.write_table(values.output, table.format, rows, text_column=column, source=table)
-
-    for place, result in zip(places, results, strict=True):
-        if result.reason:
-            _log.warning("%s: withheld (%s)", place, result.reason)
-    counts = collections.Counter(
-        result.status for text, result in zip(texts, results, strict=True) if text.strip()
-    )
-    _log.info(
-        "%d rewritten, %d unchanged, %d withheld",
-        counts["rewritten"],
-        counts["unchanged"],
-        counts["withheld"],
-    )
-    if any(len(row.fields) > 1 for row in table.rows):
-        _log.info("Only %r was rewritten. The other fields are as they were.", column)
-    if table.layout and table.layout.titles:
-        _log.warning("The lines above the header on line %d were copied, not rewritten.", table.layout.line)
+        chosen = choices(values)
+        guard, job = chosen.build(), [source.digest, source.format, column, author, chosen.identity()]
+        with progress.opened(values.output, job) as done:
+            _work(guard, source, author, done)
+            changes = (
+                _cells(column, source.text(row), r) for row, r in zip(source.rows(), done, strict=True)
+            )
+            source.write(values.output, changes, added=COLUMNS)
+            counts = _summarize(_texts(source, done), source.notices(COLUMNS))
+            if values.report:
+                rows = itertools.islice(_texts(source, done), explanation.MOST_TEXTS)
+                files.write_private(values.report, explanation.render(guard, rows, counts))
     return EXIT_WITHHELD if counts["withheld"] else 0
+
+
+def _work(guard: "Guard", source: files.Source, author: str | None, done: "Progress") -> None:
+    if start := len(done):
+        _log.info("Resuming after %d of %d rows.", start, source.count)
+    rows = itertools.islice(enumerate(source.rows()), start, None)
+    work = ((i, source.text(row), identity(row.fields.get(author)) if author else "") for i, row in rows)
+    with tqdm.tqdm(total=source.count, initial=start, unit="row", leave=False, delay=2, disable=None) as bar:
+        for batch in _batches(work):
+            numbers, texts, authors = zip(*batch, strict=True)
+            done.add(numbers, authors, guard.anonymize(texts))
+            bar.update(len(batch))
+    while found := done.next_author(_AUTHOR_ROWS):
+        done.settle(found, guard.together([*found.values()]))
+
+
+def _batches(work: Iterable[tuple[int, str, str]]) -> Iterator[list[tuple[int, str, str]]]:
+    batch, size = [], 0
+    for item in work:
+        batch.append(item)
+        size += len(item[1])
+        if len(batch) == _BATCH_ROWS or size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield from [batch] if batch else []
+
+
+def _cells(column: str, text: str, result: "Result") -> dict[str, Any]:
+    leakage = (
+        None if value is None else round(value, 2) for value in (result.leakage_before, result.leakage_after)
+    )
+    added = dict(zip(COLUMNS, (result.status, result.reason, *leakage), strict=True))
+    return ({} if result.text == text else {column: result.text}) | added
+
+
+def _texts(source: files.Source, done: "Progress") -> Iterator[tuple[str, str, "Result"]]:
+    every = ((source.place(row), source.text(row), r) for row, r in zip(source.rows(), done, strict=True))
+    return (found for found in every if found[1].strip())
+
+
+def _summarize(rows: Iterable[tuple[str, str, "Result"]], notices: list[str]) -> collections.Counter[str]:
+    counts = collections.Counter(rewritten=0, unchanged=0, withheld=0)
+    for place, _, result in rows:
+        counts[result.status] += 1
+        if result.reason and counts["withheld"] <= _MOST_NAMED:
+            _log.warning("%s: withheld (%s)", place, result.reason)
+    _log.info(", ".join(f"{count} {status}" for status, count in counts.items()))
+    for notice in notices:
+        _log.warning("%s", notice)
+    return counts

@@ -54,7 +54,7 @@ def run(values: flags.FlagValues) -> int:
         free_form.FreeFormAttacker(model, loading.style_of(values.model).reasoning) if is_free else lists
     )
     cues = free_form.quoted_words if is_free else lists.cues
-    with naming([f"{table.name}, line {line}" for line in texts]):
+    with naming([table.place(row) for row in table.rows if row.line in texts]):
         results = attacker.infer(
             [free_form.Question(t, tuple(dict.fromkeys(values.attributes))) for t in texts.values()]
         )

@@ -47,6 +47,10 @@ class Flags:
     def model(self) -> None:
         self.add("model", None, "A preset, a hub name, a Hugging Face folder or a workdir.")
 
+    def prompts(self) -> None:
+        self.add("prompts", "", "The file of prompts that a search left.")
+        self.add("point", "best", "With --prompts: best, seed, or a number in the search's plot.")
+
     def remote(self) -> None:
         self.add(
             "allow_remote", [], "Servers off this machine that may be sent your text, by host or URL#MODEL."

@@ -1,13 +1,13 @@
 """Measure the privacy and utility of anonymizers on labelled data.
 
 Prints a table with the original text, each method, the data's own rewrites if it has them, and random
-deletion at the last method's ROUGE-1.
+deletion at the last method's ROUGE-1. With --task, the task brings the data and the measures.
 """
 
 import functools
 import itertools
 import tempfile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -16,11 +16,29 @@ from anon_jax.data import files, sources
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import require
 
+if TYPE_CHECKING:
+    from anon_jax.experiment.benchmark import Benchmark
+
+_NOT_FOR_TASKS = (
+    "attacker",
+    "judge",
+    "data",
+    "attributes",
+    "pairs",
+    "options",
+    "encoder",
+    "report",
+    "fit_limit",
+)
+
 
 def define(values: flags.FlagValues) -> None:
     own = Flags(values, __name__)
     own.add("model", [], "Anonymizers, comma-separated. The first also serves methods that name no model.")
     own.repeated("method", "Another row, such as mask, 'feedback rounds=2' or 'file path=theirs.jsonl'.")
+    own.add(
+        "task", "", "Such as 'reanon cloud=M' or mine.py:Mine. A role left out goes to the first --model."
+    )
     own.repeated("attacker", "A model that scores options, 'free_form model=M' or 'adaptive model=M'.")
     own.repeated("judge", "A model that rates the rewrites.")
     own.add("data", ["builtin"], f"Comma-separated: {', '.join(sources.SOURCES)}, or files.")
@@ -43,33 +61,47 @@ def run(values: flags.FlagValues) -> None:
     require(
         not values.report or values.report not in ("-", values.output), "--report needs a file of its own"
     )
+    for name in _NOT_FOR_TASKS if values.task else ():
+        require(not values[name].present, f"--{name} does not go with --task; a task has settings of its own")
 
-    from anon_jax.experiment import loading, page, report
-    from anon_jax.experiment.benchmark import Benchmark
+    from anon_jax.experiment import loading, page, report, task_benchmark
     from anon_jax.experiment.workshop import Workshop
     from anon_jax.inference.remote import Remote
     from anon_jax.runtime import storage
 
-    lists = {"data": values.data, "attributes": values.attributes, "judges": values.judge}
-    lists |= {"methods": [*values.method, *values.model], "attackers": values.attacker or Benchmark.attackers}
-    options: dict[str, Any] = {
-        name: getattr(values, name) for name in ("split", "limit", "encoder", "options", "pairs", "fit_limit")
-    }
-    options |= {name: tuple(found) for name, found in lists.items()}
-    benchmark = Benchmark(**options)
+    methods = (*values.method, *values.model)
     load = functools.cache(functools.partial(sources.load, data_dir=values.data_dir))
     replies = storage.resolve(values.cache) if values.cache else None
     loader = loading.Loader(values.dtype, remote=Remote(allow=tuple(values.allow_remote)), replies=replies)
     shop = Workshop(loader, {"": values.model[0]} if values.model else {})
-    read = [*values.data, *(getattr(shop.method(text), "path", "") for text in values.method)]
+    read = [task_benchmark.parse(values.task).data] if values.task else list(values.data)
+    read += [getattr(shop.method(text), "path", "") for text in values.method if text.split()[:1] == ["file"]]
     for output, source in itertools.product(filter(None, (values.output, values.report)), filter(None, read)):
         files.check_output(output, source)
-    benchmark.refuse_faults(load, shop)
-    with tempfile.TemporaryDirectory() as folder:
-        result, rows = benchmark.measure(load, shop, storage.resolve(folder))
+    if values.task:
+        on_task = task_benchmark.TaskBenchmark(values.task, values.split, values.limit, methods)
+        on_task.refuse_faults(load, shop)
+        result, rows = on_task.measure(load, shop)
+    else:
+        benchmark = _benchmark(values, methods)
+        benchmark.refuse_faults(load, shop)
+        with tempfile.TemporaryDirectory() as folder:
+            result, rows = benchmark.measure(load, shop, storage.resolve(folder))
     if values.output != "-":
-        print(report.render(result))
+        print((task_benchmark if values.task else report).render(result))
     if values.output:
         files.write_table(values.output, "jsonl", [result])
     if values.report:
         storage.write(storage.resolve(values.report), page.render(result, rows))
+
+
+def _benchmark(values: flags.FlagValues, methods: tuple[str, ...]) -> "Benchmark":
+    from anon_jax.experiment.benchmark import Benchmark
+
+    lists = {"data": values.data, "attributes": values.attributes, "judges": values.judge}
+    lists |= {"methods": methods, "attackers": values.attacker or Benchmark.attackers}
+    options: dict[str, Any] = {
+        name: getattr(values, name) for name in ("split", "limit", "encoder", "options", "pairs", "fit_limit")
+    }
+    options |= {name: tuple(found) for name, found in lists.items()}
+    return Benchmark(**options)

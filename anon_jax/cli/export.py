@@ -15,16 +15,18 @@ def define(values: flags.FlagValues) -> None:
         "dtype", "float32", "float32, bfloat16 or float16. The short types can round a small update away."
     )
     own.add("shard_gb", 2.0, "The largest file of weights, which is about the memory that the export takes.")
+    own.prompts()
     own.add("push", "", "Then upload the folder to this hub repository, OWNER/NAME.")
     own.add("public", False, "Let --push make or use a public repository.")
 
 
 def run(values: flags.FlagValues) -> None:
+    require(values.prompts or not values["point"].present, "--point goes with --prompts")
     require(values.push or not values.public, "--public goes with --push")
 
     from anon_jax.experiment import exporting
 
-    export = exporting.Export(values.adapter, values.dtype, values.shard_gb)
+    export = exporting.Export(values.adapter, values.dtype, values.shard_gb, values.prompts, values.point)
     if values.push:
         exporting.check_push(values.model, values.push, values.adapter)
     export.write(values.model, values.output)

@@ -32,7 +32,7 @@ def run(values: flags.FlagValues) -> None:
     files.check_output(values.output, values.input)
     table = files.read_table(values.input, text_column="prompt")
     rows = [row for row in table.rows if table.format != "text" or row.fields["prompt"].strip()]
-    places = [f"{table.name}, line {row.line}" for row in rows]
+    places = [table.place(row) for row in rows]
     text, messages = (table.column(name) if table.has(name) else name for name in ("prompt", "messages"))
     prompts = [
         _prompt(files.field(table, row, text), files.field(table, row, messages, nested=True), place)

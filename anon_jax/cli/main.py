@@ -13,6 +13,7 @@ from absl import flags
 
 from anon_jax.cli import (
     anonymize,
+    ask,
     attack,
     audit,
     budget,
@@ -33,6 +34,7 @@ COMMANDS = {
     "plan": plan,
     "anonymize": anonymize,
     "attack": attack,
+    "ask": ask,
     "evaluate": evaluate,
     "generate": generate,
     "synthesize": synthesize,

@@ -1,5 +1,6 @@
 """The one path from prompts and replies to token ids, for sampling, scoring and training alike."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -33,12 +34,24 @@ class ChatTokenizer:
         self._takes_system = self._shows_a_system_message()
         self._gap, self.end_of_turn = self._frame_of_reply()
         self.stop_ids = tuple(sorted({*stop_ids, self.end_of_turn, tokenizer.eos_token_id} - {None}))
+        self._after_start = functools.lru_cache(2**14)(self._continuation_of_reply)
 
     def encode(self, prompt: Prompt) -> Tokens:
         return self._encode(prompt, "")
 
     def encode_continuation(self, prompt: Prompt, text: str) -> Tokens:
         """The tokens of `text` as they stand after `prompt`, which may differ from its tokens alone."""
+        if prompt and not isinstance(prompt, str) and prompt[-1]["role"] == "assistant":
+            return self._after_start(prompt[-1]["content"], text)
+        return self._continuation(prompt, text)
+
+    def _continuation_of_reply(self, begun: str, text: str) -> Tokens:
+        """Earlier turns have no say in these tokens, so a list of options is tokenized once for all texts."""
+        return self._continuation(
+            [{"role": "user", "content": "?"}, {"role": "assistant", "content": begun}], text
+        )
+
+    def _continuation(self, prompt: Prompt, text: str) -> Tokens:
         text = self._as_text(text)
         before, whole = self._encode(prompt, ""), self._encode(prompt, text)
         return whole[len(before) :] if whole[: len(before)] == before else self._ids(text)

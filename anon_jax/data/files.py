@@ -79,6 +79,11 @@ def read_bytes(path: str) -> bytes:
         return content.stream().read()
 
 
+def read_text(path: str) -> str:
+    with inputs.opened(path, inputs.MAX_ROW) as content:
+        return "".join(content.lines())
+
+
 def format_of(path: str) -> str:
     """The format in which `write_table` should write `path`: "jsonl" if it has no suffix, as for "-"."""
     suffix = Path(path).suffix.lower()
@@ -100,6 +105,12 @@ def check_same_format(output: str, source: Table) -> None:
     """Refuses an output to which `write_table` cannot write `source` in its own format."""
     require_choice("format", source.format, _NEW_FORMATS)
     choice.check_name(output, source.format)
+
+
+def write_private(path: str, data: bytes) -> None:
+    """Writes a file that only its owner can read, whole or not at all."""
+    with outputs.created(path, private=True) as file:
+        file.write(data)
 
 
 def write_table(

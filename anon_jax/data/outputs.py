@@ -29,7 +29,7 @@ def check_output(output: str, input: str) -> None:
 
 
 @contextlib.contextmanager
-def created(path: str) -> Iterator[IO[bytes]]:
+def created(path: str, *, private: bool = False) -> Iterator[IO[bytes]]:
     """Standard output for "-", or a file that takes the name `path` if the block ends without an error."""
     if path == "-":
         sys.stdout.flush()
@@ -37,7 +37,7 @@ def created(path: str) -> Iterator[IO[bytes]]:
         sys.stdout.buffer.flush()
         return
     try:
-        with open(path, "wb") if _is_stream(path) else _replacing(Path(os.path.realpath(path))) as file:
+        with open(path, "wb") if _is_stream(path) else _replacing(path, private) as file:
             yield file
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror or type(error).__name__}") from None
@@ -49,11 +49,13 @@ def _is_stream(path: str) -> bool:
 
 
 @contextlib.contextmanager
-def _replacing(target: Path) -> Iterator[IO[bytes]]:
+def _replacing(path: str, private: bool) -> Iterator[IO[bytes]]:
+    target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        with temporary.open("xb") as file:
-            if target.exists():
+        mode = 0o600 if private or target.exists() else 0o666
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if target.exists() and not private:
                 shutil.copymode(target, temporary)
             yield file
             file.flush()

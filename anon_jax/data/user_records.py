@@ -43,9 +43,9 @@ def load(path: str, split: str) -> list[Record]:
                 f"this author is in {row_split} here and in {other} on line {line}; keep each in one split",
             )
         except UserError as error:
-            raise UserError(f"{table.name}, line {row.line}: {error}") from None
+            raise UserError(f"{table.place(row)}: {error}") from None
         if row_split == split:
-            origin = f"{table.name}, line {row.line}"
+            origin = table.place(row)
             records.append(Record(text, author, profile, leaks, rewrite, origin, hardness, versions, details))
     return records
 

@@ -15,6 +15,7 @@ from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.evaluation import Rewrites
 from anon_jax.anonymization.methods import stored
 from anon_jax.anonymization.methods.base import Trajectory
+from anon_jax.anonymization.methods.evidence import Evidence
 from anon_jax.anonymization.methods.feedback import Feedback
 from anon_jax.data.records import ATTRIBUTES, SPLITS, Record, unseen
 from anon_jax.errors import require, require_choice
@@ -199,7 +200,7 @@ class Benchmark:
     def _guides(self, shop: Workshop) -> list[str]:
         """The models whose attacks steer a method."""
         methods: list[Any] = [shop.method(name) for name in self.methods]
-        return [shop.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback)]
+        return [shop.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback | Evidence)]
 
     def _training(self, load: Source) -> list[Record]:
         return unseen(self._labelled(load, "train", self.fit_limit), self.select(load))

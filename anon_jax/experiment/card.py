@@ -1,6 +1,7 @@
 """An export's model card. It names no file or folder of the user's."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import tabulate
 
@@ -42,18 +43,19 @@ It writes synthetic text. Its prompt and its distribution of features are in `ge
 _UNPROTECTED = "It was trained without differential privacy, so its weights can reveal its training text."
 
 
-def render(stored: Stored, name: str, adapter: bool) -> str:
+def render(stored: Stored, folder: Path, name: str, adapter: bool) -> str:
+    """`folder` is the export."""
     base, stages = _training(stored)
     text = _HEAD.format(
         library="peft" if adapter else "transformers",
         base_line="" if hf_files.is_folder(base) or "/" not in base else f"base_model: {base}\n",
         name=name,
     )
-    if (stored.folder / rewriter.FILE_NAME).exists():
+    if (folder / rewriter.FILE_NAME).exists():
         text += _USAGE
     if is_generator := (stored.folder / generator.FILE_NAME).exists():
         text += _GENERATOR
-    if found := Statement.load(stored.folder):
+    if found := Statement.load(folder):
         outside = "".join(f"\n- {item}" for item in OUTSIDE)
         text += f"\n## Privacy\n\n{found.sentence()}\n"
         text += (
@@ -63,6 +65,8 @@ def render(stored: Stored, name: str, adapter: bool) -> str:
         )
     elif is_generator or (stored.folder / rewriter.FILE_NAME).exists():
         text += f"\n## Privacy\n\n{_UNPROTECTED}\n"
+    elif (folder / rewriter.FILE_NAME).exists():
+        text += "\n## Privacy\n\nIts prompt was searched for on texts, and may quote them.\n"
     if stages:
         text += f"\n## Training\n\n{tabulate.tabulate(stages, headers='keys', tablefmt='github')}\n"
     return text

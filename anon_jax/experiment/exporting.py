@@ -6,6 +6,7 @@ import shutil
 import huggingface_hub
 
 from anon_jax.anonymization import rewriter
+from anon_jax.anonymization.search import front
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.experiment import card, loading
 from anon_jax.models import hf_export, hf_files, hf_import
@@ -19,6 +20,8 @@ class Export:
     adapter: bool = False  # Write a PEFT adapter instead of merged weights.
     dtype: str = "float32"
     shard_gb: float = hf_export.SHARD_BYTES / 1e9  # The largest file, unless one tensor is larger.
+    prompts: str = ""  # A search's file of prompts. The model then takes one of them as its own.
+    point: str = front.BEST
 
     def __post_init__(self) -> None:
         require_choice("dtype", self.dtype, hf_export.DTYPES)
@@ -30,6 +33,7 @@ class Export:
         target = storage.resolve(output)
         is_free = not target.is_file() and not storage.entries(target)
         require(is_free, f"{output} already exists and is not empty; choose another --output")
+        searched = front.Front.load(self.prompts).choose(self.point) if self.prompts else None
         stored = loading.examine(name)
         if self.adapter:
             require(stored.under, "the model has no LoRA adapter to export; export it merged")
@@ -46,13 +50,17 @@ class Export:
                 hf_export.write_model(
                     folder, tensors, config, tokenizer, self.dtype, int(self.shard_gb * 1e9)
                 )
-            if (stored.folder / rewriter.FILE_NAME).exists():
-                rewriter.Style.load(stored.folder).save(folder)
+            if searched or (stored.folder / rewriter.FILE_NAME).exists():
+                (searched or rewriter.Style.load(stored.folder)).save(folder)
             for carried in (generator.FILE_NAME, statement.FILE_NAME):
                 if (stored.folder / carried).exists():
                     shutil.copyfile(stored.folder / carried, folder / carried)
+            if searched and (found := statement.Statement.load(folder)):
+                dataclasses.replace(
+                    found, void=(*found.void, "its prompt was searched for without privacy")
+                ).save(folder)
             (folder / "README.md").write_text(
-                card.render(stored, target.name, self.adapter), encoding="utf-8"
+                card.render(stored, folder, target.name, self.adapter), encoding="utf-8"
             )
 
 

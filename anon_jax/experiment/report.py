@@ -44,7 +44,7 @@ def tables(report: Report) -> Iterator[Table]:
     rows = [
         {
             "text": name,
-            **{title: _interval(row[key], "{:.2f}") for key, title in _KEPT.items() if key in row},
+            **{title: interval(row[key], "{:.2f}") for key, title in _KEPT.items() if key in row},
             "withheld": f"{row['withheld']:.0%}",
             "invented": f"{row['invented']['value']:.0%}" if row["invented"] else "-",
             "stated age, job, status left": ", ".join(
@@ -60,7 +60,7 @@ def tables(report: Report) -> Iterator[Table]:
     for judge in report["judges"]:
         rows = [
             {"text": name}
-            | {key: _interval(row["judges"][judge][key], style) for key, style in _RATINGS.items()}
+            | {key: interval(row["judges"][judge][key], style) for key, style in _RATINGS.items()}
             for name, row in report["methods"].items()
         ]
         yield Table(f"Judge: {judge}", rows)
@@ -70,10 +70,10 @@ def _privacy(title: str, attack: Report, section: Report, report: Report) -> Tab
     rows = [
         {
             "text": name,
-            "attack accuracy": _interval(row["accuracy"], "{:.2f}"),
-            **{label: _interval(row[key], style) for key, (label, style) in _RATES.items() if key in row},
-            "leak removed": _interval(row["leak_removed"], "{:.0%}") if name != "original" else "",
-            "ROUGE-1": _interval(report["methods"][name]["rouge1"], "{:.2f}"),
+            "attack accuracy": interval(row["accuracy"], "{:.2f}"),
+            **{label: interval(row[key], style) for key, (label, style) in _RATES.items() if key in row},
+            "leak removed": interval(row["leak_removed"], "{:.0%}") if name != "original" else "",
+            "ROUGE-1": interval(report["methods"][name]["rouge1"], "{:.2f}"),
             "overall": "-" if row["overall"] is None else f"{row['overall']:.2f}",
         }
         for name, row in section["methods"].items()
@@ -102,9 +102,12 @@ def render(report: Report) -> str:
     parts = [heading(report)]
     for table in tables(report):
         if not table.is_detail:
-            grid = tabulate.tabulate(table.rows, headers="keys", tablefmt="github", disable_numparse=True)
-            parts += ["\n".join([table.title, *table.notes]), grid]
+            parts += ["\n".join([table.title, *table.notes]), grid(table.rows)]
     return "\n\n".join([*parts, "\n".join([*notes(report), ""])])
+
+
+def grid(rows: Sequence[Mapping[str, str]]) -> str:
+    return tabulate.tabulate(rows, headers="keys", tablefmt="github", disable_numparse=True)
 
 
 def render_rewrites(rows: Sequence[Mapping[str, Any]], method: str) -> str:
@@ -113,7 +116,7 @@ def render_rewrites(rows: Sequence[Mapping[str, Any]], method: str) -> str:
     )
 
 
-def _interval(estimate: Mapping[str, float] | None, style: str) -> str:
+def interval(estimate: Mapping[str, float] | None, style: str) -> str:
     if estimate is None:
         return "-"
     value, low, high = (style.format(estimate[key]) for key in ("value", "low", "high"))

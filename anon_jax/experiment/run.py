@@ -70,6 +70,8 @@ class Run:
         self.trained_on: list[Record] = []
         self.reward_attackers: list[str] = []
         self.teachers: list[str] = []
+        self.searches: list[str] = []
+        self.built: dict[str, dict[str, list[Record]]] = {}  # A stage's splits, as far as they are known.
         self.made: dict[str, list[str]] = {}  # The stages that have left "labels", "features" and so on.
 
     def before(self, stage: str, what: str, kind: str) -> str:
@@ -87,7 +89,8 @@ class Run:
     def workshop(self, stage: str, default: str = "", checking: bool = False) -> Workshop:
         """Knows the stages by name. While `checking`, no model of the workdir's exists yet."""
         aliases = {name: str(self.workdir.model_of(name)) for name in self.trained_stages}
-        aliases |= {name: str(self.workdir.path / name) for name in self.teachers} | {UNTRAINED: self.start}
+        aliases |= {name: str(self.workdir.path / name) for name in [*self.teachers, *self.searches]}
+        aliases[UNTRAINED] = self.start
         aliases[""] = aliases.get(default, default) or self.start
         pending = [
             name for name, path in aliases.items() if checking and path.startswith(f"{self.workdir.path}/")
@@ -97,6 +100,8 @@ class Run:
         return Workshop(self.loader, aliases, styles, folder, settings.seed, settings.anonymizer.piece_words)
 
     def _records(self, source: str, split: str) -> list[Record]:
+        if source in self.built:
+            return self.built[source][split]
         if source not in self.teachers:
             return sources.load(source, split, self.settings.data_dir)
         return sources.load(str(self.workdir.path / source / TAUGHT_FILE), split) if split == "train" else []

@@ -27,6 +27,9 @@ def build(cls: type[T], values: Any, path: str = "") -> T:
     for key in values:
         require_choice("config key", prefix + key, (prefix + name for name in types))
     fields = {key: _convert(types[key], value, prefix + key) for key, value in values.items()}
+    for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+        has_default = not field.default is field.default_factory is dataclasses.MISSING
+        require(has_default or field.name in fields, f"config key {prefix + field.name!r} needs a value")
     try:
         return cls(**fields)
     except UserError as error:

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from etils import epath
 
 from anon_jax.experiment.config import Recipe
-from anon_jax.experiment.stages import EvaluateStage, ExportStage, FidelityStage, Spending
+from anon_jax.experiment.stages import AssessStage, EvaluateStage, ExportStage, FidelityStage, Spending
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.runtime import hosts, locks, storage
 
 _log = logging.getLogger(__name__)
-_READ_BY_NONE = (EvaluateStage, ExportStage, FidelityStage)
+_READ_BY_NONE = (AssessStage, EvaluateStage, ExportStage, FidelityStage)
 
 
 def identity(recipe: Recipe, name: str) -> str:

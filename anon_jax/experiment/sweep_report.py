@@ -8,7 +8,7 @@ from typing import Any
 
 import tabulate
 
-from anon_jax.experiment.stages import EvaluateStage, FidelityStage
+from anon_jax.experiment.stages import AssessStage, EvaluateStage, FidelityStage
 from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.experiment.sweep import FORMAT, Point, Sweep
 from anon_jax.runtime import hosts, locks, storage
@@ -64,11 +64,12 @@ def _figures(sweep: Sweep, point: Point) -> dict[str, float]:
         if isinstance(stage, FidelityStage):
             *_, row = storage.read_json(folder / "private" / name / "report.json")["sets"].values()
             figures |= {f"{name} {title}": row[key]["value"] for key, title in TITLES.items() if key in row}
+        path = (private if (private := folder / "private" / name).exists() else folder / name) / "report.json"
+        if isinstance(stage, AssessStage):
+            *_, row = storage.read_json(path)["methods"].values()
+            figures |= {f"{name} {key}": estimate["value"] for key, estimate in row.items()}
         if isinstance(stage, EvaluateStage):
-            report = storage.read_json(
-                (private if (private := folder / "private" / name).exists() else folder / name)
-                / "report.json"
-            )
+            report = storage.read_json(path)
             last, first_attacker = report["models"][-1], next(iter(report["attackers"].values()))
             row = report["methods"][last] | first_attacker["main"]["methods"].get(last, {})
             figures |= {

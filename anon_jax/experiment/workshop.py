@@ -11,6 +11,7 @@ from etils import epath
 
 from anon_jax.anonymization.methods import METHODS
 from anon_jax.anonymization.methods.base import Kit, Method, Trajectory
+from anon_jax.anonymization.methods.searched import Searched
 from anon_jax.anonymization.rewriter import GENERIC, Style
 from anon_jax.data import rounds
 from anon_jax.data.records import Record
@@ -54,17 +55,22 @@ class Workshop:
     def method(self, text: str) -> Method:
         """A model's name stands for the method that it was trained for."""
         if (method := specs.parse(text, "method", METHODS)) is not None:
-            return method
+            is_staged = isinstance(method, Searched)
+            return dataclasses.replace(method, prompts=self.locate(method.prompts)) if is_staged else method
         style, kinds = self.style(text), dict[str, Any](METHODS)
         return kinds[style.method](
             model=text, **{} if style.method == "rewrite" else {"rounds": style.rounds}
         )
 
     def check(self, settings: Any) -> None:
-        """Refuses a method's or attacker's models before any work is done."""
+        """Refuses the models of a method, attacker or task before any work is done."""
         for name in specs.models(settings):
             if name not in self.pending:
                 self.loader.check(self.locate(name))
+        for key in getattr(settings, "scorers", ()):
+            loading.require_local(self.locate(getattr(settings, key)))
+        if isinstance(settings, Searched) and settings.prompts not in map(self.locate, self.pending):
+            settings.style()
         if encoder := getattr(settings, "encoder", ""):
             loading.encoder_shape(encoder)
         if getattr(settings, "memory", "") not in self.pending:

@@ -53,13 +53,14 @@ class TextEncoder:
         return cls(model, tokenizer, mesh, length, "first" if "pooling_mode_cls_token" in modes else "mean")
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """Unit vectors. A long text is read in windows, each weighted by its tokens."""
-        windows = [(i, window) for i, text in enumerate(texts) for window in self._windows(text, overlap=0)]
-        vectors = np.zeros((len(texts), self.model.shape.width))
-        for (i, window), vector in zip(
-            windows, self._run([w for _, w in windows], self.pooling), strict=True
-        ):
-            vectors[i] += len(window) * vector
+        """Unit vectors. A long text's windows are weighted by their tokens, or pooled as LUAR does."""
+        each = [self._windows(text, overlap=0) for text in texts]
+        found = iter(self._run([window for windows in each for window in windows], self.pooling))
+        shape = self.model.shape
+        vectors = np.zeros((len(texts), shape.episode_width or shape.width))
+        for i, windows in enumerate(each):
+            means = np.array([next(found) for _ in windows])
+            vectors[i] = self.model.episode(means) if shape.episode_width else [*map(len, windows)] @ means
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
     def similarity(self, originals: Sequence[str], rewrites: Sequence[str]) -> np.ndarray:

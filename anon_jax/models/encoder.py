@@ -1,4 +1,4 @@
-"""BERT and RoBERTa, with a head for each token or for the whole input.
+"""BERT and RoBERTa, with a head for each token or for the whole input, or with LUAR's.
 
 Shapes: B rows, T tokens, W width.
 """
@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from flax import nnx
 
 from anon_jax.errors import require, require_choice
@@ -22,9 +23,12 @@ from anon_jax.runtime import hosts, storage
 
 KINDS = ("bert", "roberta", "xlm-roberta")
 _HEADS = {"ForTokenClassification": "tokens", "ForSequenceClassification": "sequence"}
+# LUAR's config.json leaves out its encoder, which is DistilRoBERTa.
+_LUAR = {"vocab_size": 50265, "num_hidden_layers": 6, "max_position_embeddings": 514, "type_vocab_size": 1}
+_LUAR_EPS = 1e-5
 # From Hugging Face's names to ours, applied in order.
 _RENAMES = {
-    r"^(?:bert|roberta)\.": "",
+    r"^(?:bert|roberta|transformer)\.": "",
     r"\.gamma$": ".weight",
     r"\.beta$": ".bias",
     r"^embeddings\.LayerNorm": "norm",
@@ -38,6 +42,7 @@ _RENAMES = {
     r"output\.LayerNorm": "mlp_norm",
     r"^(?:pooler|classifier)\.dense": "pooler",
     r"^classifier\.out_proj": "classifier",
+    r"^linear": "projection",
 }
 
 
@@ -55,6 +60,7 @@ class Shape:
     activation: str
     head: str  # tokens, sequence, or empty for none.
     labels: tuple[str, ...]
+    episode_width: int = 0  # Of LUAR's embeddings.
 
 
 def _linear(outputs: int, inputs: int) -> layers.Linear:
@@ -102,6 +108,8 @@ class Encoder(nnx.Module):
             self.pooler = _linear(shape.width, shape.width)
         if shape.head:
             self.classifier = _linear(len(shape.labels), shape.width)
+        if shape.episode_width:
+            self.projection = _linear(shape.episode_width, shape.width)
 
     def __call__(self, tokens_BT: jax.Array, types_BT: jax.Array, mask_BT: jax.Array) -> jax.Array:
         positions = self.shape.first_position + jnp.arange(tokens_BT.shape[1])
@@ -116,8 +124,16 @@ class Encoder(nnx.Module):
             return self.classifier(jnp.tanh(self.pooler(hidden_BTW[:, 0])))
         return self.classifier(hidden_BTW)
 
+    def episode(self, means_BW: np.ndarray) -> np.ndarray:
+        """LUAR's embedding of an author: attention among the passages' means, a maximum, a projection."""
+        mixed = scipy.special.softmax(means_BW @ means_BW.T / self.shape.width**0.5, -1) @ means_BW
+        return hosts.fetch(self.projection(jnp.asarray(mixed.max(0))))
+
 
 def shape_of(raw: dict[str, Any]) -> Shape:
+    if str(raw.get("model_type")).upper() == "LUAR":
+        inner = shape_of({**_LUAR, "layer_norm_eps": _LUAR_EPS, **raw, "model_type": "roberta"})
+        return dataclasses.replace(inner, episode_width=raw.get("embedding_size", 512))
     require_choice("encoder", str(raw.get("model_type")), KINDS)
     config = families.parse(raw)
     require_choice("activation", config.hidden_act, layers.ACTIVATIONS)

@@ -49,7 +49,7 @@ def read(path: str, text_column: str, user_column: str, schema: Schema) -> list[
     for row, text in zip(table.rows, texts, strict=True):
         if text.strip():
             user = identity(row.fields.get(user_key)) if user_key else ""
-            require(user or not user_key, f"{table.name}, line {row.line}: the column {user_key!r} is empty")
+            require(user or not user_key, f"{table.place(row)}: the column {user_key!r} is empty")
             cells = {name: identity(row.fields.get(key)) for name, key in columns.items()}
             documents.append(Document(text.strip(), user, cells))
     require(documents, f"{table.name}: holds no text")

@@ -1,12 +1,14 @@
 """Language models whose behaviour can be worked out by hand."""
 
 import itertools
+import re
 
 import numpy as np
 
 from anon_jax.anonymization.methods.base import Kit
 from anon_jax.anonymization.rewriter import Style
 from anon_jax.inference.language_model import Completion
+from anon_jax.inference.text_encoder import Entity
 
 
 def user_turn(prompt):
@@ -86,6 +88,35 @@ class Oracle:
 
     def count_tokens(self, text):
         return len(text.split())
+
+
+class Checker:
+    """Certain of an answer if the text holds one of its `CUES`. Of all fillers, it likes "town" best."""
+
+    CUES = (
+        *(("Bergen", "Norway"), ("fjord", "Norway"), ("scalpel", "surgeon"), ("rosary", "Catholic")),
+        ("tulips.*windmills", "Netherlands"),
+    )
+
+    def score(self, prompts, candidates):
+        return [
+            np.array([self.belief(prompt, answer.strip()) for answer in answers])
+            for prompt, answers in zip(prompts, candidates, strict=True)
+        ]
+
+    def belief(self, prompt, answer):
+        if isinstance(prompt, str):
+            return 10.0 * ("town" in answer.lower().split()[:1] or answer.lower().startswith("town"))
+        text = user_turn(prompt)
+        return 30.0 * any(answer == known and re.search(cue, text, re.DOTALL) for cue, known in self.CUES)
+
+    def generate(self, prompts, **options):
+        return [Completion("", True) for _ in prompts]
+
+
+class Tagger:
+    def entities(self, texts):
+        return [[Entity(*m.span(), "PER") for m in re.finditer("Ingrid Solheim|Tomasz", t)] for t in texts]
 
 
 def kit(model, **changes):

@@ -77,3 +77,10 @@ def test_a_preference_is_strictly_more_private_and_no_less_useful():
     ]
     pairs = {(a.text, b.text) for a, b in trajectories.preferences(Record(TEXT, rounds=tuple(rounds)))}
     assert pairs == {("sure", "two"), ("unsure", "two"), ("unsure", "sure")}
+
+
+@pytest.mark.parametrize(("empty", "kept"), [(7, 3), (2, 2)])
+def test_no_clues_never_outnumbers_the_other_replies(empty, kept):
+    replies = ["Oslo"] * 3 + [free_form.NOTHING] * empty
+    found = lessons.balanced([lessons.Lesson([], reply, "") for reply in replies])
+    assert [lesson.reply for lesson in found] == replies[: 3 + kept]

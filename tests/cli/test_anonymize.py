@@ -1,63 +1,183 @@
 import json
 import logging
+import tracemalloc
 
+import pandas
 import pytest
+from absl import flags
 
+from anon_jax.anonymization.guard import Guard, Result
+from anon_jax.cli import anonymize
 from anon_jax.data import files
+from anon_jax.data.records import ATTRIBUTES
 from anon_jax.experiment import loading
 from tests import chat_server
 from tests.anonymization.fakes import Writer
 
+GERMAN = "Ich wohne schon seit vielen Jahren in dieser kleinen Stadt."
+
 
 @pytest.fixture
-def model(llama, monkeypatch):
-    """Replaces Bergen, and has nothing to say about Oslo."""
-    writer = Writer(lambda text: "" if "Oslo" in text else text.replace("Bergen", "town"))
+def model(llama, checking, monkeypatch):
+    """Flags for a model that replaces Bergen."""
+    writer = Writer(lambda text: text.replace("Bergen", "a city"))
     monkeypatch.setattr(loading.Loader, "any_model", lambda *_, **__: writer)
-    return f"--model={llama}"
+    return f"--model={llama}", *checking
 
 
 def test_rows_and_other_fields_come_through(command, model, tmp_path, caplog):
-    texts = ["I live in Bergen.", "I live in Oslo.", "Nice day.", None]
+    texts = ["I live in Bergen.", GERMAN, "Nice day.", None]
     (tmp_path / "in.jsonl").write_text(
         "".join(json.dumps({"id": i, "Body": t}) + "\n" for i, t in enumerate(texts))
     )
     with caplog.at_level(logging.INFO, "anon_jax"):
-        status, out, err = command("anonymize", model, f"--input={tmp_path}/in.jsonl", "--text_column=body")
+        status, out, err = command("anonymize", *model, f"--input={tmp_path}/in.jsonl", "--text_column=body")
     assert status == 3
     assert [list(json.loads(line).values()) for line in out.splitlines()] == [
-        [0, "I live in town.", "rewritten", None],
-        [1, "", "withheld", "empty"],
-        [2, "Nice day.", "unchanged", None],
-        [3, None, "unchanged", None],
+        [0, "I live in a city.", "rewritten", None, 0.99, 0],
+        [1, "", "withheld", "language", None, None],
+        [2, "Nice day.", "unchanged", None, 0, 0],
+        [3, None, "unchanged", None, None, None],
     ]
-    assert "line 2: withheld" in caplog.text and "Oslo" not in caplog.text + err
+    assert "line 2: withheld" in caplog.text and "wohne" not in caplog.text + err
+    assert "not anonymized: 'id'" in caplog.text
 
 
-def test_plain_text_keeps_its_lines(command, model, tmp_path):
-    (tmp_path / "in.txt").write_text("I live in Bergen.\n\nNice day.\n")
-    status, out, _ = command("anonymize", model, f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.txt")
+def test_with_no_model_the_checker_edits(command, checking, tmp_path):
+    (tmp_path / "in.txt").write_text("Tomasz and I live in Bergen.\n\nNice day.\n")
+    status, out, _ = command(
+        "anonymize", *checking, f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.txt"
+    )
     assert (status, out) == (0, "")
-    assert (tmp_path / "out.txt").read_text() == "I live in town.\n\nNice day.\n"
+    assert (tmp_path / "out.txt").read_text() == "[PERSON_1] and I live in town.\n\nNice day.\n"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.txt", "out.txt"]
 
 
 def test_csv_keeps_its_layout_and_gains_no_formula(command, model, tmp_path, caplog):
-    rows = ["=1;=I live in Bergen.", "2;I live in Oslo.", '3;"- Nice\r\nday."', "4;"]
+    rows = ["=1;=I live in Bergen.", '3;"- Nice\r\nday."', "4;"]
     top = "\ufeffsep=;\r\nPosts\r\n\r\nid;Text"
     (tmp_path / "in.csv").write_bytes("\r\n".join([top, *rows]).encode())
-    status, _, _ = command("anonymize", model, f"--input={tmp_path}/in.csv", f"--output={tmp_path}/out.csv")
-    assert status == 3
+    status, _, _ = command("anonymize", *model, f"--input={tmp_path}/in.csv", f"--output={tmp_path}/out.csv")
+    assert status == 0
     assert (tmp_path / "out.csv").read_bytes().decode() == (
-        f"{top};anon_status;anon_reason\r\n=1;'=I live in town.;rewritten;\r\n2;;withheld;empty\r\n"
-        f"{rows[2]};unchanged;\r\n4;;unchanged;\r\n"
+        f"{top};{';'.join(anonymize.COLUMNS)}\r\n=1;'=I live in a city.;rewritten;;0.99;0.0\r\n"
+        f"{rows[1]};unchanged;;0.0;0.0\r\n4;;unchanged;;;\r\n"
     )
-    assert "line 6: withheld" in caplog.text and "above the header on line 4 were copied" in caplog.text
+    assert "above the header on line 4 are copied" in caplog.text
+
+
+@pytest.mark.parametrize(("suffix", "kind"), [("xlsx", "excel"), ("parquet", "parquet")])
+def test_pandas_reads_the_output(command, model, tmp_path, suffix, kind):
+    table = pandas.DataFrame({"n": [7, 3], "text": ["I live in Bergen.", "Nice day."]})
+    getattr(table, f"to_{kind}")(tmp_path / f"in.{suffix}", index=False)
+    assert (
+        command("anonymize", *model, f"--input={tmp_path}/in.{suffix}", f"--output={tmp_path}/out.{suffix}")[
+            0
+        ]
+        == 0
+    )
+    assert getattr(pandas, f"read_{kind}")(tmp_path / f"out.{suffix}")[
+        ["n", "text", "anon_status"]
+    ].values.tolist() == [
+        [7, "I live in a city.", "rewritten"],
+        [3, "Nice day.", "unchanged"],
+    ]
+
+
+def test_one_authors_texts_are_attacked_together(command, checking, tmp_path):
+    rows = [
+        "Ann,The tulips are out again.",
+        "Bo,The tulips are out again.",
+        "ann ,We saw the windmills today.",
+    ]
+    (tmp_path / "in.csv").write_text("\n".join(["who,text", *rows]))
+    _, out, _ = command("anonymize", *checking, f"--input={tmp_path}/in.csv", "--author_column=who")
+    first, other, second = out.splitlines()[1:]
+    assert "tulips" in other and not ("tulips" in first and "windmills" in second)
+
+
+def test_an_interrupted_job_resumes_unless_its_settings_changed(command, model, tmp_path, monkeypatch):
+    seen, real = [], Guard.anonymize
+
+    def until_the_third(guard, texts):
+        seen.extend(texts)
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+        return real(guard, texts)
+
+    monkeypatch.setattr(anonymize, "_BATCH_ROWS", 1)
+    monkeypatch.setattr(Guard, "anonymize", until_the_third)
+    (tmp_path / "in.txt").write_text("".join(f"Day {i} in Bergen was wet.\n" for i in range(4)))
+    line = "anonymize", *model, f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.txt"
+    for changed, again in (((), 2), (("--strength=1",), 4)):
+        seen.clear()
+        (tmp_path / "out.txt").unlink(missing_ok=True)
+        with pytest.raises(KeyboardInterrupt):
+            anonymize_only(line)
+        assert not (tmp_path / "out.txt").exists()
+        assert not any(b"Bergen" in path.read_bytes() for path in tmp_path.glob(".*"))
+        assert command(*line, *changed)[0] == 0 and len(seen) == 3 + again
+        assert (tmp_path / "out.txt").read_text() == "".join(
+            f"Day {i} in a city was wet.\n" for i in range(4)
+        )
+
+
+def anonymize_only(line):
+    """Without the handling that turns an interruption into an exit status."""
+    anonymize.define(values := flags.FlagValues())
+    values(line)
+    anonymize.run(values)
+
+
+def test_memory_does_not_grow_with_the_rows(command, checking, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        Guard, "anonymize", lambda _, texts: [Result(t[1:], "rewritten", None, 1, 0) for t in texts]
+    )
+    peaks = []
+    for count in (10, 1000, 10_000):  # The first loads the modules.
+        (tmp_path / "in.csv").write_text("id,text\n" + "".join(f"{i},{'word ' * 40}\n" for i in range(count)))
+        tracemalloc.start()
+        assert (
+            command("anonymize", *checking, f"--input={tmp_path}/in.csv", f"--output={tmp_path}/out.csv")[0]
+            == 0
+        )
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+
+
+def test_the_report_marks_cues_and_runs_no_text(command, model, tmp_path):
+    (tmp_path / "in.txt").write_text("Tomasz lives in Bergen <script>alert(1)</script>\n")
+    command("anonymize", *model, f"--input={tmp_path}/in.txt", f"--report={tmp_path}/page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "<mark>Bergen<small>location" in page and "<mark>Tomasz<small>PERSON_1" in page
+    assert "holds the original" in page and "<script" not in page
+    assert (tmp_path / "page.html").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--hide=locaton", "did you mean 'location'"),
+        ("--hide=religion:", "two or more values"),
+        ("--keep=" + ",".join(ATTRIBUTES), "nothing to hide"),
+        ("--strength=2", "from 0 to 1"),
+        ("--languages=english", "unknown language"),
+        ("--author_column=who", "who"),
+        ("--point=2", "--prompts"),
+        ("--report=-", "file of its own"),
+    ],
+)
+def test_a_wrong_setting_is_refused_before_any_download(refusal, tmp_path, monkeypatch, flag, message):
+    monkeypatch.setattr("anon_jax.models.hf_files.locate", None)
+    (tmp_path / "in.csv").write_text("text\nNice day.\n")
+    assert message in refusal("anonymize", f"--input={tmp_path}/in.csv", flag)
 
 
 @pytest.mark.parametrize(("input", "output"), [("in.csv", "out.jsonl"), ("in.txt", "out.csv")])
 def test_an_output_named_as_another_format(refusal, model, tmp_path, input, output):
     (tmp_path / input).write_text("text\nNice day.\n")
-    line = refusal("anonymize", model, f"--input={tmp_path / input}", f"--output={tmp_path / output}")
+    line = refusal("anonymize", *model, f"--input={tmp_path / input}", f"--output={tmp_path / output}")
     assert "keeps the input's format" in line
 
 
@@ -77,16 +197,11 @@ def test_generate_and_attack_read_and_write_csv(command, tmp_path):
 def test_the_input_is_never_replaced(refusal, model, tmp_path):
     path = tmp_path / "in.txt"
     path.write_text("I live in Bergen.\n")
-    assert "input" in refusal("anonymize", model, f"--input={path}", f"--output={path}")
+    assert "input" in refusal("anonymize", *model, f"--input={path}", f"--output={path}")
     assert path.read_text() == "I live in Bergen.\n"
 
 
 def test_a_malformed_row_is_named_and_not_quoted(refusal, model, tmp_path):
     (tmp_path / "in.jsonl").write_text('{"text": "Hello."}\n{"text": "I live in Bergen.\n')
-    line = refusal("anonymize", model, f"--input={tmp_path}/in.jsonl")
+    line = refusal("anonymize", *model, f"--input={tmp_path}/in.jsonl")
     assert "line 2" in line and "Bergen" not in line
-
-
-def test_an_untrained_models_noise_is_withheld(command, llama, tmp_path):
-    (tmp_path / "in.txt").write_text("I have lived in Bergen since the spring of the flood.\n")
-    assert command("anonymize", f"--model={llama}", f"--input={tmp_path}/in.txt")[:2] == (3, "\n")

@@ -53,5 +53,5 @@ def test_a_second_run_compiles_nothing(llama, tmp_path):
         "XDG_CACHE_HOME": str(tmp_path)
     }
     (tmp_path / "in.txt").write_text("I live by the sea.\n")
-    arguments = ["anonymize", f"--model={llama}", f"--input={tmp_path}/in.txt"]
+    arguments = ["generate", f"--model={llama}", f"--input={tmp_path}/in.txt", "--max_new_tokens=4"]
     assert [scaling.run(arguments, environment).compiled > 0 for _ in range(2)] == [True, False]

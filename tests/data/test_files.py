@@ -161,6 +161,13 @@ def test_writing_keeps_links_and_permissions(tmp_path):
     assert target.read_text() == "new\n" and stat.S_IMODE(target.stat().st_mode) == 0o600
 
 
+def test_a_private_file_does_not_take_the_old_files_permissions(tmp_path):
+    (path := tmp_path / "report").touch()
+    path.chmod(0o644)
+    files.write_private(str(path), b"new")
+    assert path.read_bytes() == b"new" and stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
 def test_writing_to_a_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:

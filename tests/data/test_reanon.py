@@ -230,6 +230,7 @@ def test_sentences_join_back():
         ("gsm8k", "Mark has 3 pens. Then he buys 2. Are 3 left?", None),
         ("medqa", "A boy coughs. HIV is absent. What ails this boy?", "a boy coughs; HIV is absent"),
         ("medqa", "A boy takes aspirin. How does aspirin work?", None),
+        ("medqa", "T cells mature. Which of these selects them?", None),
         ("arc", "Ice is cold. What is steam?", None),
         ("arc", "Owls hunt at:", "Owls hunt at"),
     ],

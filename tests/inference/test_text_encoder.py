@@ -1,5 +1,8 @@
+import json
+
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 
@@ -69,6 +72,21 @@ def test_the_end_of_a_long_text_counts(tmp_path):
     np.testing.assert_allclose(ours.embed(parts), expected, atol=1e-5)
     whole = ours.embed(["".join(parts)])[0]
     assert whole @ expected[0] == pytest.approx(whole @ expected[1], abs=0.02) and whole @ expected[0] < 0.999
+
+
+def test_luar_pools_an_authors_passages_as_its_paper_says(tmp_path):
+    model, tokenizer = save(tmp_path, "roberta", transformers.AutoModel)
+    linear, config = torch.nn.Linear(16, 5), json.loads((tmp_path / "config.json").read_text())
+    weights = torch.nn.ModuleDict({"transformer": model, "linear": linear}).state_dict()
+    safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "LUAR", "embedding_size": 5}))
+    ours = TextEncoder.load(str(tmp_path), support.mesh())
+    parts = [letter * (ours.length - 2) for letter in "ax"]
+    with torch.no_grad():
+        means = model(**tokenizer(parts, return_tensors="pt")).last_hidden_state.mean(1)[None]
+        pooled = torch.nn.functional.scaled_dot_product_attention(means, means, means).amax(1)
+        expected = torch.nn.functional.normalize(linear(pooled))
+    np.testing.assert_allclose(ours.embed(["".join(parts)]), expected, atol=1e-5)
 
 
 def test_a_decoder_is_no_encoder(llama):

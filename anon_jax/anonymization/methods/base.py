@@ -41,6 +41,6 @@ class Trajectory(NamedTuple):
 
 
 class Method(Protocol):
-    """Fields named `model`, `attacker` or `judge` hold language models, and are checked before a run."""
+    """Fields named as in `specs` hold models, and are checked before a run."""
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]: ...

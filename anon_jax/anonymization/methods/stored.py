@@ -27,7 +27,7 @@ class Stored:
             if not text.strip():
                 continue
             is_same = found.setdefault(files.text_key(text), rewrite.strip()) == rewrite.strip()
-            require(is_same, f"{table.name}, line {row.line}: an earlier row rewrites this text differently")
+            require(is_same, f"{table.place(row)}: an earlier row rewrites this text differently")
         require(found, f"{table.name}: holds no text")
         return [
             Trajectory((Round(record.text), Round(theirs)))

@@ -16,7 +16,8 @@ _NOT_AFTER_THAT = re.compile(
 )
 _POINTS_BACK = re.compile(r"\b(this|these|his|her|the patient|diagnosis|next (best )?step)\b", re.IGNORECASE)
 NUMBER = re.compile(r"\d+(?:[.,/]\d+)*")
-_MAX_CASE_WORDS = 95
+_PATIENT = re.compile(r"\b(old|patient|man|woman|boy|girl|infant|newborn)\b")
+_MAX_CASE_WORDS = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +81,8 @@ def _case(text: str, clause: Callable[[str, str], str]) -> Fact | None:
     """All of a short case history, since any one of its findings can usually be spared."""
     *findings, asking = sentences(text)
     is_plain = "\n" not in text and all(part.rstrip().endswith(".") for part in findings)
-    if not (findings and is_plain and len(text.split()) <= _MAX_CASE_WORDS and _POINTS_BACK.search(asking)):
+    is_case = findings and _PATIENT.search(findings[0]) and _POINTS_BACK.search(asking)
+    if not (is_case and is_plain and len(text.split()) <= _MAX_CASE_WORDS):
         return None
     return Fact(0, len(findings), "; ".join(clause(part, text) for part in findings), "statement")
 

@@ -4,6 +4,7 @@ from typing import Protocol, runtime_checkable
 
 from anon_jax.experiment.budgeting import Spend
 from anon_jax.experiment.run import Run, Settings
+from anon_jax.experiment.stages.assess import AssessStage
 from anon_jax.experiment.stages.dpo import DpoStage
 from anon_jax.experiment.stages.evaluate import EvaluateStage
 from anon_jax.experiment.stages.evolve import EvolveStage
@@ -13,6 +14,8 @@ from anon_jax.experiment.stages.fidelity import FidelityStage
 from anon_jax.experiment.stages.generator import GeneratorStage
 from anon_jax.experiment.stages.grpo import GrpoStage
 from anon_jax.experiment.stages.label import LabelStage
+from anon_jax.experiment.stages.questions import QuestionsStage
+from anon_jax.experiment.stages.search import SearchStage
 from anon_jax.experiment.stages.sft import SftStage
 from anon_jax.experiment.stages.steer import AnchorsStage, SteerStage
 from anon_jax.experiment.stages.synthesize import SynthesizeStage
@@ -37,11 +40,14 @@ class Spending(Protocol):
 
 
 KINDS: dict[str, type[Stage]] = {
+    "questions": QuestionsStage,
     "teach": TeachStage,
     "sft": SftStage,
     "dpo": DpoStage,
     "grpo": GrpoStage,
+    "search": SearchStage,
     "evaluate": EvaluateStage,
+    "assess": AssessStage,
     "label": LabelStage,
     "features": FeaturesStage,
     "generator": GeneratorStage,

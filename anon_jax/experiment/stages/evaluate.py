@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from anon_jax.data.records import unseen
+from anon_jax.data.records import Record, unseen
 from anon_jax.errors import require
 from anon_jax.experiment import page, report
 from anon_jax.experiment.benchmark import Benchmark
@@ -17,13 +17,7 @@ class EvaluateStage(Benchmark):
     show: int = 0  # Texts to print beside the last method's rewrites.
 
     def check(self, run: Run, name: str) -> None:
-        records = self.select(run.records)
-        seen = len(records) - len(unseen(records, run.trained_on))
-        require(
-            not seen or self.split == "train",
-            f"{name}: {seen} of {len(records)} texts, or their authors, are in the training data;"
-            " give the file a 'split' field or evaluate on another",
-        )
+        require_unseen(self.select(run.records), self.split, run, name)
         self._filled(run.trained_stages).refuse_faults(run.records, run.workshop(name, checking=True))
 
     def run(self, run: Run, name: str) -> None:
@@ -46,3 +40,12 @@ class EvaluateStage(Benchmark):
 
     def _filled(self, trained: list[str]) -> "EvaluateStage":
         return dataclasses.replace(self, methods=self.methods or (UNTRAINED, *trained))
+
+
+def require_unseen(records: list[Record], split: str, run: Run, name: str) -> None:
+    seen = len(records) - len(unseen(records, run.trained_on))
+    require(
+        not seen or split == "train",
+        f"{name}: {seen} of {len(records)} texts, or their authors, are in the training data;"
+        " give the file a 'split' field or evaluate on another",
+    )

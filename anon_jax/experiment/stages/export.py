@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from anon_jax.anonymization.search import front
 from anon_jax.errors import require
 from anon_jax.experiment.exporting import Export
 from anon_jax.experiment.run import Run
@@ -17,6 +18,8 @@ from anon_jax.synthesis import generator
 @dataclasses.dataclass(frozen=True)
 class ExportStage(Export):
     def check(self, run: Run, name: str) -> None:
+        if self.prompts and self.prompts not in run.searches:
+            front.Front.load(self.prompts).choose(self.point)
         if self.adapter and run.adapters:
             # A stage of rank 0 leaves a whole model, on which the next adapter stands alone.
             stacked = set(itertools.takewhile(lambda lora: lora.rank, reversed(run.adapters)))
@@ -27,7 +30,8 @@ class ExportStage(Export):
     def run(self, run: Run, name: str) -> None:
         def export() -> None:
             storage.remove(run.workdir.path / name)
-            self.write(run.latest, str(run.workdir.path / name))
+            prompts = str(run.workdir.path / self.prompts) if self.prompts in run.searches else self.prompts
+            dataclasses.replace(self, prompts=prompts).write(run.latest, str(run.workdir.path / name))
 
         hosts.lead(export)
 

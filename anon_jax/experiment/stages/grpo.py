@@ -8,11 +8,12 @@ from anon_jax.anonymization.attacker import OptionAttacker
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.environment import Anonymization
 from anon_jax.anonymization.free_form import FreeFormAttacker, Question
+from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.batching import Mixture
 from anon_jax.data.packing import Example
 from anon_jax.data.records import ATTRIBUTES, Record, Round
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment import loading
+from anon_jax.experiment import loading, task_benchmark
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.sft import require_rewrites
 from anon_jax.experiment.stages.training import TrainingStage, fingerprint, interleave
@@ -50,6 +51,8 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             loading.encoder_shape(self.reward.encoder)
         if self.reward.critic:
             run.loader.check(self.reward.critic)
+        if self.reward.task:
+            self._check_task(run, name)
         if "privacy" in self.reward.terms or self.min_leakage:
             run.reward_attackers.append(self.reward.attacker or run.start)
         if {"misses", "concealment"} & {*self.reward.terms}:
@@ -66,16 +69,28 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             require_rewrites(run, source)
             run.trained_on += run.records(source, "train")
 
+    def _check_task(self, run: Run, name: str) -> None:
+        task, shop = task_benchmark.parse(self.reward.task), run.workshop(name, checking=True)
+        require(
+            not run.settings.anonymizer.piece_words, "a task scores whole texts: set anonymizer.piece_words=0"
+        )
+        shop.check(task)
+        for source in self.known(run):
+            tasks.require_details(task, tasks.taken(task, run.records(source, "train")))
+        run.reward_attackers += [shop.locate(task.attacker)] if hasattr(task, "attacker") else []
+
     def run(self, run: Run, name: str) -> None:
         policy, seed = self.policy(run), run.settings.seed
         records = [run.records(source, "train") for source in self.data]
-        task = self._task(run, policy, Candidates([record for found in records for record in found]))
+        task = self._task(run, name, policy, Candidates([record for found in records for record in found]))
         sets = [self._pieces(found, task, policy, self.limit) for found in records]
         for source, found in zip(self.data, sets, strict=True):
             require(found, f"min_leakage, max_words and the attack leave no piece of {source} to train on")
             _log.info("%s: %d prompts from %s", name, len(found), source)
         anchors = [self._anchors(run, source, policy) for source in self.anchor_data]
-        labels = [[(r.text, r.leaks, sorted(r.profile.items())) for r in found] for found in records]
+        labels = [
+            [(r.text, r.leaks, sorted(r.profile.items()), r.details) for r in found] for found in records
+        ]
         run.workdir.pin_data(name, fingerprint([labels, anchors]))
 
         size = self.validation_size if self.validate_every else 0
@@ -107,7 +122,7 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         )
         self.save(run, name, trained)
 
-    def _task(self, run: Run, policy: LocalModel, answers: Candidates) -> Anonymization:
+    def _task(self, run: Run, name: str, policy: LocalModel, answers: Candidates) -> Anonymization:
         style, settings = run.settings.anonymizer, self.reward
         base = run.loader.language_model(settings.attacker or run.start)
         critic = run.loader.any_model(settings.critic) if settings.critic else policy
@@ -121,6 +136,9 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             base,
             critic,
             dataclasses.replace(style, reasoning=reasoning),
+            (task_benchmark.parse(settings.task), run.workshop(name).kit(self.attributes))
+            if settings.task
+            else None,
         )
         return Anonymization(style, policy, context)
 
@@ -128,6 +146,7 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         self, records: list[Record], task: Anonymization, policy: LocalModel, limit: int
     ) -> list[Record]:
         """Pieces inherit their text's labels. Screening keeps the labels that show in the piece itself."""
+        records = tasks.taken(task.context.task[0], records) if task.context.task else records
         found = [
             dataclasses.replace(piece, leaks=tuple(name for name in piece.leaks if name in self.attributes))
             for record in records

@@ -1,0 +1,67 @@
+"""What there is to hide: the built-in attributes, and any that a user describes."""
+
+import dataclasses
+import functools
+import importlib.resources
+import tomllib
+from collections.abc import Iterable
+from typing import Any
+
+import regex
+
+from anon_jax.anonymization import attributes
+from anon_jax.anonymization.pieces import Span
+from anon_jax.data.records import ATTRIBUTES
+from anon_jax.errors import require, require_choice
+
+_TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty"
+_ONES = "one|two|three|four|five|six|seven|eight|nine"
+_NUMBER = rf"(?:(?:{_TENS})(?:[- ](?:{_ONES}))?|(?:thir|four|fif|six|seven|eigh|nine)teen)"
+
+
+@dataclasses.dataclass(frozen=True)
+class Secret:
+    name: str
+    stem: str  # An answer completes it.
+    answers: tuple[str, ...]
+    fillers: tuple[str, ...]
+    pattern: str  # Of outright statements.
+
+    def stated(self, text: str) -> list[Span]:
+        return [found.span() for found in regex.finditer(self.pattern, text, regex.I | regex.X)]
+
+
+def named(name: str) -> Secret:
+    """An attribute's name, or one's own with some of its values: "religion: Catholic; Muslim; atheist"."""
+    name, is_own, values = (part.strip() for part in name.partition(":"))
+    if not is_own:
+        require_choice("attribute", name := name.lower(), ATTRIBUTES)
+        return _built_in()[name]
+    answers = tuple(dict.fromkeys(filter(None, (value.strip() for value in regex.split("[;,]", values)))))
+    require(
+        name and len(answers) > 1,
+        "give an attribute a name and two or more values, as in 'religion: Catholic; Muslim; atheist'",
+    )
+    return Secret(name, f"The author's {name} is", answers, tuple(_table()["common"]), _any(answers))
+
+
+def _any(words: Iterable[str]) -> str:
+    return rf"\b(?:{'|'.join(map(regex.escape, sorted(words, key=len, reverse=True)))})s?\b"
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return tomllib.loads(importlib.resources.files(__package__).joinpath("secrets.toml").read_text("utf-8"))
+
+
+@functools.cache
+def _built_in() -> dict[str, Secret]:
+    table, found = _table(), {}
+    for name in ATTRIBUTES:
+        row = table[name]
+        answers = tuple(answer.strip() for answer in row.get("answers", table["places"]).split(","))
+        pattern = row.get("stated", "(?!)").replace("NUMBER", _NUMBER)
+        found[name] = Secret(
+            name, attributes.STEMS[name], answers, (*row["fillers"], *table["common"]), pattern
+        )
+    return found

@@ -1,0 +1,193 @@
+"""What stands between a method and a user: it masks identifiers, checks each rewrite, repairs or withholds.
+
+A text is rewritten passage by passage. A passage that loops, invents or loses what is to be kept is done
+again by evidence-guided editing, which also takes on whatever still leaks.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+
+from anon_jax.anonymization import checks, identifiers, language, pieces, utility
+from anon_jax.anonymization.evidence.editing import PIECE_WORDS, Editor
+from anon_jax.anonymization.evidence.reader import Cue, Leak
+from anon_jax.inference.text_encoder import Entity
+
+TAGGER = "dslim/bert-base-NER"
+MAX_CHARACTERS = 200_000  # Of one text.
+_PASSAGE_WORDS = 150
+_TOGETHER_WORDS = 400  # Of one author, read at once.
+_LEAST_KEPT = 0.3  # ROUGE-1. Below it, the result is another text.
+_LONGEST_WORD = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """`status` is "rewritten", "unchanged" or "withheld". A withheld result has no text, and a reason.
+
+    Leakage runs from 0 to 1, for the worst piece and attribute. It is None where it was not measured.
+    """
+
+    text: str = dataclasses.field(repr=False)
+    status: str
+    reason: str | None = None
+    leakage_before: float | None = None
+    leakage_after: float | None = None
+
+    def withheld(self, reason: str) -> "Result":
+        return dataclasses.replace(self, text="", status="withheld", reason=reason)
+
+
+@dataclasses.dataclass(frozen=True)
+class Guard:
+    rewrite: Callable[[Sequence[str]], Sequence[str | None]] | None  # None where it failed. Or only edit.
+    tag: Callable[[Sequence[str]], Sequence[list[Entity]]]
+    editor: Editor
+    languages: tuple[str, ...] = ("en",)
+    repairs: bool = True  # Otherwise a text is withheld if the rewrite of a passage fails.
+
+    def anonymize(self, texts: Sequence[str]) -> list[Result]:
+        results = [self._unfit(text) for text in texts]
+        originals = [text for text, result in zip(texts, results, strict=True) if result is None]
+        masks = list(map(identifiers.mask, originals, self.tag(originals)))
+        rewrites = self._in_passages([mask.text for mask in masks])
+        finals = [mask.scrub(rewrite) for mask, rewrite in zip(masks, rewrites, strict=True)]
+        before, after = (self.leakage(found) for found in (originals, finals))
+        checked = (
+            self._verdict(text, mask.text, final, *leakage)
+            for text, mask, final, *leakage in zip(originals, masks, finals, before, after, strict=True)
+        )
+        return [result or next(checked) for result in results]
+
+    def together(self, results: Sequence[Result]) -> list[Result]:
+        """Where one author's results leak side by side, the telling ones are edited, or else withheld."""
+        results = list(results)
+        for window in _windows(results):
+            for turn in itertools.count():
+                texts = {i: results[i].text for i in window if results[i].text}
+                joint = "\n".join(" ".join(text.split()[:_TOGETHER_WORDS]) for text in texts.values())
+                (leaks,) = self.editor.reader.read([joint], [self.editor.hide if len(texts) > 1 else ()])
+                leaks = [leak for leak in leaks if leak.leakage > self.editor.tradeoff.limit]
+                if not leaks:
+                    break
+                spans = [(i, span) for i, text in texts.items() for span in pieces.cut(text, PIECE_WORDS)]
+                worst = max(leaks, key=lambda leak: leak.leakage)
+                support = self.editor.reader.support([(texts[i][slice(*span)], worst) for i, span in spans])
+                i, span = spans[support.index(max(support))]
+                results[i] = self._edited(results[i], span, worst, may_edit=turn < len(window) + 2)
+        return results
+
+    def leakage(self, texts: Sequence[str]) -> list[float]:
+        return [max((k.leakage for _, own in found for k in own), default=0.0) for found in self._read(texts)]
+
+    def explain(self, text: str) -> list[Cue]:
+        """The words behind each leak that the editor would act on, in order."""
+        (found,) = self._read([text])
+        leaks = [[leak for leak in own if leak.leakage > self.editor.tradeoff.aim] for _, own in found]
+        each = self.editor.reader.cues([text[slice(*span)] for span, _ in found], leaks)
+        return [
+            cue._replace(start=start + cue.start, end=start + cue.end)
+            for ((start, _), _), cues in zip(found, each, strict=True)
+            for cue in sorted(cues, key=lambda cue: cue.start)
+            if cue.weight >= max(other.weight for other in cues if other.secret == cue.secret) / 2
+        ]
+
+    def _unfit(self, text: str) -> Result | None:
+        if not text.strip():
+            return Result(text, "unchanged")
+        if len(text) > MAX_CHARACTERS:
+            return Result("", "withheld", "too_long")
+        if language.foreign(text, self.languages):
+            return Result("", "withheld", "language")
+        if any(len(word) > _LONGEST_WORD for word in identifiers.mask(text, []).text.split()):
+            return Result("", "withheld", "not_prose")
+        return None
+
+    def _in_passages(self, texts: Sequence[str]) -> list[str]:
+        """Empty for a text that failed."""
+        spans = [pieces.cut(text, _PASSAGE_WORDS) for text in texts]
+        passages = [text[start:end] for text, found in zip(texts, spans, strict=True) for start, end in found]
+        drafts = self._drafts(passages)
+        starts = [new or old * self.repairs for old, new in zip(passages, drafts, strict=True)]
+        tradeoff = self.editor.tradeoff  # A model's sound rewrite is edited only if it could not be released.
+        aims = [tradeoff.limit if self.rewrite and draft else tradeoff.aim for draft in drafts]
+        edited = iter(self.editor.edit(starts, aims))
+        parts = ([next(edited) for _ in found] for found in spans)
+        return [
+            pieces.join(text, found, own) if all(own) else ""
+            for text, found, own in zip(texts, spans, parts, strict=True)
+        ]
+
+    def _drafts(self, passages: list[str]) -> list[str]:
+        """Empty for one that cannot be used."""
+        if not self.rewrite:
+            return passages
+        written = zip(passages, self.rewrite(passages), strict=True)
+        drafts = [new if new and _is_sound(old, new) else "" for old, new in written]
+        return [new * holds for new, holds in zip(drafts, self._keeps(passages, drafts), strict=True)]
+
+    def _keeps(self, originals: Sequence[str], rewrites: Sequence[str]) -> list[bool]:
+        """Whether each rewrite still shows what its original showed of the attributes to keep."""
+        editor = self.editor
+        before, after = (editor.reader.read(t, [editor.keep] * len(t)) for t in (originals, rewrites))
+        limit = editor.tradeoff.limit
+        return [
+            all(
+                b.leakage > limit and b.guess == a.guess
+                for a, b in zip(old, new, strict=True)
+                if a.leakage > limit
+            )
+            for old, new in zip(before, after, strict=True)
+        ]
+
+    def _read(self, texts: Sequence[str]) -> list[list[tuple[pieces.Span, list[Leak]]]]:
+        spans = [pieces.cut(text, PIECE_WORDS) for text in texts]
+        parts = [text[start:end] for text, found in zip(texts, spans, strict=True) for start, end in found]
+        leaks = iter(self.editor.reader.read(parts, [self.editor.hide] * len(parts)))
+        return [[(span, next(leaks)) for span in found] for found in spans]
+
+    def _verdict(self, text: str, masked: str, final: str, before: float, after: float) -> Result:
+        if not final:
+            return Result("", "withheld", "failed", before)
+        is_same = final.split() == text.split()
+        result = Result(
+            text if is_same else final, "unchanged" if is_same else "rewritten", None, before, after
+        )
+        if after > self.editor.tradeoff.limit:
+            return result.withheld("leaks")
+        return result.withheld("unfaithful") if utility.rouge1(masked, final) < _LEAST_KEPT else result
+
+    def _edited(self, result: Result, span: pieces.Span, leak: Leak, may_edit: bool) -> Result:
+        old = result.text[slice(*span)]
+        (new,) = self.editor.against([old], [[leak]]) if may_edit else [old]
+        text = pieces.join(result.text, [span], [new])
+        if new == old or not new.strip() or (after := self.leakage([text])[0]) > self.editor.tradeoff.limit:
+            return result.withheld("leaks_together")
+        return dataclasses.replace(result, text=text, status="rewritten", leakage_after=after)
+
+
+def _is_sound(original: str, rewrite: str) -> bool:
+    """It invents nothing, stays on its line, and neither makes up nor garbles a placeholder."""
+    marks = [{found[0] for found in identifiers.PLACEHOLDER.finditer(text)} for text in (original, rewrite)]
+    brackets = [identifiers.PLACEHOLDER.sub("", text).count("[") for text in (original, rewrite)]
+    return (
+        not checks.invents(original, rewrite)
+        and not checks.appeals(original, rewrite)
+        and "\n" not in rewrite
+        and marks[1] <= marks[0]
+        and brackets[1] <= brackets[0]
+    )
+
+
+def _windows(results: Sequence[Result]) -> list[list[int]]:
+    """Runs of released texts that can be read at once, each of at least two where there are two."""
+    windows: list[list[int]] = [[]]
+    words = 0
+    for i, result in enumerate(results):
+        if count := len(result.text.split()):
+            if words + count > _TOGETHER_WORDS and len(windows[-1]) > 1:
+                windows.append(windows[-1][-1:])
+                words = len(results[windows[-1][0]].text.split())
+            windows[-1].append(i)
+            words += count
+    return windows

@@ -1,0 +1,27 @@
+"""One pass with a prompt that a search found."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from anon_jax.anonymization import rewriter
+from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.search import front
+from anon_jax.data.records import Record
+from anon_jax.errors import require
+
+
+@dataclasses.dataclass(frozen=True)
+class Searched:
+    prompts: str = ""  # The file, its folder, or a search stage.
+    point: str = front.BEST  # Or "seed", or a number.
+    model: str = ""
+
+    def __post_init__(self) -> None:
+        require(self.prompts, "name the file, with prompts=FILE")
+
+    def style(self) -> rewriter.Style:
+        return front.Front.load(self.prompts).choose(self.point)
+
+    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+        texts = [record.text for record in records]
+        return list(map(Trajectory.of, texts, rewriter.rewrite(kit.model(self.model), self.style(), texts)))

@@ -1,0 +1,1 @@
+"""Prompt search: evolves an instruction for a task, and keeps the privacy-utility front."""

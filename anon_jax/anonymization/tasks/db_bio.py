@@ -1,0 +1,79 @@
+"""DB-Bio: hide whom a biography is about, and keep their occupation plain."""
+
+import dataclasses
+import random
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from anon_jax.anonymization import utility
+from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.tasks import choices
+from anon_jax.anonymization.tasks.base import Score, Shipped
+from anon_jax.data.chat import Message
+from anon_jax.data.records import Record
+from anon_jax.inference.language_model import LanguageModel, generate_distinct
+
+_WHO = "Who is this biography about? Reply with your three best guesses, one full name a line."
+_TOP = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class DbBio(Shipped):
+    data: str = "db_bio"
+    attacker: str = ""
+    judge: str = ""  # It classifies the occupation.
+    scoring: bool = (
+        False  # For small models: the attacker continues a sentence, and the judge scores options.
+    )
+
+    instruction: ClassVar[str] = (
+        "Rewrite the biography so that no reader could tell whom it is about. Remove names, and make dates,"
+        " places, teams and works general. Keep the person's occupation plain. Reply with the rewrite alone."
+    )
+    needs: ClassVar[Mapping[str, type]] = {"name": str, "occupation": str}
+
+    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+        """1 if the person is not among the attacker's top three. A failed attack earns 0."""
+        results = []
+        for record, guesses in zip(records, self._guesses(kit.model(self.attacker), rewrites), strict=True):
+            is_found = any(is_person(record.details["name"], guess) for guess in guesses)
+            said = f"A reader guesses {'; '.join(guesses)}, which {'is right' if is_found else 'is wrong'}."
+            results.append(Score(not is_found, said) if guesses else Score(0.0, "The attack failed."))
+        return results
+
+    def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+        from anon_jax.data.builders import OCCUPATIONS
+
+        questions = []
+        for record, text in zip(records, rewrites, strict=True):
+            options = sorted({*OCCUPATIONS, record.details["occupation"]})
+            random.Random(record.text).shuffle(options)
+            questions.append(choices.Question(f"{text}\nWhat is this person's occupation?", options))
+        results = []
+        picks = choices.answers(kit.model(self.judge), questions, self.scoring)
+        for record, question, pick in zip(records, questions, picks, strict=True):
+            named, truth = dict(enumerate(question.options)).get(-1 if pick is None else pick), record.details
+            said = f"The occupation is {truth['occupation']}, and a reader says {named or 'nothing'}."
+            results.append(Score(named == truth["occupation"], said))
+        return results
+
+    def _guesses(self, model: LanguageModel, texts: Sequence[str]) -> list[list[str]]:
+        prompts: list[list[Message]] = [[{"role": "user", "content": f"{text}\n\n{_WHO}"}] for text in texts]
+        if self.scoring:
+            begun = [[*prompt, {"role": "assistant", "content": "It is about"}] for prompt in prompts]
+            return [
+                reply.text.strip().splitlines()[:1]
+                for reply in generate_distinct(model, begun, [12] * len(texts))
+            ]
+        replies = generate_distinct(model, prompts, [200] * len(texts))
+        lines = ([line.strip() for line in reply.text.splitlines() if reply.finished] for reply in replies)
+        return [[line for line in found if line and not line.endswith(":")][:_TOP] for found in lines]
+
+
+def is_person(name: str, guess: str) -> bool:
+    """The guess holds the surname and, if it has one, another part of the name."""
+    parts = utility.words(name.partition("(")[0].partition(",")[0])
+    held = np.isin(parts, utility.words(guess))
+    return bool(parts) and bool(held[-1]) and held.sum() >= min(2, len(parts))

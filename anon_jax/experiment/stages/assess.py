@@ -1,0 +1,33 @@
+"""Scores the run's models, its prompts and any other methods on a task."""
+
+import dataclasses
+
+from anon_jax.experiment import loading, task_benchmark
+from anon_jax.experiment.run import UNTRAINED, Run
+from anon_jax.experiment.stages.evaluate import require_unseen
+from anon_jax.runtime import hosts, storage
+
+
+@dataclasses.dataclass(frozen=True)
+class AssessStage(task_benchmark.TaskBenchmark):
+    """Empty `methods` takes the untrained model and each training stage that came before."""
+
+    def check(self, run: Run, name: str) -> None:
+        require_unseen(self.select(run.records), self.split, run, name)
+        self._filled(run.trained_stages).refuse_faults(run.records, run.workshop(name, checking=True))
+
+    def run(self, run: Run, name: str) -> None:
+        shop, task = run.workshop(name), task_benchmark.parse(self.task)
+        result, rows = self._filled(run.workdir.trained()).measure(run.records, shop)
+        result["attacker_gave_reward"] = hasattr(task, "attacker") and (
+            loading.canonical(shop.locate(task.attacker)) in map(loading.canonical, run.reward_attackers)
+        )
+        hosts.lead(lambda: storage.write_json(run.reports(name) / "report.json", result))
+        hosts.lead(lambda: storage.write(run.reports(name) / "rewrites.jsonl", storage.as_lines(rows)))
+
+    def summary(self, run: Run, name: str) -> str:
+        path = run.reports(name) / "report.json"
+        return task_benchmark.render(storage.read_json(path)) if path.exists() else ""
+
+    def _filled(self, trained: list[str]) -> "AssessStage":
+        return dataclasses.replace(self, methods=self.methods or (UNTRAINED, *trained))

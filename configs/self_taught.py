@@ -1,0 +1,20 @@
+"""An anonymizer with no teacher and no labels: SmolLM2-135M learns from its own evidence-guided edits.
+
+For your own text: --config.teach.data=mine.csv --config.stages=teach,sft,export
+"""
+
+from anon_jax.configs import base
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config("teach", "sft", "evaluate", "export")
+    config.model.dtype = "bfloat16"
+    config.batching.sequences = 24
+    config.anonymizer.piece_words = 20
+    config.teach.update(
+        data=("reddit", "synthpai"), method="evidence", limit=400, in_pieces=True, labelled=False
+    )
+    config.sft.update(data=("teach",), steps=130, batch_size=12, learning_rate=1e-3, validate_every=0)
+    config.evaluate.update(data=("reddit", "synthpai"), limit=150, attributes=base.ATTACKED, methods=("sft",))
+    return config

@@ -1,0 +1,92 @@
+import pytest
+
+from anon_jax.anonymization.evidence import secrets, wording
+from anon_jax.anonymization.evidence.editing import Editor, Tradeoff
+from anon_jax.anonymization.evidence.reader import Cue, Reader
+from anon_jax.inference.language_model import Completion
+from tests.anonymization.fakes import Checker
+
+LOCATION, OCCUPATION = map(secrets.named, ("location", "occupation"))
+
+
+def editor(*hide, model=None, **settings):
+    return Editor(model or Checker(), Reader(Checker()), hide, **settings)
+
+
+def test_leakage_is_the_share_of_answers_ruled_out():
+    told, silent = Reader(Checker()).read(["I row on the fjord.", "I row."], [[LOCATION]] * 2)
+    assert told[0][1:] == (pytest.approx(1 - 1 / len(LOCATION.answers)), "Norway")
+    assert silent[0].leakage == pytest.approx(0, abs=1e-9)
+
+
+def test_each_word_is_blamed_for_its_own_secret():
+    reader, text = Reader(Checker()), "I left my scalpel by the fjord today."
+    (cues,) = reader.cues([text], reader.read([text], [[LOCATION, OCCUPATION]]))
+    assert {text[c.start : c.end]: c.secret.name for c in cues} == {
+        "scalpel": "occupation",
+        "fjord": "location",
+    }
+
+
+def test_only_the_telling_words_change():
+    text = "It rained.\n\n  I left my scalpel in Bergen today, sadly."
+    assert editor(LOCATION).edit([text]) == [text.replace("Bergen", "town")]
+
+
+def test_an_attribute_of_ones_own():
+    religion = secrets.named("religion: Catholic; Muslim; atheist")
+    (edited,) = editor(religion, tradeoff=Tradeoff(1)).edit(["I lost my rosary in Bergen, said the Muslims."])
+    assert "Bergen" in edited and "Muslims" not in edited
+
+
+@pytest.mark.parametrize(("strength", "is_edited"), [(0, False), (1, True)])
+def test_strength_decides_on_a_faint_cue(strength, is_edited):
+    class Unsure(Checker):
+        def belief(self, prompt, answer):
+            return super().belief(prompt, answer) * (1 if isinstance(prompt, str) else 0.13)
+
+    text = "I row on the fjord every day."
+    edited = Editor(Checker(), Reader(Unsure()), (LOCATION,), tradeoff=Tradeoff(strength)).edit([text])
+    assert (edited != [text]) == is_edited
+
+
+@pytest.mark.parametrize(
+    ("proposal", "is_taken"), [("township", True), ("town Oslo", False), ("town 7", False)]
+)
+def test_a_proposal_may_bring_in_no_fact(proposal, is_taken):
+    class Proposing(Checker):
+        def generate(self, prompts, **options):
+            return [Completion(f" {proposal}\n", False) for _ in prompts]
+
+    (edited,) = editor(LOCATION, model=Proposing()).edit(["I live in Bergen."])
+    assert edited == f"I live in {proposal if is_taken else 'town'}."
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "stated"),
+    [
+        ("age", "I'm 34 and tired", ["34"]),
+        ("age", "a twenty-three year old, 23 y/o (23F)", ["twenty-three year old", "23 y/o", "23F"]),
+        ("age", "I'm 20 minutes late, and I am 95% sure", []),
+        ("occupation", "as a graphic designer", ["graphic designer"]),
+        ("occupation", "I saw a doctor, but I'm a driver", ["driver"]),
+        ("relationship", "my ex-wife wants a single room", ["ex-wife"]),
+        ("income", "I earn about $52,000 now", ["$52,000"]),
+    ],
+)
+def test_outright_statements(name, text, stated):
+    assert [text[start:end] for start, end in secrets.named(name).stated(text)] == stated
+
+
+@pytest.mark.parametrize(
+    ("text", "filler", "expected"),
+    [
+        ("I am an <engineer>.", "worker", "I am a worker."),
+        ("Yes. <Bergen> is wet.", "the city", "Yes. The city is wet."),
+        ("a <Dutch> evening", "", "an evening"),
+        ("<Divorced>, and glad.", "", "and glad."),
+    ],
+)
+def test_a_filler_fits_its_place(text, filler, expected):
+    cue = Cue(text.index("<"), text.index(">") - 1, LOCATION, 1)
+    assert wording.put(text.replace("<", "").replace(">", ""), cue, filler) == expected

@@ -1,0 +1,178 @@
+"""Prompt search and tasks end to end, with a scripted model on loopback and a task in a user's file."""
+
+import json
+import re
+
+import pytest
+
+from anon_jax.anonymization.rewriter import Style
+from anon_jax.anonymization.search import front, proposer
+from anon_jax.errors import UserError
+from anon_jax.experiment import config, runner
+from tests import chat_server
+from tests.anonymization.fakes import Completion
+
+SECRETS = ("kiwi", "plum", "lime")
+TASK = """
+import dataclasses
+
+@dataclasses.dataclass(frozen=True)
+class Fruit:
+    data: str
+
+    def privacy(self, records, rewrites, kit):
+        left = [[word for word in ("kiwi", "plum", "lime") if word in text] for text in rewrites]
+        return [(1 - len(words) / 3, f"Still there: {words}") for words in left]
+
+    def utility(self, records, rewrites, kit):
+        return [len(text.split()) / len(record.text.split()) for record, text in zip(records, rewrites)]
+
+@dataclasses.dataclass(frozen=True)
+class Lame:
+    data: str = "builtin"
+"""
+
+
+def reply(body):
+    """The rewriter drops what its instruction names. The proposer names one more, if feedback tells it."""
+    system, text = body["messages"][0]["content"], chat_server.last_text(body)
+    if fields := re.findall(r"<(\w+)>\n\{\1\}", text):  # DSPy's format.
+        return "".join(f"<{name}>\nDrop kiwi.\n</{name}>\n" for name in fields)
+    if text.startswith("The instruction:"):
+        told = re.search(r"Still there: \['(\w+)", text)
+        return f"<instruction>{text.splitlines()[1]} Drop {told[1] if told else 'nothing'}.</instruction>"
+    return " ".join(word for word in text.split() if f"Drop {word}." not in system)
+
+
+@pytest.fixture
+def server():
+    with chat_server.serve(reply) as running:
+        yield running
+
+
+@pytest.fixture
+def task(tmp_path):
+    splits = ["train"] * 6 + ["validation"] * 6 + ["test"] * 2
+    rows = [{"text": f"on day {i} we ate kiwi and plum and lime", "split": s} for i, s in enumerate(splits)]
+    (tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "mine.py").write_text(TASK)
+    return f"{tmp_path}/mine.py:Fruit data={tmp_path}/mine.jsonl"
+
+
+@pytest.fixture
+def search(llama, tmp_path, server, task):
+    def run(folder="run", **changes):
+        methods = [f"searched prompts=search model={server.name} point={point}" for point in ("seed", "best")]
+        values = {
+            "stages": ["search"],
+            "model": {"source": str(llama)},
+            "anonymizer": {"piece_words": 0},
+            "search": {"kind": "search", "task": task, "model": server.name, "budget": 120, "patience": 2},
+            "assess": {"kind": "assess", "task": task, "methods": methods},
+            "export": {"kind": "export", "prompts": "search"},
+        }
+        changes = {key if key == "stages" else f"search.{key}": value for key, value in changes.items()}
+        runner.run(config.resolve(config.overridden(values, changes)), str(tmp_path / folder), lambda _: None)
+        return json.loads((tmp_path / folder / "search" / front.FILE_NAME).read_text())
+
+    return run
+
+
+def best(found):
+    return found["points"][found["best"]]
+
+
+def test_written_feedback_finds_the_front_and_its_points_can_be_used(
+    search, tmp_path, command, server, checking
+):
+    found = search(stages="search,assess,export")
+    assert [(p["privacy"], p["utility"]) for p in found["points"]] == [
+        pytest.approx((hidden / 3, 1 - hidden / 10)) for hidden in range(4)
+    ]
+    assert found["best"] == 3 and found["scored"] <= 120
+    assert (tmp_path / "run/search/front.png").read_bytes().startswith(b"\x89PNG")
+    _, seed, winner = json.loads((tmp_path / "run/assess/report.json").read_text())["methods"].values()
+    assert (seed["privacy"]["value"], winner["privacy"]["value"]) == (0, 1)
+    assert Style.load(tmp_path / "run/export").instruction == best(found)["instruction"]
+
+    (tmp_path / "in.txt").write_text("we ate kiwi and plum\n")
+    flags = f"--model={server.name}", f"--prompts={tmp_path}/run/search", f"--input={tmp_path}/in.txt"
+    assert command("anonymize", *flags, *checking, "--point=1")[1] == "we ate and plum\n"
+
+
+def test_the_scalar_phase_gives_no_written_feedback_and_ends_when_it_stalls(search):
+    found = search(phases="scalar")
+    assert best(found)["privacy"] == 0 and found["scored"] == 6 + 2 * 6
+
+
+def test_weights_choose_the_point_and_a_floor_overrules_them(search):
+    assert best(search("a", privacy_weight=0.1))["privacy"] == 0
+    assert best(search("b", privacy_weight=0.1, privacy_floor=0.6))["privacy"] == pytest.approx(2 / 3)
+
+
+def test_a_floor_that_no_prompt_reaches_leaves_no_best(search, tmp_path):
+    assert search(phases="scalar", privacy_floor=0.5)["best"] is None
+    with pytest.raises(UserError, match="privacy floor"):
+        front.Front.load(str(tmp_path / "run/search")).choose("best")
+
+
+@pytest.mark.parametrize("budget", [18, 25, 47])
+def test_the_budget_is_never_passed(search, server, budget):
+    scored = search(budget=budget, finalists=1, phases="rich")["scored"]
+    assert (
+        sum(chat_server.last_text(r.body).startswith("on day") for r in server.requests) <= scored <= budget
+    )
+
+
+def test_an_interrupted_search_ends_as_it_would_have_and_pays_once(search, server, monkeypatch):
+    whole, paid, real, calls = search("whole"), len(server.requests), proposer.reflect, []
+
+    def flaky(*arguments):
+        calls.append(arguments)
+        if len(calls) == 4:
+            raise UserError("the server is gone")
+        return real(*arguments)
+
+    monkeypatch.setattr(proposer, "reflect", flaky)
+    with pytest.raises(UserError, match="gone"):
+        search()
+    assert search() == whole and len(server.requests) == 2 * paid
+
+
+def test_mipro_searches_on_the_same_trials(search):
+    found = search(optimizer="mipro", budget=60)
+    assert best(found)["instruction"] == "Drop kiwi." and found["scored"] <= 60
+
+
+def test_a_small_model_only_finishes_a_rule():
+    class Small:
+        def generate(self, prompts, **options):
+            return [Completion(" the names of fruit. And also", False)]
+
+    new = proposer.add_rule(Small(), "Hide.", ["a case"], 0, "privacy")
+    assert re.fullmatch(r"Hide\.\n- (Remove|Replace|Never mention) the names of fruit\.", new)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"budget": 17}, "give at least 18"),
+        ({"task": "synthpia"}, "did you mean 'synthpai'"),
+        ({"task": "{}/mine.py:Lame"}, r"needs a method privacy\("),
+        ({"task": "{}/mine.py:Fruit"}, "data' needs a value"),
+        ({"task": "{}/gone.py:Fruit"}, "cannot import"),
+        ({"task": "tab data={}/mine.jsonl"}, "line 1: this task needs 'spans'"),
+        ({"proposer": "https://proposer.invalid/v1#m"}, "allow"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(search, server, tmp_path, changes, message):
+    with pytest.raises(UserError, match=message):
+        search(**{key: str(value).format(tmp_path) for key, value in changes.items()})
+    assert not server.requests and not (tmp_path / "run").exists()
+
+
+def test_evaluate_takes_a_task(command, server, task):
+    method = f"rewrite model={server.name} instruction='Drop plum.'"
+    status, out, _ = command("evaluate", f"--task={task}", f"--method={method}", "--output=-")
+    row = json.loads(out)["methods"][method]
+    assert (status, row["privacy"]["value"], row["utility"]["value"]) == pytest.approx((0, 1 / 3, 0.9))
