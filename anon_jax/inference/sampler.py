@@ -154,7 +154,7 @@ class _Pool:
             where[i], rows[i], counts[i] = lane, job.place.row, len(prompt) - 1
             nodes[i, : counts[i]] = job.place.nodes
         self._cache = [
-            _fill(self._model.spec, entry, packed, where, rows, nodes, counts)
+            _paced(_fill(self._model.spec, entry, packed, where, rows, nodes, counts))
             for entry, packed in zip(self._cache, job.keys, strict=True)
         ]
 
@@ -170,7 +170,7 @@ class _Pool:
             tokens, log_probs = (np.pad(x, [(0, 0), (0, more)]) for x in (lanes.tokens, lanes.log_probs))
             self.lanes = lanes._replace(tokens=tokens, log_probs=log_probs)
             for layer, entry in enumerate(self._cache):  # One at a time, so that no second cache is held.
-                self._cache[layer] = _resize(self._model.spec, slots + more, entry, kept)
+                self._cache[layer] = _paced(_resize(self._model.spec, slots + more, entry, kept))
 
     def run(
         self, key: jax.Array, busy: int, sampling: Sampling, stop_ids: Tokens, width: int
@@ -193,3 +193,8 @@ class _Pool:
 @jax.jit
 def _key_values(model: Model, rows: packing.Rows) -> list[cache.Update]:
     return scorer.run_rows(model.decoder(), rows)[1]
+
+
+def _paced(entry: cache.Entry) -> cache.Entry:
+    """CPU devices share their threads, and can deadlock if every layer's program is queued at once."""
+    return jax.block_until_ready(entry) if jax.default_backend() == "cpu" else entry
