@@ -24,7 +24,7 @@ setup(
         "flax>=0.12.8",
         "huggingface-hub>=1.0",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
-        "jax>=0.10.2",
+        "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 cannot be imported with JAX 0.12.2.
         "jinja2>=3.1",
         "matplotlib>=3.9",
         "ml-collections>=1.1",
