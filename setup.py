@@ -24,7 +24,8 @@ setup(
         "flax>=0.12.8",
         "huggingface-hub>=1.0",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
-        "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 cannot be imported with JAX 0.12.2.
+        # Under JAX 0.12.1, CPU hosts hang in an all-reduce. Under 0.12.2, Flax 0.12.12 cannot be imported.
+        "jax>=0.10.2,<0.12",
         "jinja2>=3.1",
         "matplotlib>=3.9",
         "ml-collections>=1.1",

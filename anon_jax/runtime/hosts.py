@@ -36,10 +36,6 @@ def join(coordinator: str = "", processes: int = 0, process_id: int = 0) -> None
         jax.distributed.initialize(coordinator or None, **options)
     except ValueError:
         raise UserError("found no cluster; give --coordinator, --processes and --process_id") from None
-    if jax.default_backend() == "cpu":
-        # Only the leader writes to the cache. In JAX 0.12, a program that it loads deadlocks with the same
-        # program freshly compiled on another host.
-        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def several() -> bool:
