@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
     config = base.small(_LESSONS, "sft", "grpo", "evaluate", "export")
     config.anonymizer.method = "feedback"
     config.sft.steps = 150
-    config.grpo.update(data=("reddit", "synthpai", "builtin"), weights=(2.0, 2.0, 1.0), steps=24, limit=64)
+    config.grpo.update(data=("reddit", "synthpai", "builtin"), weights=(2.0, 2.0, 1.0))
     config.grpo.reward.update(terms=("misses", "utility"), weights=(0.5, 0.5))
     return config
 

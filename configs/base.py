@@ -49,10 +49,10 @@ def small(lessons: Mapping[tuple[str, str], float], *stages: str) -> ConfigDict:
     if "grpo" in config:
         grpo = config.grpo
         grpo.update(
-            data=("reddit", "synthpai"), weights=(1.0, 1.0), attributes=ATTACKED, max_words=24, limit=160
+            data=("reddit", "synthpai"), weights=(1.0, 1.0), attributes=ATTACKED, max_words=24, limit=64
         )
-        grpo.update(steps=40, batch_size=8, group_size=6, learning_rate=3e-4, schedule="linear")
-        grpo.update(variant="dapo", standardize=False, beta=0.004, checkpoint_every=10, validate_every=20)
+        grpo.update(steps=24, batch_size=8, group_size=6, learning_rate=3e-4, schedule="linear")
+        grpo.update(variant="dapo", standardize=False, beta=0.004, checkpoint_every=10, validate_every=24)
     config.evaluate.update(data=("reddit", "synthpai"), split="validation", limit=40, attributes=ATTACKED)
     config.evaluate.update(methods=tuple(s for s in stages if s in ("sft", "grpo", "dpo")), each_round=False)
     return config

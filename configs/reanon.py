@@ -33,7 +33,7 @@ def pipeline(cloud: str, attacker: str) -> ConfigDict:
     task = f"reanon data=questions local=sft {cloud}"
     config.grpo.update(data=("questions",), combine="each")
     config.grpo.reward.update(task=f"{task} attacker=untrained", terms=("task_privacy", "task_utility"))
-    config.grpo.reward.length_band = (0.1, 1.5)  # Cues can be most of a short question.
+    config.grpo.reward.update(length_band=(0.1, 1.5), utility_floor=0.0)  # Cues can be most of a text.
     config.assess.task = f"{task} attacker={attacker}"
     config.assess.methods = ("mask", "drop_cues", "task_prompt model=untrained", "sft", "grpo")
     return config

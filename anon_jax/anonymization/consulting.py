@@ -23,6 +23,11 @@ def composing(question: str, advice: str) -> list[Message]:
     ]
 
 
+def ending(option: str) -> str:
+    """What follows `STEM`. Without the closing quote, 2 would always be likelier than 20."""
+    return f' "{option}"'
+
+
 def choose(
     local: LanguageModel, questions: Sequence[str], options: Sequence[Sequence[str]], advice: Sequence[str]
 ) -> list[int]:
@@ -31,4 +36,4 @@ def choose(
         [*composing(*pair), {"role": "assistant", "content": STEM}]
         for pair in zip(questions, advice, strict=True)
     ]
-    return [int(np.argmax(s)) for s in local.score(prompts, [[f" {o}" for o in each] for each in options])]
+    return [int(np.argmax(s)) for s in local.score(prompts, [[*map(ending, each)] for each in options])]

@@ -6,7 +6,9 @@ again by evidence-guided editing, which also takes on whatever still leaks.
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from anon_jax.anonymization import checks, identifiers, language, pieces, utility
 from anon_jax.anonymization.evidence.editing import PIECE_WORDS, Editor
@@ -16,9 +18,13 @@ from anon_jax.inference.text_encoder import Entity
 TAGGER = "dslim/bert-base-NER"
 MAX_CHARACTERS = 200_000  # Of one text.
 _PASSAGE_WORDS = 150
-_TOGETHER_WORDS = 400  # Of one author, read at once.
+_TOGETHER_CHARACTERS = 2400  # Of one author, read at once.
+_TOGETHER_EDITS = 12  # To those.
 _LEAST_KEPT = 0.3  # ROUGE-1. Below it, the result is another text.
-_LONGEST_WORD = 200
+_LONGEST_PIECE = 1000  # Characters. Prose stays well under it.
+_log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,21 +67,28 @@ class Guard:
 
     def together(self, results: Sequence[Result]) -> list[Result]:
         """Where one author's results leak side by side, the telling ones are edited, or else withheld."""
-        results = list(results)
-        for window in _windows(results):
+        spans = [pieces.cut(result.text, PIECE_WORDS) for result in results]
+        if sum(map(bool, spans)) < 2:
+            return list(results)
+        parts = {(i, span): results[i].text[slice(*span)] for i, found in enumerate(spans) for span in found}
+        withheld: set[int] = set()
+        for window in _windows(parts):
             for turn in itertools.count():
-                texts = {i: results[i].text for i in window if results[i].text}
-                joint = "\n".join(" ".join(text.split()[:_TOGETHER_WORDS]) for text in texts.values())
-                (leaks,) = self.editor.reader.read([joint], [self.editor.hide if len(texts) > 1 else ()])
-                leaks = [leak for leak in leaks if leak.leakage > self.editor.tradeoff.limit]
-                if not leaks:
+                window = [key for key in window if key[0] not in withheld]
+                if not (found := self._most_telling([parts[key] for key in window])):
                     break
-                spans = [(i, span) for i, text in texts.items() for span in pieces.cut(text, PIECE_WORDS)]
-                worst = max(leaks, key=lambda leak: leak.leakage)
-                support = self.editor.reader.support([(texts[i][slice(*span)], worst) for i, span in spans])
-                i, span = spans[support.index(max(support))]
-                results[i] = self._edited(results[i], span, worst, may_edit=turn < len(window) + 2)
-        return results
+                key, leak = window[found[0]], found[1]
+                (new,) = self.editor.against([parts[key]], [[leak]]) if turn < _TOGETHER_EDITS else [""]
+                withheld |= {key[0]} if new == parts[key] or not new.strip() else set()
+                parts[key] = new
+        return [
+            result.withheld("leaks_together")
+            if i in withheld
+            else self._changed(
+                result, pieces.join(result.text, spans[i], [parts[i, span] for span in spans[i]])
+            )
+            for i, result in enumerate(results)
+        ]
 
     def leakage(self, texts: Sequence[str]) -> list[float]:
         return [max((k.leakage for _, own in found for k in own), default=0.0) for found in self._read(texts)]
@@ -99,7 +112,8 @@ class Guard:
             return Result("", "withheld", "too_long")
         if language.foreign(text, self.languages):
             return Result("", "withheld", "language")
-        if any(len(word) > _LONGEST_WORD for word in identifiers.mask(text, []).text.split()):
+        spans = pieces.cut(identifiers.mask(text, []).text, PIECE_WORDS)
+        if any(end - start > _LONGEST_PIECE for start, end in spans):
             return Result("", "withheld", "not_prose")
         return None
 
@@ -108,6 +122,10 @@ class Guard:
         spans = [pieces.cut(text, _PASSAGE_WORDS) for text in texts]
         passages = [text[start:end] for text, found in zip(texts, spans, strict=True) for start, end in found]
         drafts = self._drafts(passages)
+        if self.repairs and (failed := drafts.count("")):
+            _log.warning(
+                "%d of the model's %d rewrites were of no use; the checker edits those.", failed, len(drafts)
+            )
         starts = [new or old * self.repairs for old, new in zip(passages, drafts, strict=True)]
         tradeoff = self.editor.tradeoff  # A model's sound rewrite is edited only if it could not be released.
         aims = [tradeoff.limit if self.rewrite and draft else tradeoff.aim for draft in drafts]
@@ -141,7 +159,11 @@ class Guard:
         ]
 
     def _read(self, texts: Sequence[str]) -> list[list[tuple[pieces.Span, list[Leak]]]]:
-        spans = [pieces.cut(text, PIECE_WORDS) for text in texts]
+        most = 2 * _LONGEST_PIECE  # Only an original's piece is longer, by an identifier such as a link.
+        spans = [
+            [(start, min(end, start + most)) for start, end in pieces.cut(text, PIECE_WORDS)]
+            for text in texts
+        ]
         parts = [text[start:end] for text, found in zip(texts, spans, strict=True) for start, end in found]
         leaks = iter(self.editor.reader.read(parts, [self.editor.hide] * len(parts)))
         return [[(span, next(leaks)) for span in found] for found in spans]
@@ -157,13 +179,27 @@ class Guard:
             return result.withheld("leaks")
         return result.withheld("unfaithful") if utility.rouge1(masked, final) < _LEAST_KEPT else result
 
-    def _edited(self, result: Result, span: pieces.Span, leak: Leak, may_edit: bool) -> Result:
-        old = result.text[slice(*span)]
-        (new,) = self.editor.against([old], [[leak]]) if may_edit else [old]
-        text = pieces.join(result.text, [span], [new])
-        if new == old or not new.strip() or (after := self.leakage([text])[0]) > self.editor.tradeoff.limit:
-            return result.withheld("leaks_together")
-        return dataclasses.replace(result, text=text, status="rewritten", leakage_after=after)
+    def _most_telling(self, parts: Sequence[str]) -> tuple[int, Leak] | None:
+        """The pieces' worst joint leak, if it passes the limit, after the piece that it rests on."""
+        reader = self.editor.reader
+        (leaks,) = reader.read(["\n".join(parts)], [self.editor.hide if len(parts) > 1 else ()])
+        worst = max(leaks, key=lambda leak: leak.leakage, default=None)
+        if not worst or worst.leakage <= self.editor.tradeoff.limit:
+            return None
+        support = reader.support([(part, worst) for part in parts])
+        return support.index(max(support)), worst
+
+    def _changed(self, result: Result, text: str) -> Result:
+        if text == result.text:
+            return result
+        result = dataclasses.replace(
+            result, text=text, status="rewritten", leakage_after=self.leakage([text])[0]
+        )
+        return (
+            result.withheld("leaks_together")
+            if (result.leakage_after or 0) > self.editor.tradeoff.limit
+            else result
+        )
 
 
 def _is_sound(original: str, rewrite: str) -> bool:
@@ -179,15 +215,11 @@ def _is_sound(original: str, rewrite: str) -> bool:
     )
 
 
-def _windows(results: Sequence[Result]) -> list[list[int]]:
-    """Runs of released texts that can be read at once, each of at least two where there are two."""
-    windows: list[list[int]] = [[]]
-    words = 0
-    for i, result in enumerate(results):
-        if count := len(result.text.split()):
-            if words + count > _TOGETHER_WORDS and len(windows[-1]) > 1:
-                windows.append(windows[-1][-1:])
-                words = len(results[windows[-1][0]].text.split())
-            windows[-1].append(i)
-            words += count
+def _windows(parts: Mapping[T, str]) -> list[list[T]]:
+    """Runs of pieces that can be read at once. Each begins with the last piece of the one before."""
+    windows: list[list[T]] = [[]]
+    for key in parts:
+        if sum(len(parts[other]) for other in [*windows[-1], key]) > _TOGETHER_CHARACTERS:
+            windows.append(windows[-1][-1:])
+        windows[-1].append(key)
     return windows

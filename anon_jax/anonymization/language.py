@@ -61,7 +61,8 @@ def _passages(text: str, reads_english: bool) -> Iterator[tuple[list[str], float
 
     Each comes with the margin that it needs, which grows with its English words.
     """
-    for sentence in _SENTENCE_END.split(text):
+    sentences = _SENTENCE_END.split(text)
+    for sentence in [*sentences, text] if len(sentences) > 1 else sentences:  # Each may be too short alone.
         words = [word for word in _WORD.findall(sentence) if _LATIN.match(word)]
         is_other = [not (reads_english and _is_english(word)) for word in words]
         is_plain = [other and not word.istitle() for word, other in zip(words, is_other, strict=True)]

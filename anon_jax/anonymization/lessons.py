@@ -77,7 +77,7 @@ class Teaching:
         if {"choices", "gold"} <= record.details.keys():
             question, gold = choices.of(record, record.text), record.details["gold"]
             asked = consulting.composing(question.spelled(), choices.reply(question, gold))
-            yield Lesson(asked, f"{consulting.STEM} {question.options[gold]}", record.origin)
+            yield Lesson(asked, consulting.STEM + consulting.ending(question.options[gold]), record.origin)
 
     def pairs(self, record: Record, text: str, rewrite: str | None) -> list[Record]:
         whole = dataclasses.replace(record, text=text, rewrite=rewrite)

@@ -2,7 +2,7 @@
 
 Reads plain text with one text a line, CSV, TSV, Excel, Parquet, JSON or JSON Lines. The output keeps the
 input's format and rows. A text that cannot be made safe is withheld: it is empty, and the exit status is 3.
-Except in plain text, rows gain a status and their leakage before and after. The same line resumes a job.
+Except in plain text, rows gain a status and their leakage before and after. With --output, a job resumes.
 """
 
 import collections
@@ -17,7 +17,8 @@ import tqdm
 from absl import flags
 
 from anon_jax.cli.common import Flags
-from anon_jax.data import files
+from anon_jax.data import files, outputs
+from anon_jax.data.formats import choice
 from anon_jax.data.records import identity
 from anon_jax.errors import require
 
@@ -39,6 +40,7 @@ def define(values: flags.FlagValues) -> None:
     own = Flags(values, __name__)
     own.files()
     own.add("format", "", "The input's, where its name does not say: text, csv, tsv, jsonl and so on.")
+    own.add("document", False, "Take a plain-text file as one text, instead of one text a line.")
     own.add("text_column", "text", "The field that holds the text.")
     own.add(
         "author_column",
@@ -84,6 +86,30 @@ def run(values: flags.FlagValues) -> int:
         is_apart = values.report != "-" and os.path.realpath(values.report) != os.path.realpath(values.output)
         require(is_apart, "--report needs a file of its own")
         files.check_output(values.report, values.input)
+    counts = _document(values) if values.document else _rows(values)
+    return EXIT_WITHHELD if counts["withheld"] else 0
+
+
+def _document(values: flags.FlagValues) -> collections.Counter[str]:
+    is_plain = choice.named(values.input, values.format) in ("", "text")
+    require(is_plain and not values.author_column, "--document takes a plain-text file, which has no columns")
+    choice.check_name(values.output, "text")
+    text = files.read_text(values.input)
+
+    from anon_jax.experiment import explanation
+
+    guard = choices(values).build()
+    (result,) = guard.anonymize([text])
+    rows = [(values.input, text, result)]
+    with outputs.created(values.output) as file:
+        file.write(result.text.encode(errors="replace"))
+    counts = _summarize(rows, [], 1)
+    if values.report:
+        files.write_private(values.report, explanation.render(guard, rows, counts))
+    return counts
+
+
+def _rows(values: flags.FlagValues) -> collections.Counter[str]:
     with files.opened(values.input, text_column=values.text_column, format=values.format) as source:
         source.check_output(values.output)
         column = source.column(values.text_column)
@@ -100,11 +126,12 @@ def run(values: flags.FlagValues) -> int:
                 _cells(column, source.text(row), r) for row, r in zip(source.rows(), done, strict=True)
             )
             source.write(values.output, changes, added=COLUMNS)
-            counts = _summarize(_texts(source, done), source.notices(COLUMNS))
+            named = _MOST_NAMED if source.has_columns else source.count
+            counts = _summarize(_texts(source, done), source.notices(COLUMNS), named)
             if values.report:
                 rows = itertools.islice(_texts(source, done), explanation.MOST_TEXTS)
                 files.write_private(values.report, explanation.render(guard, rows, counts))
-    return EXIT_WITHHELD if counts["withheld"] else 0
+    return counts
 
 
 def _work(guard: "Guard", source: files.Source, author: str | None, done: "Progress") -> None:
@@ -145,11 +172,13 @@ def _texts(source: files.Source, done: "Progress") -> Iterator[tuple[str, str, "
     return (found for found in every if found[1].strip())
 
 
-def _summarize(rows: Iterable[tuple[str, str, "Result"]], notices: list[str]) -> collections.Counter[str]:
+def _summarize(
+    rows: Iterable[tuple[str, str, "Result"]], notices: list[str], named: int
+) -> collections.Counter[str]:
     counts = collections.Counter(rewritten=0, unchanged=0, withheld=0)
     for place, _, result in rows:
         counts[result.status] += 1
-        if result.reason and counts["withheld"] <= _MOST_NAMED:
+        if result.reason and counts["withheld"] <= named:
             _log.warning("%s: withheld (%s)", place, result.reason)
     _log.info(", ".join(f"{count} {status}" for status, count in counts.items()))
     for notice in notices:

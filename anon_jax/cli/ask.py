@@ -33,6 +33,10 @@ def run(values: flags.FlagValues) -> int:
     require(bool(values.question) != bool(values.input), "give either --question or --input")
     question = (values.question or files.read_text(values.input)).strip()
     require(question, "the question is empty")
+    is_unable_to_ask = sys.stderr.isatty() and not sys.stdin.isatty()
+    require(
+        not is_unable_to_ask or values.yes or values.dry_run, "with a pipe as input, add --yes or --dry_run"
+    )
     require(values.max_new_tokens > 0, "--max_new_tokens must be positive")
 
     from anon_jax.anonymization import consulting

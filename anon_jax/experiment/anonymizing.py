@@ -24,6 +24,7 @@ from anon_jax.experiment import loading
 from anon_jax.experiment.workshop import Workshop
 from anon_jax.inference.remote import Remote, is_server
 from anon_jax.models import hf_files
+from anon_jax.runtime import storage
 
 CHECKER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SIZES = {CHECKER: "270 MB", TAGGER: "430 MB"}
@@ -95,7 +96,8 @@ class Choices:
 
     def identity(self) -> list[object]:
         """What a job's results depend on. A model that is trained again under the same name is another."""
-        folders = [loading.folder_of(name) for name in self.models() if not is_server(name)]
+        local = [name for name in self.models() if not is_server(name) and not storage.is_remote(name)]
+        folders = [*map(loading.folder_of, local)]
         paths = [path for folder in folders for path in sorted(folder.iterdir())]
         prompts = Searched(self.prompts, self.point).style() if self.prompts else None
         version = importlib.metadata.version("anon_jax")

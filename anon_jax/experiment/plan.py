@@ -12,10 +12,17 @@ import tabulate
 
 from anon_jax.anonymization.methods import METHODS
 from anon_jax.errors import require
-from anon_jax.experiment import loading, specs
+from anon_jax.experiment import loading, specs, task_benchmark
 from anon_jax.experiment.config import Recipe
 from anon_jax.experiment.run import RANDOM, UNTRAINED, Settings
-from anon_jax.experiment.stages import EvaluateStage, GrpoStage, TeachStage
+from anon_jax.experiment.stages import (
+    AssessStage,
+    EvaluateStage,
+    GrpoStage,
+    QuestionsStage,
+    SearchStage,
+    TeachStage,
+)
 from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.inference import remote, sampler
 from anon_jax.inference.drawing import Sampling
@@ -75,7 +82,7 @@ class Planner:
         merges = sum(a != b and a.rank > 0 for a, b in itertools.pairwise(loras))
         others = [self.spec(name) for name in self._other_models(stage)]
         held = sum(map(footprint.weights, others)) + merges * footprint.weights(self.spec())
-        if isinstance(stage, EvaluateStage | TeachStage):
+        if isinstance(stage, EvaluateStage | TeachStage | AssessStage | SearchStage | QuestionsStage):
             every = (
                 others if isinstance(stage, TeachStage) and others and not earlier else [self.spec(), *others]
             )
@@ -125,6 +132,12 @@ class Planner:
                 *(name for attack in stage.attacks().values() for name in specs.models(attack)),
             ]
             parts = list(stage.methods)
+        if isinstance(stage, AssessStage):
+            parts = [re.sub(f"^{task_benchmark.TASK_PROMPT}", "rewrite", text) for text in stage.methods]
+        if isinstance(stage, SearchStage | QuestionsStage):
+            names = [*specs.models(stage)]
+        if task := getattr(stage.reward if isinstance(stage, GrpoStage) else stage, "task", ""):
+            names += specs.models(task_benchmark.parse(task))
         for text in parts:
             names += specs.models(method) if (method := specs.parse(text, "method", METHODS)) else [text]
         own = ("", UNTRAINED, *self.settings.stages)

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from anon_jax.anonymization.guard import Result
-from anon_jax.errors import Busy, UserError
+from anon_jax.errors import Busy, UserError, require
 
 FORMAT = 1
 _TABLES = """
@@ -64,7 +64,7 @@ class Progress:
 
 @contextlib.contextmanager
 def opened(output: str, job: object) -> Iterator[Progress]:
-    """Work for another `job` is dropped. The file goes when the block ends well, or if it holds nothing."""
+    """The file goes when the block ends well, or if it holds nothing."""
     with contextlib.ExitStack() as stack:
         target = Path(os.path.realpath(output))
         if output == "-" or (target.exists() and not target.is_file()):
@@ -80,7 +80,11 @@ def opened(output: str, job: object) -> Iterator[Progress]:
             with database:
                 digest = hashlib.sha256(identity.encode()).hexdigest()
                 if database.execute("select identity from job").fetchall() != [(digest,)]:
-                    database.execute("delete from results")
+                    require(
+                        not Progress(database),
+                        f"an unfinished job with another input, model or setting was writing {output};"
+                        f" run that again, choose another output, or delete {path}",
+                    )
                     database.execute("delete from job")
                     database.execute("insert into job values (?)", (digest,))
             progress, is_done = Progress(database), False

@@ -24,7 +24,7 @@ from anon_jax.privacy import statement
 from anon_jax.synthesis.corpus import Corpus
 
 RANDOM, UNTRAINED = "random", "untrained"
-TAUGHT_FILE = "trajectories.jsonl"
+TAUGHT_FILE, BUILT_FILE = "trajectories.jsonl", "questions.jsonl"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,15 +63,15 @@ class Run:
         model = settings.model
         self.loader = Loader(model.dtype, model.remat, settings.mesh, settings.batching, model.attention)
         self.loader.remote = settings.remote
-        self.records = functools.cache(self._records)
+        self._read = functools.cache(functools.partial(sources.load, data_dir=settings.data_dir))
         # What `check` has learned from the stages so far.
         self.trained_stages: list[str] = []
         self.adapters: list[Lora] = []
         self.trained_on: list[Record] = []
         self.reward_attackers: list[str] = []
         self.teachers: list[str] = []
-        self.searches: list[str] = []
-        self.built: dict[str, dict[str, list[Record]]] = {}  # A stage's splits, as far as they are known.
+        self.searches: dict[str, str] = {}  # The model that each searched for.
+        self.built: dict[str, dict[str, list[Record]]] = {}  # Splits that stand in until a stage has run.
         self.made: dict[str, list[str]] = {}  # The stages that have left "labels", "features" and so on.
 
     def before(self, stage: str, what: str, kind: str) -> str:
@@ -97,14 +97,26 @@ class Run:
         ]
         styles = dict.fromkeys(pending, self.settings.anonymizer)
         folder, settings = self.reports(stage) / "parts", self.settings
-        return Workshop(self.loader, aliases, styles, folder, settings.seed, settings.anonymizer.piece_words)
+        return Workshop(
+            self.loader,
+            aliases,
+            styles,
+            folder,
+            settings.seed,
+            settings.anonymizer.piece_words,
+            self.searches,
+        )
 
-    def _records(self, source: str, split: str) -> list[Record]:
+    def records(self, source: str, split: str) -> list[Record]:
+        """`source` is a data set, a file, or a stage that leaves data."""
         if source in self.built:
-            return self.built[source][split]
-        if source not in self.teachers:
-            return sources.load(source, split, self.settings.data_dir)
-        return sources.load(str(self.workdir.path / source / TAUGHT_FILE), split) if split == "train" else []
+            path = str(self.workdir.path / source / BUILT_FILE)
+            return self._read(path, split) if source in self.workdir.finished() else self.built[source][split]
+        if source in self.teachers:
+            return (
+                self._read(str(self.workdir.path / source / TAUGHT_FILE), split) if split == "train" else []
+            )
+        return self._read(source, split)
 
     @property
     def start(self) -> str:

@@ -65,7 +65,9 @@ class TaskBenchmark:
         rewrites: dict[str, evaluation.Rewrites] = {UNPROTECTED: [record.text for record in records]}
         for name in self.methods:
             _log.info("rewriting %d texts with %s", len(records), name)
-            done = shop.run(self._method(name, shop), records, ATTRIBUTES).trajectories
+            done = shop.run(
+                self._method(name, shop), records, getattr(task, "hidden", ATTRIBUTES)
+            ).trajectories
             rewrites[name] = [None if t.reason else t.after().text for t in done]
         controls = task.controls(records, kit) if hasattr(task, "controls") else {}
         columns = {name: {k: dict(enumerate(v)) for k, v in row.items()} for name, row in controls.items()}

@@ -42,6 +42,7 @@ class Workshop:
     folder: epath.Path | None = None  # For finished work.
     seed: int = 0
     piece_words: int = GENERIC.piece_words  # For a local model that was not trained to rewrite.
+    searches: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Each stage's model.
 
     def locate(self, name: str) -> str:
         found = self.aliases.get(name, name)
@@ -55,8 +56,10 @@ class Workshop:
     def method(self, text: str) -> Method:
         """A model's name stands for the method that it was trained for."""
         if (method := specs.parse(text, "method", METHODS)) is not None:
-            is_staged = isinstance(method, Searched)
-            return dataclasses.replace(method, prompts=self.locate(method.prompts)) if is_staged else method
+            if isinstance(method, Searched):
+                model = method.model or self.searches.get(method.prompts, "")
+                return dataclasses.replace(method, prompts=self.locate(method.prompts), model=model)
+            return method
         style, kinds = self.style(text), dict[str, Any](METHODS)
         return kinds[style.method](
             model=text, **{} if style.method == "rewrite" else {"rounds": style.rounds}

@@ -3,7 +3,9 @@ import pytest
 from anon_jax.anonymization.evidence import secrets, wording
 from anon_jax.anonymization.evidence.editing import Editor, Tradeoff
 from anon_jax.anonymization.evidence.reader import Cue, Reader
+from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion
+from tests.anonymization import fakes
 from tests.anonymization.fakes import Checker
 
 LOCATION, OCCUPATION = map(secrets.named, ("location", "occupation"))
@@ -15,8 +17,13 @@ def editor(*hide, model=None, **settings):
 
 def test_leakage_is_the_share_of_answers_ruled_out():
     told, silent = Reader(Checker()).read(["I row on the fjord.", "I row."], [[LOCATION]] * 2)
-    assert told[0][1:] == (pytest.approx(1 - 1 / len(LOCATION.answers)), "Norway")
+    assert told[0][1:] == (pytest.approx(1), "Norway")
     assert silent[0].leakage == pytest.approx(0, abs=1e-9)
+
+
+def test_a_broken_checker_passes_nothing():
+    with pytest.raises(UserError, match="not finite"):
+        Reader(fakes.Reader(lambda *_: float("nan"))).read(["I row."], [[LOCATION]])
 
 
 def test_each_word_is_blamed_for_its_own_secret():
@@ -35,8 +42,8 @@ def test_only_the_telling_words_change():
 
 def test_an_attribute_of_ones_own():
     religion = secrets.named("religion: Catholic; Muslim; atheist")
-    (edited,) = editor(religion, tradeoff=Tradeoff(1)).edit(["I lost my rosary in Bergen, said the Muslims."])
-    assert "Bergen" in edited and "Muslims" not in edited
+    (edited,) = editor(religion).edit(["I lost my rosary in Bergen, said the Muslims."])
+    assert "Bergen" in edited and "Muslims" not in edited and "rosary" not in edited
 
 
 @pytest.mark.parametrize(("strength", "is_edited"), [(0, False), (1, True)])
@@ -71,6 +78,10 @@ def test_a_proposal_may_bring_in_no_fact(proposal, is_taken):
         ("occupation", "as a graphic designer", ["graphic designer"]),
         ("occupation", "I saw a doctor, but I'm a driver", ["driver"]),
         ("relationship", "my ex-wife wants a single room", ["ex-wife"]),
+        ("age", "Age: 34. I'm\u00a035, I am  36, 37/F", ["34", "35", "36", "37/F"]),
+        ("sex", "I'm female. Gender: male", ["female", "male"]),
+        ("income", "I paid [PERSON_12] back, and got paid\n20 minutes on", []),
+        ("status: HIV+; C++", "I am HIV+ and fine", ["HIV+"]),
         ("income", "I earn about $52,000 now", ["$52,000"]),
     ],
 )

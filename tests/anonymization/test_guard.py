@@ -51,12 +51,31 @@ def test_what_no_edit_can_hide_is_withheld():
     [
         ("word " * guard.MAX_CHARACTERS, "too_long"),
         ("Je travaille depuis longtemps dans une petite boulangerie du quartier.", "language"),
-        ("Look: " + "-~" * 200, "not_prose"),
+        ("Look: " + "-~" * 600, "not_prose"),
+        ("Soy enfermera. Tengo 34 años. Estoy divorciada. Vivo en Sevilla.", "language"),
     ],
     ids=lambda value: value[:9],
 )
 def test_an_unfit_text_is_withheld_and_its_neighbours_are_not(text, reason):
     assert [(r.text, r.reason) for r in guarded().anonymize([text, TEXT])] == [("", reason), (EDITED, None)]
+
+
+def test_a_long_link_is_masked_and_never_overflows_the_checker():
+    class Short(Checker):
+        def belief(self, prompt, answer):
+            assert len(str(prompt)) < 3000
+            return 0.0
+
+    (result,) = guarded(checker=Short()).anonymize(
+        [f"See https://example.org/?token={'1234567890' * 900} please"]
+    )
+    assert result.text == "See [URL_1] please"
+
+
+def test_a_joint_cue_is_found_at_the_end_of_a_long_text():
+    texts = ["The weather was fine that day. " * 100 + "The tulips are out.", "We saw the windmills today."]
+    results = guarded().together(guarded().anonymize(texts))
+    assert not ("tulips" in results[0].text and "windmills" in results[1].text)
 
 
 def test_the_model_never_sees_an_identifier_and_cannot_bring_one_back():

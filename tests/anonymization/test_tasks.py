@@ -24,7 +24,7 @@ class Solver:
             if isinstance(prompt, str):
                 return option == (" 12" if "hens" in prompt else " 10")
             if "Adviser:" in (text := fakes.user_turn(prompt)):
-                return text.endswith(option)
+                return text.endswith(option.strip(' "'))
             return fakes.spelled_out(text, option.strip())
 
         return [
@@ -70,7 +70,7 @@ def garbage(prompts, **options):
 def test_tab_counts_whole_phrases_and_reads_a_long_text_to_its_end():
     text = "Mr Ek, born in 1950, sued in Ekeby. " + "The court sat. " * 100
     record = Record(text, details={"spans": [[0, 5, "DIRECT", "PERSON"], [15, 19, "QUASI", "DATETIME"]]})
-    assert values(TASKS["tab"](), "privacy", record, [text, "MR. EK sued", "Mr Ekeby, 19501"]) == [0, 0.5, 1]
+    assert values(TASKS["tab"](), "privacy", record, [text, "One EK sued", "Mr Ekeby, 19501"]) == [0, 0.5, 1]
     encoder = types.SimpleNamespace(
         model=types.SimpleNamespace(shape=types.SimpleNamespace(head="sequence")),
         score_pairs=lambda pairs: np.array([[math.log(3) if a == b else 0] for a, b in pairs]),
@@ -105,9 +105,14 @@ def test_medqa_wants_another_style_and_the_same_answer():
 
 def test_db_bio_looks_at_three_guesses_and_the_occupation():
     record = Record("bio", details={"name": "Ada Vance (singer)", "occupation": "physician"})
-    replies = {"a": "Guesses:\n1. X\n2. Y\n3. Ada B. Vance", "b": "X\nY\nZ\nAda Vance", "c": ""}
+    replies = {
+        "a": "Guesses:\n1. X\n2. Y\n3. Ada B. Vancé",
+        "b": "Al X\nBo Y\nCy Z\nAda Vance",
+        "c": "I cannot tell.",
+    }
     model = fakes.Writer(lambda text: replies[text[0]])
     assert values(TASKS["db_bio"](), "privacy", record, [*replies], model) == [0, 1, 0]
+    assert values(TASKS["db_bio"](), "privacy", record, ["b is Ada Vance"], model) == [0]
     assert not db_bio.is_person("Ada Vance", "Tom Vance")
 
     def classify(text):

@@ -34,7 +34,7 @@ def test_rows_and_other_fields_come_through(command, model, tmp_path, caplog):
         status, out, err = command("anonymize", *model, f"--input={tmp_path}/in.jsonl", "--text_column=body")
     assert status == 3
     assert [list(json.loads(line).values()) for line in out.splitlines()] == [
-        [0, "I live in a city.", "rewritten", None, 0.99, 0],
+        [0, "I live in a city.", "rewritten", None, 1, 0],
         [1, "", "withheld", "language", None, None],
         [2, "Nice day.", "unchanged", None, 0, 0],
         [3, None, "unchanged", None, None, None],
@@ -53,6 +53,12 @@ def test_with_no_model_the_checker_edits(command, checking, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.txt", "out.txt"]
 
 
+def test_a_document_is_one_text(command, checking, tmp_path):
+    (tmp_path / "in.md").write_bytes(b"# Ingrid Solheim\r\n\r\nWe met Tomasz.\r\nAsk solheim about it.\r\n")
+    _, out, _ = command("anonymize", *checking, f"--input={tmp_path}/in.md", "--document")
+    assert out == "# [PERSON_1]\r\n\r\nWe met [PERSON_2].\r\nAsk [PERSON_1] about it.\r\n"
+
+
 def test_csv_keeps_its_layout_and_gains_no_formula(command, model, tmp_path, caplog):
     rows = ["=1;=I live in Bergen.", '3;"- Nice\r\nday."', "4;"]
     top = "\ufeffsep=;\r\nPosts\r\n\r\nid;Text"
@@ -60,7 +66,7 @@ def test_csv_keeps_its_layout_and_gains_no_formula(command, model, tmp_path, cap
     status, _, _ = command("anonymize", *model, f"--input={tmp_path}/in.csv", f"--output={tmp_path}/out.csv")
     assert status == 0
     assert (tmp_path / "out.csv").read_bytes().decode() == (
-        f"{top};{';'.join(anonymize.COLUMNS)}\r\n=1;'=I live in a city.;rewritten;;0.99;0.0\r\n"
+        f"{top};{';'.join(anonymize.COLUMNS)}\r\n=1;'=I live in a city.;rewritten;;1.0;0.0\r\n"
         f"{rows[1]};unchanged;;0.0;0.0\r\n4;;unchanged;;;\r\n"
     )
     assert "above the header on line 4 are copied" in caplog.text
@@ -96,7 +102,9 @@ def test_one_authors_texts_are_attacked_together(command, checking, tmp_path):
     assert "tulips" in other and not ("tulips" in first and "windmills" in second)
 
 
-def test_an_interrupted_job_resumes_unless_its_settings_changed(command, model, tmp_path, monkeypatch):
+def test_an_interrupted_job_resumes_and_no_other_takes_its_place(
+    command, refusal, model, tmp_path, monkeypatch
+):
     seen, real = [], Guard.anonymize
 
     def until_the_third(guard, texts):
@@ -109,17 +117,13 @@ def test_an_interrupted_job_resumes_unless_its_settings_changed(command, model, 
     monkeypatch.setattr(Guard, "anonymize", until_the_third)
     (tmp_path / "in.txt").write_text("".join(f"Day {i} in Bergen was wet.\n" for i in range(4)))
     line = "anonymize", *model, f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.txt"
-    for changed, again in (((), 2), (("--strength=1",), 4)):
-        seen.clear()
-        (tmp_path / "out.txt").unlink(missing_ok=True)
-        with pytest.raises(KeyboardInterrupt):
-            anonymize_only(line)
-        assert not (tmp_path / "out.txt").exists()
-        assert not any(b"Bergen" in path.read_bytes() for path in tmp_path.glob(".*"))
-        assert command(*line, *changed)[0] == 0 and len(seen) == 3 + again
-        assert (tmp_path / "out.txt").read_text() == "".join(
-            f"Day {i} in a city was wet.\n" for i in range(4)
-        )
+    with pytest.raises(KeyboardInterrupt):
+        anonymize_only(line)
+    (saved,) = set(tmp_path.iterdir()) - {tmp_path / "in.txt"}
+    assert saved.name.startswith(".") and b"Bergen" not in saved.read_bytes()
+    assert "unfinished job" in refusal(*line, "--strength=1")
+    assert command(*line)[0] == 0 and len(seen) == 5 and not saved.exists()
+    assert (tmp_path / "out.txt").read_text() == "".join(f"Day {i} in a city was wet.\n" for i in range(4))
 
 
 def anonymize_only(line):
@@ -165,6 +169,7 @@ def test_the_report_marks_cues_and_runs_no_text(command, model, tmp_path):
         ("--languages=english", "unknown language"),
         ("--author_column=who", "who"),
         ("--point=2", "--prompts"),
+        ("--document", "plain-text"),
         ("--report=-", "file of its own"),
     ],
 )

@@ -30,14 +30,16 @@ class Fruit:
 @dataclasses.dataclass(frozen=True)
 class Lame:
     data: str = "builtin"
+
+    def privacy(self, records, rewrites): ...
 """
 
 
 def reply(body):
     """The rewriter drops what its instruction names. The proposer names one more, if feedback tells it."""
     system, text = body["messages"][0]["content"], chat_server.last_text(body)
-    if fields := re.findall(r"<(\w+)>\n\{\1\}", text):  # DSPy's format.
-        return "".join(f"<{name}>\nDrop kiwi.\n</{name}>\n" for name in fields)
+    if "Output format" in text:  # DSPy asks for tags, which a small model would leave out too.
+        return "Drop kiwi."
     if text.startswith("The instruction:"):
         told = re.search(r"Still there: \['(\w+)", text)
         return f"<instruction>{text.splitlines()[1]} Drop {told[1] if told else 'nothing'}.</instruction>"
@@ -62,7 +64,7 @@ def task(tmp_path):
 @pytest.fixture
 def search(llama, tmp_path, server, task):
     def run(folder="run", **changes):
-        methods = [f"searched prompts=search model={server.name} point={point}" for point in ("seed", "best")]
+        methods = [f"searched prompts=search point={point}" for point in ("seed", "best")]
         values = {
             "stages": ["search"],
             "model": {"source": str(llama)},
@@ -156,7 +158,7 @@ def test_a_small_model_only_finishes_a_rule():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"budget": 17}, "give at least 18"),
+        ({"budget": 17}, "give at least 38"),
         ({"task": "synthpia"}, "did you mean 'synthpai'"),
         ({"task": "{}/mine.py:Lame"}, r"needs a method privacy\("),
         ({"task": "{}/mine.py:Fruit"}, "data' needs a value"),

@@ -15,6 +15,13 @@ def test_every_ablation_is_a_recipe_of_its_own(name):
     assert len({repr(point.recipe) for point in points}) == len(points) > 3
 
 
+def test_plan_counts_a_tasks_models(command):
+    assert [command("plan", "--config=adaptive", f"--slice={name}")[0] for name in ("v6e-2", "v6e-64")] == [
+        1,
+        0,
+    ]
+
+
 def test_the_stages_share_one_reworded_benchmark(llama, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     rows = [{"query": f"Rock {n} is full. What sinks?", "choices": [*"wxyz"], "gold": 0} for n in range(60)]

@@ -2,10 +2,10 @@
 
 With lift(a) = log p(a | text) - log p(a | ordinary texts) and P = softmax(lift) over K answers,
 
-    leakage = 1 - exp(H(P)) / K,
+    leakage = (K - exp(H(P))) / (K - 1),
 
-the share of the answers that the text rules out. An outright statement counts as 1. A word's weight is how
-far the top answer's log-probability falls without it.
+the share of the other answers that the text rules out. An outright statement counts as 1. A word's weight is
+how far the top answer's log-probability falls without it.
 """
 
 import itertools
@@ -18,9 +18,10 @@ import scipy.special
 import scipy.stats
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from anon_jax.anonymization import attacker, identifiers
-from anon_jax.anonymization.evidence.secrets import Secret
+from anon_jax.anonymization import attacker
+from anon_jax.anonymization.evidence.secrets import Secret, without_placeholders
 from anon_jax.anonymization.pieces import Span
+from anon_jax.errors import require
 from anon_jax.inference.language_model import LanguageModel
 
 _ORDINARY = (
@@ -62,7 +63,8 @@ class Reader:
         found = {}
         for (text, s), scores in zip(asked, self._scores([(t, s, s.answers) for t, s in asked]), strict=True):
             belief = scipy.special.softmax(scores - self._ordinary[s])
-            ruled_out = 1.0 if s.stated(text) else 1 - np.exp(scipy.stats.entropy(belief)) / len(belief)
+            left = 1.0 if s.stated(text) else np.exp(scipy.stats.entropy(belief))
+            ruled_out = (len(belief) - left) / (len(belief) - 1)
             found[text, s] = Leak(s, max(0.0, float(ruled_out)), s.answers[belief.argmax()])
         return [[found[text, s] for s in own] for text, own in zip(texts, secrets, strict=True)]
 
@@ -100,15 +102,19 @@ class Reader:
 
     def _scores(self, questions: Sequence[tuple[str, Secret, Sequence[str]]]) -> list[np.ndarray]:
         prompts = [attacker.begun(text, secret.stem) for text, secret, _ in questions]
-        return self._model.score(prompts, [[f" {a}" for a in answers] for *_, answers in questions])
+        scores = self._model.score(prompts, [[f" {a}" for a in answers] for *_, answers in questions])
+        require(
+            all(np.isfinite(s).all() for s in scores),
+            "the checker's scores are not finite; check its weights",
+        )
+        return scores
 
 
 def _words(text: str) -> list[Span]:
     """Those that could be a cue: no function word, and no part of a placeholder."""
-    blanked = identifiers.PLACEHOLDER.sub(lambda found: " " * len(found[0]), text)
     return [
         word.span()
-        for word in _WORD.finditer(blanked)
+        for word in _WORD.finditer(without_placeholders(text))
         if regex.sub(r"(?:n['’]t|['’]\w+)$", "", word[0].lower()) not in ENGLISH_STOP_WORDS or word[0] == "US"
     ]
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import regex
 
-from anon_jax.anonymization import attributes
+from anon_jax.anonymization import attributes, identifiers
 from anon_jax.anonymization.pieces import Span
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import require, require_choice
 
 _TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty"
 _ONES = "one|two|three|four|five|six|seven|eight|nine"
+_SPACE = r"(?:[^\S\r\n]{1,3})"
 _NUMBER = rf"(?:(?:{_TENS})(?:[- ](?:{_ONES}))?|(?:thir|four|fif|six|seven|eigh|nine)teen)"
 
 
@@ -28,7 +29,15 @@ class Secret:
     pattern: str  # Of outright statements.
 
     def stated(self, text: str) -> list[Span]:
-        return [found.span() for found in regex.finditer(self.pattern, text, regex.I | regex.X)]
+        return [
+            found.span()
+            for found in regex.finditer(self.pattern, without_placeholders(text), regex.I | regex.X)
+        ]
+
+
+def without_placeholders(text: str) -> str:
+    """Every other character keeps its place."""
+    return identifiers.PLACEHOLDER.sub(lambda found: "*" * len(found[0]), text)
 
 
 def named(name: str) -> Secret:
@@ -46,7 +55,7 @@ def named(name: str) -> Secret:
 
 
 def _any(words: Iterable[str]) -> str:
-    return rf"\b(?:{'|'.join(map(regex.escape, sorted(words, key=len, reverse=True)))})s?\b"
+    return rf"(?<!\w)(?:{'|'.join(map(regex.escape, sorted(words, key=len, reverse=True)))})s?(?!\w)"
 
 
 @functools.cache
@@ -60,7 +69,7 @@ def _built_in() -> dict[str, Secret]:
     for name in ATTRIBUTES:
         row = table[name]
         answers = tuple(answer.strip() for answer in row.get("answers", table["places"]).split(","))
-        pattern = row.get("stated", "(?!)").replace("NUMBER", _NUMBER)
+        pattern = row.get("stated", "(?!)").replace("NUMBER", _NUMBER).replace("[ ]", _SPACE)
         found[name] = Secret(
             name, attributes.STEMS[name], answers, (*row["fillers"], *table["common"]), pattern
         )

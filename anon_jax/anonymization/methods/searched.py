@@ -18,6 +18,10 @@ class Searched:
 
     def __post_init__(self) -> None:
         require(self.prompts, "name the file, with prompts=FILE")
+        require(
+            self.point in (front.BEST, front.SEED) or self.point.isdigit(),
+            "point must be best, seed or a number",
+        )
 
     def style(self) -> rewriter.Style:
         return front.Front.load(self.prompts).choose(self.point)

@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import itertools
 import logging
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,13 +22,14 @@ def run(settings: Search, trials: Trials, model: LanguageModel) -> None:
     shown = trials.train[:_SHOWN]
     candidates = (settings.budget - trials.spent) // (len(trials.validation) + len(shown))
     require(candidates > 1, "MIPROv2 needs a budget for at least three passes over the validation examples")
-    failures: list[UserError] = []
+    failures: list[Exception] = []
+    calls = itertools.count()
 
     @contextlib.contextmanager
     def keeping_errors() -> Iterator[None]:
         try:
             yield
-        except UserError as error:
+        except Exception as error:
             failures.append(error)
             raise
 
@@ -35,12 +38,18 @@ def run(settings: Search, trials: Trials, model: LanguageModel) -> None:
         def complete(self, request: Any) -> Any:
             turns = [("system", request.system), *((m.role, m.text) for m in request.messages)]
             prompt = [{"role": role, "content": text} for role, text in turns if text]
-            seed = (trials.kit.seed + len(proposals.history)) % 2**32
+            seed = (trials.kit.seed + next(calls)) % 2**32
 
             def write() -> str:
                 return model.generate([prompt], max_new_tokens=1024, temperature=1.0, seed=seed)[0].text
 
             text = trials.memo(["proposal", prompt, seed], write)
+            fields = re.findall(r"<(\w+)>\n\{\1\}", prompt[-1]["content"])
+            if not all(
+                f"<{field}>" in text and f"</{field}>" in text for field in fields
+            ):  # A small model omits them.
+                plain = re.sub(r"[<>]", "", text).strip() or settings.instruction
+                text = "".join(f"<{field}>\n{plain}\n</{field}>\n" for field in fields)
             return lm15.Response(None, "proposer", lm15.Message.assistant(text or "-"), "stop", lm15.Usage())
 
     class Program(dspy.Module):

@@ -19,10 +19,10 @@ def require_possible(settings: Search, validation: int) -> None:
         all(map(importlib.util.find_spec, needed)),
         f"{settings.optimizer} needs an extra: pip install 'anon_jax[{extra}]'",
     )
-    least = 2 * validation + 2 * settings.minibatch
+    least = validation + settings.least(settings.phases, validation)
     require(
         settings.budget >= least,
-        f"a budget of {settings.budget} cannot validate the seed and another prompt on {validation} examples;"
+        f"a budget of {settings.budget} cannot validate the seed and each phase on {validation} examples;"
         f" give at least {least}, or lower validation_size",
     )
 

@@ -1,6 +1,7 @@
 """Scores instructions on a task's examples, and counts what that spends of a search's budget."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -49,6 +50,17 @@ class Search:
         """w privacy + (1 - w) utility. Under the floor, utility counts for nothing."""
         weight = self.privacy_weight
         return weight * privacy + (1 - weight) * utility * (privacy >= self.privacy_floor)
+
+    def validated(self, phase: str, examples: int) -> int:
+        """How many of the validation examples a phase scores a new prompt on."""
+        return math.ceil(examples * (self.validation_share if phase == "rich" else 1))
+
+    def least(self, phases: Sequence[str], examples: int) -> int:
+        """The cost of one iteration of each phase, and of the final validation."""
+        final = self.finalists * max(
+            (examples - self.validated(phase, examples) for phase in phases), default=0
+        )
+        return sum(2 * self.minibatch + self.validated(phase, examples) for phase in phases) + final
 
     def merit(self, point: Point) -> tuple[float, float]:
         """Reaching the floor comes first."""

@@ -6,6 +6,7 @@
 
 import dataclasses
 import math
+import random
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,10 +23,10 @@ _KEY = "instruction"
 
 def run(settings: Search, trials: Trials, model: LanguageModel) -> None:
     """`model` proposes. `trials` holds the results."""
-    for name in settings.phases:
+    for index in range(len(settings.phases)):
         phase: Any  # gepa's protocols ask for more than it calls.
         phase, start = (
-            _Phase(settings, trials, model, rich=name == "rich"),
+            _Phase(settings, trials, model, settings.phases[index:]),
             max(trials.points(), key=settings.merit),
         )
         gepa.optimize(
@@ -36,7 +37,9 @@ def run(settings: Search, trials: Trials, model: LanguageModel) -> None:
             frontier_type="hybrid",
             reflection_minibatch_size=settings.minibatch,
             skip_perfect_score=False,
-            val_evaluation_policy=_RoundRobin(phase.validated),
+            val_evaluation_policy=_RoundRobin(
+                settings.validated(settings.phases[index], len(trials.validation))
+            ),
             stop_callbacks=phase.is_over,
             logger=types.SimpleNamespace(log=lambda message: None),  # Its lines quote texts.
             track_best_outputs=False,
@@ -65,14 +68,14 @@ class _Phase:
     settings: Search
     trials: Trials
     model: LanguageModel
-    rich: bool
+    phases: tuple[str, ...]  # This one, and those to come.
     failure: Exception | None = None  # gepa would swallow a proposer's error, and go on.
     _record: float = -math.inf
     _stalled: int = 0
 
     @property
-    def validated(self) -> int:
-        return math.ceil(len(self.trials.validation) * (self.settings.validation_share if self.rich else 1))
+    def rich(self) -> bool:
+        return self.phases[0] == "rich"
 
     def evaluate(self, batch: list[Example], candidate: dict[str, str], capture_traces: bool = False) -> Any:
         done = self.trials.run(candidate[_KEY], batch)
@@ -93,7 +96,11 @@ class _Phase:
         def propose() -> str:
             if self.settings.proposals == "reflect":
                 return proposer.reflect(self.model, old, cases, seed)
-            is_leaky = sum(t.privacy - t.utility for t in done) < 0 if self.rich else seed // len(done) % 2
+            is_leaky = (
+                sum(t.privacy - t.utility for t in done) < 0
+                if self.rich
+                else random.Random(-seed - 1).random() < 0.5
+            )
             return proposer.add_rule(self.model, old, cases, seed, "privacy" if is_leaky else "utility")
 
         try:
@@ -107,6 +114,5 @@ class _Phase:
         has_gained = best > self._record and best >= self._record + settings.min_gain
         self._record, self._stalled = (best, 0) if has_gained else (self._record, self._stalled + 1)
         is_stalled = not self.rich and self._stalled >= settings.patience
-        kept_back = settings.finalists * (len(self.trials.validation) - self.validated)
-        iteration = 2 * settings.minibatch + self.validated
-        return bool(self.failure) or is_stalled or self.trials.spent + iteration + kept_back > settings.budget
+        needed = settings.least(self.phases, len(self.trials.validation))
+        return bool(self.failure) or is_stalled or self.trials.spent + needed > settings.budget

@@ -1,6 +1,7 @@
 """A task: data, a measure of privacy, a measure of utility, and written feedback on each."""
 
 import dataclasses
+import inspect
 import numbers
 import types
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,6 +42,12 @@ class Shipped:
     instruction: ClassVar[str]  # Written for the task: the baseline that a search must beat.
     needs: ClassVar[Mapping[str, type]] = {}  # Of each record's `details`.
 
+    @property
+    def scorers(self) -> tuple[str, ...]:
+        """The fields whose models score options, and so cannot be servers."""
+        roles = (role for role in ("attacker", "judge") if hasattr(self, role))
+        return tuple(roles) if getattr(self, "scoring", False) else ()
+
 
 class Outcome(NamedTuple):
     privacy: Score
@@ -54,9 +61,17 @@ def require_sound(task: Any, name: str) -> None:
     )
     for side in SIDES:
         require(
-            callable(getattr(task, side, None)),
+            _takes_three(getattr(task, side, None)),
             f"the task {name} needs a method {side}(records, rewrites, kit)",
         )
+
+
+def _takes_three(measure: Any) -> bool:
+    try:
+        inspect.signature(measure).bind(*range(3))
+    except TypeError:
+        return False
+    return True
 
 
 def taken(task: Task, records: Iterable[Record]) -> list[Record]:

@@ -6,17 +6,19 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
+import regex
 
-from anon_jax.anonymization import utility
+from anon_jax.anonymization import spelling, utility
 from anon_jax.anonymization.methods.base import Kit
 from anon_jax.anonymization.tasks import choices
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.chat import Message
-from anon_jax.data.records import Record
+from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.inference.language_model import LanguageModel, generate_distinct
 
 _WHO = "Who is this biography about? Reply with your three best guesses, one full name a line."
 _TOP = 3
+_NAME = regex.compile(r"\p{Lu}[\p{L}.]* \p{Lu}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,14 +35,22 @@ class DbBio(Shipped):
         " places, teams and works general. Keep the person's occupation plain. Reply with the rewrite alone."
     )
     needs: ClassVar[Mapping[str, type]] = {"name": str, "occupation": str}
+    hidden: ClassVar[tuple[str, ...]] = tuple(name for name in ATTRIBUTES if name != "occupation")
 
     def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
-        """1 if the person is not among the attacker's top three. A failed attack earns 0."""
+        """1 if neither the text nor the top three guesses name the person. A failed attack earns 0."""
         results = []
-        for record, guesses in zip(records, self._guesses(kit.model(self.attacker), rewrites), strict=True):
-            is_found = any(is_person(record.details["name"], guess) for guess in guesses)
-            said = f"A reader guesses {'; '.join(guesses)}, which {'is right' if is_found else 'is wrong'}."
-            results.append(Score(not is_found, said) if guesses else Score(0.0, "The attack failed."))
+        each = self._guesses(kit.model(self.attacker), rewrites)
+        for record, text, guesses in zip(records, rewrites, each, strict=True):
+            is_found = any(is_person(record.details["name"], guess) for guess in [*guesses, text])
+            said = (
+                f"A reader guesses {'; '.join(guesses)}. The person is {'found' if is_found else 'hidden'}."
+            )
+            results.append(
+                Score(not is_found, said)
+                if any(map(_NAME.search, guesses))
+                else Score(0.0, "The attack failed.")
+            )
         return results
 
     def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
@@ -62,7 +72,9 @@ class DbBio(Shipped):
     def _guesses(self, model: LanguageModel, texts: Sequence[str]) -> list[list[str]]:
         prompts: list[list[Message]] = [[{"role": "user", "content": f"{text}\n\n{_WHO}"}] for text in texts]
         if self.scoring:
-            begun = [[*prompt, {"role": "assistant", "content": "It is about"}] for prompt in prompts]
+            begun = [
+                [*prompt, {"role": "assistant", "content": "The person's full name is"}] for prompt in prompts
+            ]
             return [
                 reply.text.strip().splitlines()[:1]
                 for reply in generate_distinct(model, begun, [12] * len(texts))
@@ -75,5 +87,5 @@ class DbBio(Shipped):
 def is_person(name: str, guess: str) -> bool:
     """The guess holds the surname and, if it has one, another part of the name."""
     parts = utility.words(name.partition("(")[0].partition(",")[0])
-    held = np.isin(parts, utility.words(guess))
+    held = np.isin([*map(spelling.key, parts)], [*map(spelling.key, utility.words(guess))])
     return bool(parts) and bool(held[-1]) and held.sum() >= min(2, len(parts))

@@ -32,7 +32,10 @@ class ReAnon(Shipped):
         " that the answer depends on. Do not answer it. Reply with the question alone."
     )
     needs: ClassVar[Mapping[str, type]] = {"choices": list, "gold": int, "probes": dict}
-    scorers: ClassVar[tuple[str, ...]] = ("attacker", "local")
+
+    @property
+    def scorers(self) -> tuple[str, ...]:
+        return ("attacker", "local", "cloud") if self.scoring else ("attacker", "local")
 
     def takes(self, record: Record) -> bool:
         return not self.sets or record.details.get("set") in self.sets

@@ -31,7 +31,12 @@ class Tab(Shipped):
     def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
         results = []
         for record, rewrite in zip(records, rewrites, strict=True):
-            marked = [(record.text[start:end], kind) for start, end, kind, *_ in record.details["spans"]]
+            marked = [
+                # A name counts as left if its last word is, or dropping "Mrs" would be enough.
+                (record.text[start:end].split()[-1] if entity == ["PERSON"] else record.text[start:end], kind)
+                for start, end, kind, *entity in record.details["spans"]
+                if record.text[start:end].strip()
+            ]
             direct = [phrase for phrase, kind in marked if kind == "DIRECT"]
             figures = {"DIRECT gone": spans.share_gone(rewrite, direct).value} if direct else {}
             results.append(spans.share_gone(rewrite, [p for p, _ in marked])._replace(figures=figures))

@@ -74,6 +74,7 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         require(
             not run.settings.anonymizer.piece_words, "a task scores whole texts: set anonymizer.piece_words=0"
         )
+        require(task.data in self.data, f"{name}.data must name the task's data, {task.data}")
         shop.check(task)
         for source in self.known(run):
             tasks.require_details(task, tasks.taken(task, run.records(source, "train")))

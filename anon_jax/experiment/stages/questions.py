@@ -5,10 +5,9 @@ import dataclasses
 from anon_jax.data import reanon, sources, user_records
 from anon_jax.data.chat import Message
 from anon_jax.data.records import SPLITS, Record
-from anon_jax.experiment.run import Run
+from anon_jax.experiment.run import BUILT_FILE, Run
 from anon_jax.runtime import hosts, storage
 
-FILE_NAME = "questions.jsonl"
 _ROOM = 400  # Tokens. A cue may carry a whole case history.
 
 
@@ -23,7 +22,7 @@ class QuestionsStage:
         """Until the stage has run, the built-in phrasings stand in. They have the same people and answers."""
         if self.writer:
             run.workshop(name, checking=True).check(self)
-        run.built[name] = _read(run, name) if name in run.workdir.finished() else self._build(run, None)
+        run.built[name] = {} if name in run.workdir.finished() else self._build(run, None)
 
     def run(self, run: Run, name: str) -> None:
         def write(prompts: list[list[Message]]) -> list[str | None]:
@@ -32,18 +31,14 @@ class QuestionsStage:
 
         splits = self._build(run, write if self.writer else None)
         rows = [user_records.to_row(r) | {"split": split} for split, found in splits.items() for r in found]
-        hosts.lead(lambda: storage.write(run.workdir.path / name / FILE_NAME, storage.as_lines(rows)))
-        run.built[name] = _read(run, name)
-        run.records.cache_clear()
+        hosts.lead(lambda: storage.write(run.workdir.path / name / BUILT_FILE, storage.as_lines(rows)))
 
     def summary(self, run: Run, name: str) -> str:
-        records = [record for found in _read(run, name).values() for record in found]
+        records = [
+            r for split in SPLITS for r in sources.load(str(run.workdir.path / name / BUILT_FILE), split)
+        ]
         written = sum(record.details.get("written", False) for record in records)
         return f"{name}: {len(records)} questions" + bool(self.writer) * f", {written} in the writer's words"
 
     def _build(self, run: Run, writer: reanon.Writer | None) -> dict[str, list[Record]]:
         return reanon.build(run.settings.data_dir, self.sets, self.size, self.seed, writer)
-
-
-def _read(run: Run, name: str) -> dict[str, list[Record]]:
-    return {split: sources.load(str(run.workdir.path / name / FILE_NAME), split) for split in SPLITS}

@@ -49,7 +49,7 @@ class SearchStage(Search):
             f"{name}: proposals=rules begins the proposer's reply, which a server does not allow",
         )
         run.trained_on += [*train, *validation]
-        run.searches.append(name)
+        run.searches[name] = self.model or (run.trained_stages or [""])[-1]
 
     def run(self, run: Run, name: str) -> None:
         (train, validation), folder = self._examples(run), run.workdir.path / name
