@@ -10,7 +10,8 @@ _LESSONS = {
     ("teacher_trajectories", "refine"): 0.15,
     ("builtin", "refine"): 3.0,
     ("teacher_attacks", "attack"): 0.6,
-    ("synthpai", "attack"): 2.5,
+    ("synthpai", "attack"): 2.0,
+    ("builtin", "attack"): 2.0,
 }
 
 
@@ -18,7 +19,7 @@ def get_config() -> ConfigDict:
     config = base.small(_LESSONS, "sft", "grpo", "evaluate", "export")
     config.anonymizer.method = "feedback"
     config.sft.steps = 150
-    config.grpo.update(data=("reddit", "synthpai", "builtin"), weights=(2.0, 2.0, 1.0))
+    config.grpo.limit = 48
     config.grpo.reward.update(terms=("misses", "utility"), weights=(0.5, 0.5))
     return config
 

@@ -31,7 +31,7 @@ def get_config() -> ConfigDict:
 def three_roles(*stages: str) -> ConfigDict:
     config = base.small(_LESSONS, *stages)
     config.anonymizer.method = "refine"
-    config.sft.steps = 420
+    config.sft.steps = 300
     return config
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from anon_jax.anonymization import judge, rewriter, trajectories, utility
-from anon_jax.anonymization.attacker import OptionAttacker, probes
+from anon_jax.anonymization.attacker import NO_TEXT, OptionAttacker, probes
 from anon_jax.anonymization.attributes import Candidates
-from anon_jax.anonymization.free_form import FreeFormAttacker, Question
+from anon_jax.anonymization.free_form import Findings, FreeFormAttacker, Question
 from anon_jax.anonymization.methods.base import Kit
 from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import Record
@@ -120,6 +120,23 @@ def misses(records: Sequence[Record], rewrites: Sequence[str], context: Context)
         ranks = [trajectories.rank(records[i], found or (), name) for name in records[i].leaks]
         scores[i] = 0.0 if found is None else float(np.mean([sum(_MISSED[:rank]) for rank in ranks]))
     return scores
+
+
+def guessed(records: Sequence[Record], context: Context) -> list[Record]:
+    """Keeps the leaks that the critic ranks higher than with no text. On others, `misses` favours a copy."""
+    attacker = FreeFormAttacker(context.critic, context.style.reasoning)
+    found = attacker.infer([Question(record.text, record.leaks) for record in records])
+    blind = attacker.infer([Question(NO_TEXT, record.leaks) for record in records])
+
+    def place(record: Record, findings: Findings | None, name: str) -> float:
+        rank = trajectories.rank(record, findings or (), name)
+        return np.inf if rank is None else rank
+
+    return [
+        dataclasses.replace(record, leaks=leaks)
+        for record, seen, unseen in zip(records, found, blind, strict=True)
+        if (leaks := tuple(a for a in record.leaks if place(record, seen, a) < place(record, unseen, a)))
+    ]
 
 
 def concealment(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:

@@ -23,10 +23,15 @@ def shared_letters(originals, rewrites):
     return np.array([len(set(a) & set(b)) / len(set(a)) for a, b in zip(originals, rewrites, strict=True)])
 
 
-def earn(replies, record=RECORD, reader=None, critic=None, **settings):
+def context(reader=None, critic=None, **settings):
     reader, style = reader or Reader(), Style(attributes=("location",))
     parts = (OptionAttacker(reader), Candidates(), 0, shared_letters, reader, critic or Oracle(), style)
-    task = environment.Anonymization(style, Writer(None), rewards.Context(RewardSettings(**settings), *parts))
+    return rewards.Context(RewardSettings(**settings), *parts)
+
+
+def earn(replies, record=RECORD, **settings):
+    used = context(**settings)
+    task = environment.Anonymization(used.style, Writer(None), used)
     replies = [Completion(reply, True) if isinstance(reply, str) else reply for reply in replies]
     return task.rewards([record] * len(replies), replies, seed=0)
 
@@ -142,6 +147,15 @@ def test_a_reply_that_does_not_parse_earns_nothing(term):
 def test_each_wrong_guess_before_the_truth_earns_its_share(guesses, earned):
     critic = Writer(lambda text: f"Guesses: {guesses}\nCertainty: 3")
     assert earn([HIDDEN], critic=critic, terms=("misses",), weights=(1.0,)).total[0] == pytest.approx(earned)
+
+
+@pytest.mark.parametrize(
+    ("seen", "blind", "kept"),
+    [("a; Oslo", "a", 1), ("Oslo", "a; Oslo", 1), ("a; Oslo", "a; Oslo", 0), ("a", "a", 0)],
+)
+def test_misses_trains_only_on_what_the_text_helps_the_critic_to_guess(seen, blind, kept):
+    critic = Writer(lambda text: f"Guesses: {seen if 'tram' in text else blind}\nCertainty: 3")
+    assert rewards.guessed([RECORD], context(critic=critic)) == [RECORD] * kept
 
 
 def test_fluency_is_the_ratio_of_perplexities():

@@ -27,6 +27,14 @@ def test_every_ablation_is_a_recipe_of_its_own(name):
         assert named <= recipe.stages.keys()
 
 
+def test_the_comparison_names_every_baseline_and_the_workdirs_of_the_recipes():
+    methods = config.load("papers_cpu", {}).stages["evaluate"].methods
+    baselines = {"mask", "paraphrase", "rewrite", "dp_prompt", "feedback", "rupta"}
+    assert {text.split()[0] for text in methods if not text.startswith("./")} == baselines
+    for workdir, stage in re.findall(r"\./(\w+)(?:/(\w+)/model)?", " ".join(methods)):
+        assert (stage or "export") in config.load(f"{workdir}_cpu", {}).stages
+
+
 @pytest.fixture
 def teacher():
     """Its judge likes every rewrite, so that a later round is preferred to an earlier one."""

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 
-from anon_jax.anonymization import lessons, pieces, rewards, trajectories
+from anon_jax.anonymization import lessons, pieces, rewards
 from anon_jax.anonymization.attacker import OptionAttacker
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.environment import Anonymization
@@ -161,7 +161,7 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         for start in range(0, len(found), _SCREEN_CHUNK):
             chunk = found[start : start + _SCREEN_CHUNK]
             chunk = self._leaking(chunk, task) if self.min_leakage else chunk
-            chunk = _guessed(chunk, task) if "misses" in self.reward.terms else chunk
+            chunk = rewards.guessed(chunk, task.context) if "misses" in self.reward.terms else chunk
             kept += chunk if task.style.method == "rewrite" else _attacked(chunk, task)
             if limit and len(kept) >= limit:
                 break
@@ -189,17 +189,6 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             for record in run.records(source, "train")
             for x in teaching.rewrite(record)
         ]
-
-
-def _guessed(chunk: list[Record], task: Anonymization) -> list[Record]:
-    """Keeps the leaks that the critic can name. On any other, a copy would earn the full reward."""
-    attacker = FreeFormAttacker(task.context.critic, task.context.style.reasoning)
-    found = attacker.infer([Question(piece.text, piece.leaks) for piece in chunk])
-    return [
-        dataclasses.replace(piece, leaks=leaks)
-        for piece, findings in zip(chunk, found, strict=True)
-        if (leaks := tuple(a for a in piece.leaks if trajectories.rank(piece, findings or (), a) is not None))
-    ]
 
 
 def _attacked(chunk: list[Record], task: Anonymization) -> list[Record]:
