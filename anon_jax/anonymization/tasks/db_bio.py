@@ -86,6 +86,7 @@ class DbBio(Shipped):
 
 def is_person(name: str, guess: str) -> bool:
     """The guess holds the surname and, if it has one, another part of the name."""
-    parts = utility.words(name.partition("(")[0].partition(",")[0])
-    held = np.isin([*map(spelling.key, parts)], [*map(spelling.key, utility.words(guess))])
+    bare = name.partition("(")[0].partition(",")[0]
+    parts, guessed = (utility.words(spelling.View(text).text) for text in (bare, guess))
+    held = np.isin(parts, guessed)
     return bool(parts) and bool(held[-1]) and held.sum() >= min(2, len(parts))
