@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 def get_config() -> ConfigDict:
     config = seal_cpu.three_roles("sft", "grpo", "evaluate", "export")
+    config.grpo.update(steps=16, validate_every=16)
     config.grpo.reward.update(terms=("concealment", "judge"), weights=(0.5, 0.5))
     return config
 

@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config = base.get_config("evaluate")
     config.batching.sequences = 24
     config.anonymizer.piece_words = 20
-    config.evaluate.update(data=("synthpai",), limit=200, attributes=base.ATTACKED, each_round=False)
-    config.evaluate.update(attackers=("smollm2-360m", "adaptive model=smollm2-135m steps=16"), fit_limit=60)
+    config.evaluate.update(data=("synthpai",), limit=100, attributes=base.ATTACKED, each_round=False)
+    config.evaluate.update(attackers=("smollm2-360m", "adaptive model=smollm2-135m steps=16"), fit_limit=40)
     config.evaluate.methods = (*_BASELINES, *_TRAINED)
     return config

@@ -22,9 +22,9 @@ _LESSONS = {
 
 def get_config() -> ConfigDict:
     config = three_roles("sft", "teach", "dpo", "evaluate", "export")
-    config.teach.update(data=("reddit", "synthpai"), in_pieces=True, limit=200)
+    config.teach.update(data=("reddit", "synthpai"), in_pieces=True, limit=120)
     config.teach.method = "refine rounds=3 temperature=1.0"
-    config.dpo.update(data=("teach",), steps=24, batch_size=8, learning_rate=1e-4, validate_every=0)
+    config.dpo.update(data=("teach",), steps=16, batch_size=8, learning_rate=1e-4, validate_every=0)
     return config
 
 

@@ -1,7 +1,9 @@
 """Tests run on four CPU devices, and never look for an accelerator or a cluster."""
 
+import gc
 import os
 import tempfile
+from pathlib import Path
 
 _compiled = tempfile.TemporaryDirectory(prefix="anon_jax-xla-")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _compiled.name)
@@ -16,6 +18,17 @@ os.environ.update(
 )
 
 import pytest  # noqa: E402
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _room_to_compile():
+    """Compiled programs keep their memory maps, and XLA crashes when Linux's 65,530 are used up."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        import jax
+
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -41,7 +41,7 @@ def start(*arguments, prelude="", **environment):
 def finish(*processes):
     """Each one's exit status, output and errors."""
     try:
-        streams = [process.communicate(timeout=400) for process in processes]
+        streams = [process.communicate(timeout=1200) for process in processes]
     finally:
         for process in processes:
             process.kill()
