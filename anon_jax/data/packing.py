@@ -20,6 +20,7 @@ from anon_jax.data.chat import Tokens
 
 # Branches that share a node each have an entry for it, so a row has room for more entries than nodes.
 _ENTRIES_PER_NODE = 2
+SHORTEST_APART = 24  # Nodes in the shortest row of `pack_apart`.
 
 
 class Example(NamedTuple):
@@ -128,7 +129,7 @@ def pack_apart(groups: Sequence[Sequence[Example]], tokens: int, devices: int = 
     for group in filter(None, groups):
         size = max(_size(group))
         step = max(8, bucket(size) // 8)
-        by_length[max(24, size + -size % step)].append([next(counter) for _ in group])
+        by_length[max(SHORTEST_APART, size + -size % step)].append([next(counter) for _ in group])
     return [
         _lay_out(examples, members[start : start + rows], rows, length)
         for length, members in sorted(by_length.items())

@@ -11,6 +11,7 @@ import jax
 import tabulate
 
 from anon_jax.anonymization.methods import METHODS
+from anon_jax.data import packing
 from anon_jax.errors import require
 from anon_jax.experiment import loading, specs, task_benchmark
 from anon_jax.experiment.config import Recipe
@@ -21,6 +22,7 @@ from anon_jax.experiment.stages import (
     GrpoStage,
     QuestionsStage,
     SearchStage,
+    Spending,
     TeachStage,
 )
 from anon_jax.experiment.stages.training import ModelStage
@@ -94,7 +96,8 @@ class Planner:
         return Need(
             held + footprint.weights(spec),
             footprint.training_state(spec),
-            footprint.activations(spec, self.settings.batching.rows, self.row_length(stage)),
+            footprint.activations(spec, self.settings.batching.rows, self.row_length(stage))
+            + footprint.unit_gradients(spec, self._units(stage)),
             self._sampling(spec, _sequences(stage), stage.max_length),
         )
 
@@ -114,6 +117,13 @@ class Planner:
         return [
             f"{name} ({len(lower().as_text()) / 1e6:.1f} MB of StableHLO)" for name, lower in steps.items()
         ]
+
+    def _units(self, stage: ModelStage) -> int:
+        """The most that a device's private microbatch holds: running out of memory would forfeit budget."""
+        batching = self.settings.batching
+        if not (self.settings.privacy.is_on and isinstance(stage, Spending) and stage.spend(self.settings)):
+            return 0
+        return max(1, round(batching.rows * batching.length(self.mesh) / packing.SHORTEST_APART))
 
     def _sampling(self, spec: Spec, sequences: int, tokens: int) -> int:
         (lanes, slots, width), batching = self.lanes(sequences, tokens), self.settings.batching

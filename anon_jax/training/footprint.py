@@ -32,6 +32,13 @@ def training_state(spec: Spec) -> int:
     return 5 * _FLOAT * sum(_held(slot) for name, slot in layout(spec).items() if is_trained(spec, name))
 
 
+def unit_gradients(spec: Spec, units: int) -> int:
+    """DP-SGD holds a gradient for each of a device's `units`. FSDP spreads the units, not each gradient."""
+    trained = (slot for name, slot in layout(spec).items() if is_trained(spec, name))
+    fsdp = spec.mesh.shape["fsdp"]
+    return units * _FLOAT * sum(_held(s) * (fsdp if "fsdp" in str(s.sharding.spec) else 1) for s in trained)
+
+
 def activations(spec: Spec, rows: int, length: int) -> int:
     """The temporary buffers of one microbatch's forward and backward passes, with `rows` rows a device."""
     arch, tokens = spec.arch, rows * length

@@ -35,6 +35,15 @@ def test_teachers_judges_and_merged_copies_are_counted(command):
     assert weights == pytest.approx({"teach": 65.5, "sft": 16.1, "grpo": 32.2, "evaluate": 167}, rel=0.01)
 
 
+def test_a_private_stage_is_planned_with_a_gradient_for_each_unit(command):
+    whole = ("plan", "--config=actg", "--slice=h100-1", "--config.generator.lora.rank=0")
+    flags = ("--config.model.source=qwen2.5-1.5b", "--config.stages=generator")
+    status, _, err = command(*whole, *flags)
+    assert status == 1 and "generator cannot fit" in err and "batching.row_length" in err
+    assert command(*whole, *flags, "--config.batching.row_length=96")[0] == 0
+    assert command(*whole, *flags, "--config.privacy.epsilon=inf")[0] == 0
+
+
 def test_heads_that_do_not_divide_are_pointed_out(command):
     model = "--config.model.source=gemma-3-1b"
     _, out, _ = command("plan", "--config=pod", "--slice=v6e-16", model, "--config.mesh.tensor=8")

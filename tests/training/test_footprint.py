@@ -50,6 +50,14 @@ def test_a_training_step_is_within_a_quarter(changes, shape, remat, rank):
         assert footprint.traffic(spec, 512, backward=True)["fsdp"] == pytest.approx(received, rel=0.25)
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 2, 2)])
+def test_a_private_step_with_a_whole_gradient_for_each_unit_is_within_a_quarter(shape):
+    spec = spec_for({"num_hidden_layers": 2}, shape, False, 0)
+    compiled = lowering.private_step(spec, 240, 24).compile()
+    plain = footprint.weights(spec) + footprint.training_state(spec) / 5 + footprint.activations(spec, 1, 240)
+    assert plain + footprint.unit_gradients(spec, 10) == pytest.approx(compiled_bytes(compiled), rel=0.25)
+
+
 def test_decoding_is_within_a_quarter():
     spec = spec_for({}, (1, 1, 4), False, 0)
     compiled = lowering.decoding_loop(spec, 16, 512, 3, Sampling(1.0)).compile()
