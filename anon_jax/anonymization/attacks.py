@@ -77,11 +77,17 @@ class Adaptive:
             seen, directory = trial.training(name)
             if seen:
                 fitted = adaptive.fit(base, model, seen, self._settings(), directory)
-                correct[name] = np.array([credit(belief) for belief in fitted.attack(trial.questions(name))])
+                asked = trial.questions(name)
+                found = np.array([credit(belief) for belief in fitted.attack(asked)])
+                # Two fits differ by chance, which must not make an unchanged or withheld text look safer.
+                is_same = [a == b for a, b in zip(asked, trial.questions("original"), strict=True)]
+                correct[name] = np.where(is_same, correct.get("original", found), found)
                 blind = blind or fitted.attack([(NO_TEXT, probe) for _, probe in trial.pairs])
         # Fitting also teaches which answers are common, and no rewrite can take that away.
         outcome, prior = _scored(trial, base, correct), np.array([credit(belief) for belief in blind])
-        return outcome._replace(prior=prior, chance=max(outcome.chance, prior, key=np.mean))
+        names = np.array([probe.attribute for _, probe in trial.pairs])
+        learned = [name for name in {*names} if (prior - outcome.chance)[names == name].sum() > 0]
+        return outcome._replace(prior=prior, chance=np.where(np.isin(names, learned), prior, outcome.chance))
 
     def _settings(self) -> Optimization:
         return Optimization(

@@ -46,7 +46,7 @@ class DpPrompt:
 
     model: str = ""
     epsilon: float = 100.0  # For each token.
-    low: float = -10.0
+    low: float = -10.0  # This range suits SmolLM2, whose top logit is mostly from 18 to 35.
     high: float = 40.0
 
     def __post_init__(self) -> None:
