@@ -62,7 +62,7 @@ class Columns(abc.ABC):
         return any(fold(known) == fold(name) for known in self._names().values())
 
     def column(self, name: str) -> str:
-        """The file's own spelling of `name`, which may differ in letter case and surrounding spaces.
+        """The file's own spelling of `name`, which is the same under `fold`.
 
         Two spellings in one file are refused even if one is exact: a caller that rewrote "text" would pass
         the original through in "Text".
@@ -118,8 +118,8 @@ class Table(Columns):
 
 
 def fold(name: str) -> str:
-    """A name without its letter case and surrounding spaces."""
-    return name.strip().casefold()
+    """A name without its letter case and surrounding spaces, and with a space for each underscore."""
+    return name.strip().casefold().replace("_", " ")
 
 
 def unit(format: str) -> str:

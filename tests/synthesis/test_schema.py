@@ -91,6 +91,19 @@ def test_a_bad_schema_is_refused(content, message):
         schema.from_json(content)
 
 
+@pytest.mark.parametrize("version", [1, 1.0, "1"])
+def test_the_format_as_people_type_it_and_a_field_named_format(version):
+    found = schema.from_json({"format": version, "fields": {"format": ["a"]}})
+    assert found == schema.from_json({"format": ["a"]}) == (schema.Field("format", ("a", "other")),)
+
+
+def test_a_header_may_have_spaces_for_underscores(tmp_path):
+    (tmp_path / "in.csv").write_text("Case Notes,Ward Code,Patient ID\nIt hurt.,S1,7\n")
+    fields = schema.from_json({"ward": {"column": "ward_code", "values": ["S1"]}})
+    found = corpus.read(str(tmp_path / "in.csv"), "case_notes", "patient_id", fields)
+    assert found == [corpus.Document("It hurt.", "7", {"ward": "s1"})]
+
+
 def test_a_draft_keeps_the_lines_that_are_fields():
     model = Scripted(
         Completion("Here it is:\n1. **Mood**: glad, sad, Glad.\ntext: a, b\nsize: big, sm", False)
