@@ -9,7 +9,8 @@ from ml_collections import ConfigDict
 # An untrained model of this size cannot write an attack, so the baselines that need one borrow it.
 _GUIDED = "attacker=./agentstealth/sft/model rounds=2"
 _BASELINES = ("mask", "paraphrase", "rewrite", "dp_prompt", f"feedback {_GUIDED}", f"rupta {_GUIDED}")
-_TRAINED = ("./agentstealth/sft/model", "./agentstealth", "./grasp/sft/model", "./seal", "./grasp")
+# Random deletion is matched to the last, so that is the one that edits most.
+_TRAINED = ("./grasp/sft/model", "./seal", "./grasp", "./agentstealth/sft/model", "./agentstealth")
 
 
 def get_config() -> ConfigDict:
