@@ -7,6 +7,7 @@ import numpy as np
 
 from anon_jax.anonymization import attacker, attributes, pieces
 from anon_jax.anonymization.attacker import OptionAttacker, Probe
+from anon_jax.anonymization.evidence.reader import content_words
 from anon_jax.anonymization.free_form import Findings, Question
 from anon_jax.data.records import Finding
 from anon_jax.inference.language_model import LanguageModel, among, generate_distinct
@@ -49,10 +50,12 @@ class ListAttacker:
 
         parts = [text[start:end] for start, end in pieces.cut(text, _PIECE_WORDS)]
         whole = support(parts)
-        words = parts[whole.argmax()].split()
-        drops = whole.max() - support([" ".join(words[:i] + words[i + 1 :]) for i in range(len(words))])
+        part = parts[whole.argmax()]
+        if not (spans := content_words(part)):
+            return []
+        drops = whole.max() - support([part[:start].rstrip(" ") + part[end:] for start, end in spans])
         strongest = [i for i in np.argsort(-drops)[:_MOST_CUES] if drops[i] > max(0.0, drops.max() / 3)]
-        return [words[i] for i in sorted(strongest)]
+        return [part[slice(*spans[i])] for i in sorted(strongest)]
 
     def _own_guesses(self, asked: list[tuple[str, str]]) -> dict[tuple[str, str], list[str]]:
         replies = generate_distinct(self._model, [attacker.prompt(*pair) for pair in asked], [8] * len(asked))

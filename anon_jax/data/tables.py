@@ -118,8 +118,8 @@ class Table(Columns):
 
 
 def fold(name: str) -> str:
-    """A name without its letter case and surrounding spaces, and with a space for each underscore."""
-    return name.strip().casefold().replace("_", " ")
+    """A name without letter case or surrounding spaces, and with a space for an underscore between words."""
+    return re.sub(r"(?<=[^\W_])_(?=[^\W_])", " ", name.strip().casefold())
 
 
 def unit(format: str) -> str:

@@ -76,7 +76,7 @@ def from_json(content: Any) -> Schema:
     """{"format": 1, "fields": {NAME: FIELD}}, or only the inner object. A FIELD may be only its values."""
     require(isinstance(content, dict), "it must be a JSON object")
     if not isinstance(version := content.get("format", []), list | dict):  # Otherwise it is a field.
-        require(version in (FORMAT, str(FORMAT)), f"it is not in format {FORMAT}; upgrade anon_jax")
+        require(version in (FORMAT, str(FORMAT)), f"'format' must be {FORMAT}; for a later one, upgrade")
         content = content.get("fields")
     require(isinstance(content, dict) and 0 < len(content) <= MOST_FIELDS, f"give 1 to {MOST_FIELDS} fields")
     names = [files.fold(name) for name in content]

@@ -84,7 +84,8 @@ def test_lists_find_a_spelled_out_answer_and_the_words_that_give_it():
     text, attacker = f"It rains. As a {job} in Tromsø I mind.", ListAttacker(Both(), forced=False)
     ((place, work),) = attacker.infer([Question(text, ("location", "income", "occupation"))])
     assert (place.guesses[0], place.certainty, work.guesses[0]) == ("Tromsø", 5, job)
-    assert attacker.cues(text, work) == [job]
+    assert attacker.cues(text, work) == attacker.cues(f"I am a {job}!", work) == [job]
+    assert attacker.cues("It is.", work) == []
 
 
 @pytest.mark.parametrize(

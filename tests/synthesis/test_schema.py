@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+from anon_jax.data import files
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
@@ -102,6 +103,12 @@ def test_a_header_may_have_spaces_for_underscores(tmp_path):
     fields = schema.from_json({"ward": {"column": "ward_code", "values": ["S1"]}})
     found = corpus.read(str(tmp_path / "in.csv"), "case_notes", "patient_id", fields)
     assert found == [corpus.Document("It hurt.", "7", {"ward": "s1"})]
+
+
+@pytest.mark.parametrize("name", ["_id", "class_", "ward_code"])
+def test_a_field_can_be_fixed_by_its_folded_name(name):
+    made = Generator(schema.from_json({name: ["a", "b"]}), [({name: "a"}, 1)], 8)
+    assert made.rows(1, [0], {files.fold(name): "B"}) == [{name: "b"}]
 
 
 def test_a_draft_keeps_the_lines_that_are_fields():

@@ -81,7 +81,7 @@ class Reader:
         open_leaks = [
             [k for k in own if not k.secret.stated(text)] for text, own in zip(texts, leaks, strict=True)
         ]
-        spans = [[(0, 0), *_words(text)] for text in texts]
+        spans = [[(0, 0), *content_words(text)] for text in texts]
         support = iter(
             self.support(
                 [
@@ -110,7 +110,7 @@ class Reader:
         return scores
 
 
-def _words(text: str) -> list[Span]:
+def content_words(text: str) -> list[Span]:
     """Those that could be a cue: no function word, and no part of a placeholder."""
     return [
         word.span()
