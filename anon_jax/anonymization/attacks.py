@@ -71,7 +71,8 @@ class Adaptive:
     def measure(self, trial: Trial, kit: Kit) -> Outcome:
         if not isinstance(model := kit.model(self.model), LocalModel):
             raise UserError("the adaptive attacker needs a local model")
-        base, correct = OptionAttacker(model), {}
+        base = OptionAttacker(model)
+        correct: dict[str, np.ndarray] = {}
         blind: list[np.ndarray] = []
         for name in trial.shown:
             seen, directory = trial.training(name)
