@@ -12,12 +12,14 @@ def get_config() -> ConfigDict:
     config.model.dtype = "bfloat16"
     config.batching.sequences = 32
     config.privacy.update(epsilon=4.0, size=34_000, public=True)
-    config.corpus.update(data="injuries/injuries.csv", schema="injuries", hold_out=0.1, brief=True)
+    config.corpus.update(data="injuries/injuries.csv", schema="injuries", hold_out=0.1)
+    config.corpus.heading = "Mine injury report"
     config.corpus.description = "a report, in two sentences, of how a mine worker was injured"
 
     config.features.share = 0.03
-    config.generator.update(steps=60, batch_size=128, learning_rate=3e-3, max_length=96, checkpoint_every=5)
-    config.generator.lora.update(rank=8, alpha=16.0)
+    config.generator.update(steps=24, batch_size=128, learning_rate=3e-3, max_length=96, checkpoint_every=5)
+    # Adam's steps are mostly noise here, so the adapter needs a large scale to move the model far enough.
+    config.generator.lora.update(rank=8, alpha=96.0)
 
     config.anchors.update(count=120, best_of=4)
     steer = config.steer

@@ -22,7 +22,7 @@ class Corpus:
     schema: str = ""  # A file, or one that ships with the package. Empty drafts it from the description.
     extractor: str = ""  # For fields with no column or rules: a model, or "encoder NAME". Empty is the run's.
     hold_out: float = 0.0  # The share of units that no training reads, for `fidelity`.
-    brief: bool = False  # The generator's prompt holds values without their fields' names.
+    heading: str = ""  # If set, the generator's prompt is short: "Heading (value, value):". It is public.
 
     def __post_init__(self) -> None:
         require_choice("kind of features", self.features, FEATURES)

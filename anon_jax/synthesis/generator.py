@@ -41,7 +41,7 @@ class Generator:
     schema: Schema  # Empty for free summaries, and for no features.
     pool: Sequence[tuple[Features, int]]  # Rows from the feature generator, and how often each came.
     max_tokens: int
-    brief: bool = False
+    heading: str = ""  # See `Corpus`.
     instructed: str = ""  # For a model that was not trained: the description of a text.
 
     def prompt(self, features: Features) -> Prompt:
@@ -51,7 +51,10 @@ class Generator:
             return [
                 {"role": "user", "content": f"Write {self.instructed}.{wanted}Reply with the text alone."}
             ]
-        return f"{', '.join(features.values())}\nText:".lstrip() if self.brief else f"{lines}Text:"
+        if self.heading:
+            known = ", ".join(value for value in features.values() if files.fold(value) != schemas.OTHER)
+            return f"{self.heading} ({known}):" if known else f"{self.heading}:"
+        return f"{lines}Text:"
 
     def example(self, tokenizer: ChatTokenizer, features: Features, text: str) -> Example:
         """A long text is cut, and then has no end token."""

@@ -47,7 +47,11 @@ def synthesis(llama, folder, encoder="", **changes):
         "model": {"source": str(llama)},
         "batching": {"row_length": 64, "draft": 0},
         "privacy": {"epsilon": 3.0, "size": 100, "ledger": str(folder / "ledger"), "user_column": "who"},
-        "corpus": {"data": str(folder / "mine.csv"), "schema": str(folder / "schema.json"), "brief": True},
+        "corpus": {
+            "data": str(folder / "mine.csv"),
+            "schema": str(folder / "schema.json"),
+            "heading": "Note",
+        },
         "label": {"kind": "label", "encoder": encoder, "topics": 2},
         "features": {"kind": "features", "method": "histogram", "rows": 50, "max_tokens": 6, **SHORT},
         "generator": {"kind": "generator", "max_length": 6, **SHORT},

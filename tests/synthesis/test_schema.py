@@ -111,6 +111,12 @@ def test_a_field_can_be_fixed_by_its_folded_name(name):
     assert made.rows(1, [0], {files.fold(name): "B"}) == [{name: "b"}]
 
 
+def test_a_heading_is_followed_by_the_values_that_say_something():
+    made = Generator(FIELDS, (), 8, "Report")
+    assert made.prompt({"part": "head", "shift": "Other", "tool": "saw"}) == "Report (head, saw):"
+    assert made.prompt({"part": "other"}) == made.prompt({}) == "Report:"
+
+
 def test_a_draft_keeps_the_lines_that_are_fields():
     model = Scripted(
         Completion("Here it is:\n1. **Mood**: glad, sad, Glad.\ntext: a, b\nsize: big, sm", False)

@@ -43,7 +43,7 @@ class GeneratorStage(ModelStage, PrivateTraining):
             label.schema_of(run, name),
             features.pool_of(run, name),
             self.max_length,
-            settings.brief,
+            settings.heading,
             instructed,
         )
         model = policy.model
