@@ -32,14 +32,13 @@ def tempered(logits: jax.Array, sampling: Sampling) -> jax.Array:
 
 def truncate(log_probs: jax.Array, sampling: Sampling) -> jax.Array:
     """Keeps the top k tokens, then the fewest of those that hold top_p of their mass."""
-    if not sampling.top_k and sampling.top_p == 1:
-        return log_probs
-    vocab = log_probs.shape[-1]
-    best, _ = jax.lax.top_k(log_probs, min(sampling.top_k or vocab, vocab))
+    if sampling.top_k:
+        best, _ = jax.lax.top_k(log_probs, min(sampling.top_k, log_probs.shape[-1]))
+        log_probs = jnp.where(log_probs >= best.min(-1, keepdims=True), log_probs, -jnp.inf)
     if sampling.top_p < 1:
-        probs = jax.nn.softmax(best)
-        best = jnp.where(jnp.cumsum(probs, -1) - probs < sampling.top_p, best, jnp.inf)
-    return jnp.where(log_probs >= best.min(-1, keepdims=True), log_probs, -jnp.inf)
+        probs = jax.nn.softmax(log_probs.astype(jnp.float32))
+        log_probs = jnp.where(probs >= _threshold(probs, sampling.top_p), log_probs, -jnp.inf)
+    return log_probs
 
 
 def greedy(scores: jax.Array) -> jax.Array:
@@ -62,6 +61,21 @@ def categorical(weights: jax.Array, uniforms: jax.Array) -> jax.Array:
     blocks = _blocks(weights, 0.0)
     block = invert(blocks.sum(-1), uniforms[..., 0])
     return block * _BLOCK + invert(_pick(blocks, block), uniforms[..., 1])
+
+
+def _threshold(probs: jax.Array, mass: float) -> jax.Array:
+    """The largest t for which the probabilities of t and more sum to `mass`.
+
+    Positive floats are ordered as their bits are, so t is found bit by bit. Sorting the vocabulary instead
+    takes longer than the rest of a decoding step.
+    """
+
+    def refine(step: jax.Array, bits: jax.Array) -> jax.Array:
+        tried = bits | (1 << (29 - step)).astype(jnp.int32)  # No higher bit is set in a float up to 1.
+        held = jnp.where(probs >= tried.view(jnp.float32), probs, 0.0).sum(-1, keepdims=True)
+        return jnp.where(held >= mass, tried, bits)
+
+    return jax.lax.fori_loop(0, 30, refine, jnp.zeros((*probs.shape[:-1], 1), jnp.int32)).view(jnp.float32)
 
 
 def _blocks(x: jax.Array, fill: float) -> jax.Array:

@@ -72,6 +72,15 @@ def test_top_k_of_one_is_greedy(model):
     assert [s.tokens for s in draw(model, sampling=Sampling(2.0, top_k=1))] == [s.tokens for s in draw(model)]
 
 
+def test_top_p_keeps_a_certain_token_and_all_ties_without_sorting():
+    def cut(scores):
+        return drawing.truncate(scores, Sampling(1.0, top_p=0.6))
+
+    scores = np.array([[0, -200, -200, -np.inf], [1, 0, 0, -9]], np.float32)
+    assert np.isfinite(cut(scores)).tolist() == [[True, False, False, False], [True, True, True, False]]
+    assert not {"sort", "top_k"} & {step.primitive.name for step in jax.make_jaxpr(cut)(scores).eqns}
+
+
 @pytest.mark.parametrize(("top_k", "top_p"), [(5, 1.0), (0, 0.6), (12, 0.8), (999, 0.01)])
 def test_truncation_matches_transformers(top_k, top_p):
     scores = np.random.default_rng(0).normal(0, 2, (16, 50)).astype(np.float32)
