@@ -51,9 +51,19 @@ def load_texts(model: str, data: str, data_dir: str) -> list[Text]:
     ]
 
 
-def load_narratives(path: str) -> list[Text]:
+def load_narratives(model: str, path: str) -> list[Text]:
     """Short texts with nothing in common, as a DP generator is trained on."""
-    return [Text("Text:", f" {text}", len(text)) for text in files.read_table(path).texts("text")[:4096]]
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    texts = (f" {text}" for text in files.read_table(path).texts("text")[:4096])
+    return [Text("Text:", text, len(tokenizer.encode(text))) for text in texts]
+
+
+def peaks_by_batch(ours: Contender, job: Work) -> dict[int, float]:
+    """Peak GB after steps on a text of each length, which compile every shape, and after one on far more."""
+    few = list({text.limit // 4: text for texts in job.rounds for text in texts}.values())
+    return {len(texts): ours.run(texts).peak_bytes / 1e9 for texts in (few, few, few * 8)}
 
 
 def fastest(case: Case, job: Work, settings: list[dict[str, Any]]) -> Contender:
@@ -88,7 +98,8 @@ def run_case(
     with contextlib.ExitStack() as stack:
         sides = {"ours": Contender("benchmarks.ours", case.function, job, {})}
         stack.callback(sides["ours"].close)
-        for chosen in job.rounds:  # Compiles.
+        growth = {"peak_gb_by_batch": peaks_by_batch(sides["ours"], job)} if case.function == "dp" else {}
+        for chosen in [] if growth else job.rounds:  # Compiles.
             sides["ours"].run(chosen)
         for peer, settings in case.peers.items():
             sides[peer] = stack.enter_context(contextlib.closing(fastest(case, job, settings)))
@@ -98,7 +109,7 @@ def run_case(
                 time.sleep(0.3)  # The other side's threads spin for a moment before they sleep.
                 timed[side].append(contender.run_compiled(chosen))
     return [
-        {"peer": peer, "settings": sides[peer].options} | _figures(job, timed["ours"], timed[peer])
+        {"peer": peer, "settings": sides[peer].options} | _figures(job, timed["ours"], timed[peer]) | growth
         for peer in case.peers
     ]
 
@@ -144,7 +155,9 @@ def render(rows: list[dict[str, Any]], limits: ceilings.Ceilings) -> str:
         }
         for row in rows
     ]
-    return tabulate.tabulate(table, headers="keys", tablefmt="github") + "\n\nPairs are ours / the peer's."
+    peaks = {size: gb for row in rows for size, gb in row.get("peak_gb_by_batch", {}).items()}
+    notes = [f"A DP step on {size} texts peaks at {gb:.2f} GB." for size, gb in peaks.items()]
+    return "\n".join([tabulate.tabulate(table, "keys", "github"), "", "Pairs are ours / the peer's.", *notes])
 
 
 def main() -> None:
@@ -165,7 +178,7 @@ def main() -> None:
     for name in (name for name in flags.only if name != "dp" or flags.narratives):
         print(name, file=sys.stderr)
         case = CASES[name]._replace(rounds=flags.rounds or CASES[name].rounds)
-        given = load_narratives(flags.narratives) if name == "dp" else texts
+        given = load_narratives(flags.model, flags.narratives) if name == "dp" else texts
         rows += [{"work": name} | row for row in run_case(case, flags.model, given, flags.dtype, "cpu")]
         if flags.output:
             report = {"dtype": flags.dtype, "ceilings": limits._asdict(), "rows": rows}

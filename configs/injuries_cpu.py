@@ -5,6 +5,8 @@ from typing import Any
 from anon_jax.configs import actg, base
 from ml_collections import ConfigDict
 
+from anon_jax.inference import text_encoder
+
 
 def get_config() -> ConfigDict:
     config = base.get_config(*actg.STAGES, "evolve")
@@ -24,15 +26,16 @@ def get_config() -> ConfigDict:
     config.anchors.update(count=120, best_of=4)
     steer = config.steer
     steer.update(
-        steps=30, batch_size=8, group_size=4, learning_rate=2e-4, schedule="linear", checkpoint_every=5
+        steps=30, batch_size=8, group_size=4, learning_rate=6e-4, schedule="linear", checkpoint_every=5
     )
     steer.update(variant="dapo", beta=0.01, anchor_start=0.5, anchor_end=0.1, max_new_tokens=96)
     steer.lora.update(rank=8, alpha=16.0)
 
     config.synthesize.count = config.fidelity.limit = 400
     config.evolve.update(count=400, rounds=4, variations=1, max_tokens=80)
-    config.fidelity.max_tokens = 96
-    config.fidelity.learning.steps = 25
+    # On training texts it agrees with the labels more often than SmolLM2-360M does.
+    config.fidelity.update(extractor=f"encoder {text_encoder.DEFAULT}", max_tokens=96)
+    config.fidelity.learning.steps = 12
     return config
 
 

@@ -22,6 +22,7 @@ def test_opacus_does_the_same_work(llama):
     case = compare.CASES["dp"]._replace(texts=5, rounds=1, peers={"Opacus": [{"batch": 2}]})
     (row,) = compare.run_case(case, str(llama), texts, "float32", "cpu")
     assert row["tokens"][0] == row["tokens"][1] > 0
+    assert list(row["peak_gb_by_batch"]) == [2, 16]
 
 
 def test_the_gpu_scripts_checks_hold_on_the_cpu():

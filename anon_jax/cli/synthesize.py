@@ -39,6 +39,7 @@ def run(values: flags.FlagValues) -> None:
 
     from anon_jax.experiment import loading
     from anon_jax.experiment.stages.synthesize import SynthesizeStage, stamped
+    from anon_jax.inference.batching import Batching
     from anon_jax.privacy.statement import FILE_NAME, Statement
     from anon_jax.synthesis.generator import Generator
 
@@ -48,9 +49,8 @@ def run(values: flags.FlagValues) -> None:
     )
     generator, statement = Generator.load(folder), Statement.load(folder) or Statement.missing()
     generator.rows(1, [0], fixed)  # Refuses before the weights load.
-    rows = settings.draw(
-        generator, loading.Loader(values.dtype).language_model(values.model), values.seed, fixed
-    )
+    loader = loading.Loader(values.dtype, batching=Batching(draft=0))  # There is no source to copy from.
+    rows = settings.draw(generator, loader.language_model(values.model), values.seed, fixed)
     files.write_table(values.output, format, stamped(rows, statement))
     if os.path.isfile(values.output):
         files.write_table(f"{values.output}.{FILE_NAME}", "jsonl", [statement.to_json()])

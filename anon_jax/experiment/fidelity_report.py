@@ -15,18 +15,18 @@ Report = dict[str, Any]
 _MOST_BARS = 12
 
 
-def rows(report: Report) -> list[dict[str, str]]:
-    table = []
-    for name, row in report["sets"].items():
-        cells = {title: _figure(row[key]) for key, title in TITLES.items() if key in row}
-        if "ifacc" in row:
-            cells["IFAcc floor"] = f"{row['ifacc_floor']:.3f}"
-            cells["d_JS: features, generation"] = f"{row['feature_error']:.3f}, {row['generation_error']:.3f}"
-        table.append({"text": name, "words": f"{row['words']:.0f}"} | cells)
-    table.append(
-        {"text": "no training text"} | {TITLES[key]: f"{x:.3f}" for key, x in report["floors"].items()}
-    )
-    return [{title: row.get(title, "") for title in table[0]} for row in table if len(row) > 1]
+def tables(report: Report) -> dict[str, list[dict[str, str]]]:
+    """By caption."""
+    sets = report["sets"]
+    floors = {"text": "no training text"} | {TITLES[key]: f"{x:.3f}" for key, x in report["floors"].items()}
+    main = [{"text": name, "words": f"{row['words']:.0f}"} | _cells(row) for name, row in sets.items()]
+    own = [{"text": name} | _cells(row["as_labelled"]) for name, row in sets.items() if "as_labelled" in row]
+    found = {"": [*main, floors], "As read by the extractor that gave the labels and rewards:": own}
+    return {
+        caption: [{title: row.get(title, "") for title in table[0]} for row in table if len(row) > 1]
+        for caption, table in found.items()
+        if table
+    }
 
 
 def notes(report: Report) -> list[str]:
@@ -46,17 +46,28 @@ def notes(report: Report) -> list[str]:
 
 
 def text(report: Report) -> str:
-    table = tabulate.tabulate(rows(report), headers="keys", tablefmt="github", disable_numparse=True)
-    return "\n".join([table, "", *notes(report)])
+    blocks = [
+        f"{caption}\n\n{tabulate.tabulate(rows, 'keys', 'github', disable_numparse=True)}".strip()
+        for caption, rows in tables(report).items()
+    ]
+    return "\n\n".join([*blocks, "\n".join(notes(report))])
 
 
 def page(report: Report) -> bytes:
     template = importlib.resources.files(__package__).joinpath("fidelity.html").read_text(encoding="utf-8")
     plots = [base64.b64encode(image).decode() for image in (_scores(report), _shares(report)) if image]
     rendered = jinja2.Template(template, autoescape=True).render(
-        notes=notes(report), rows=rows(report), plots=plots, sets=report["sets"]
+        notes=notes(report), tables=tables(report), plots=plots, sets=report["sets"]
     )
     return rendered.encode(errors="replace")
+
+
+def _cells(row: dict[str, Any]) -> dict[str, str]:
+    cells = {title: _figure(row[key]) for key, title in TITLES.items() if key in row}
+    if "ifacc" in row:
+        cells["IFAcc floor"] = f"{row['ifacc_floor']:.3f}"
+        cells["d_JS: features, generation"] = f"{row['feature_error']:.3f}, {row['generation_error']:.3f}"
+    return cells
 
 
 def _figure(x: dict[str, float]) -> str:

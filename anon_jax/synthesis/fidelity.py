@@ -24,7 +24,7 @@ class Sample(NamedTuple):
 class Tools(NamedTuple):
     embed: Callable[[Sequence[str]], np.ndarray]
     judge: Reader  # It gave no label and no reward.
-    label: Callable[[Sequence[str], Schema], list[Features]]  # The public extractor.
+    label: Callable[[Sequence[str], Schema], list[Features]]  # The public extractor, which gave both.
     learned: Callable[[Sequence[str]], float] | None  # Next-token accuracy after training on some texts.
 
 
@@ -35,7 +35,7 @@ def measure(
     size = min(len(sample.texts) for sample in (real, *sets.values()))
     real, *cut = (Sample(s.texts[:size], s.features and s.features[:size]) for s in (real, *sets.values()))
     names, truth, vectors = [field.name for field in fields], real.features or [], tools.embed(real.texts)
-    seen = tools.judge(real.texts, fields) if fields else []
+    seen, labelled = (read(real.texts, fields) if fields else [] for read in (tools.judge, tools.label))
     report: dict[str, Any] = {"format": FORMAT, "is_private": False, "texts": size, "sets": {}, "floors": {}}
     if fields:
         report["target"] = target = target or names[0]
@@ -51,12 +51,10 @@ def measure(
         row |= {"words": float(np.mean([len(text.split()) for text in texts])), "samples": texts[:_SHOWN]}
         if fields:
             row |= _by_field(truth, seen, requested, tools.judge(texts, fields), fields)
-            taught = requested or tools.label(texts, tuple(field for field in fields if field.name == target))
-            row["f1"] = {"value": metrics.macro_f1(texts, [x[target] for x in taught], real.texts, answers)}
-        if requested and fields:
-            row["ifacc_as_rewarded"] = float(
-                metrics.followed(requested, tools.label(texts, fields), names).mean()
-            )
+            own = tools.label(texts, fields)
+            row["as_labelled"] = _by_field(truth, labelled, requested, own, fields)
+            taught = [features[target] for features in requested or own]
+            row["f1"] = {"value": metrics.macro_f1(texts, taught, real.texts, answers)}
         if tools.learned:
             row["next_token"] = {"value": tools.learned(texts)}
         report["sets"][name] = row
