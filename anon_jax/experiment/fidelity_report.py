@@ -21,7 +21,7 @@ def tables(report: Report) -> dict[str, list[dict[str, str]]]:
     floors = {"text": "no training text"} | {TITLES[key]: f"{x:.3f}" for key, x in report["floors"].items()}
     main = [{"text": name, "words": f"{row['words']:.0f}"} | _cells(row) for name, row in sets.items()]
     own = [{"text": name} | _cells(row["as_labelled"]) for name, row in sets.items() if "as_labelled" in row]
-    found = {"": [*main, floors], "As read by the extractor that gave the labels and rewards:": own}
+    found = {"": [*main, floors], "As read by the rules or model that label text and give rewards:": own}
     return {
         caption: [{title: row.get(title, "") for title in table[0]} for row in table if len(row) > 1]
         for caption, table in found.items()
@@ -32,7 +32,7 @@ def tables(report: Report) -> dict[str, list[dict[str, str]]]:
 def notes(report: Report) -> list[str]:
     lines = [
         "These figures read real text, and are outside the privacy guarantee.",
-        f"Each set has {report['texts']} texts. The first row is what a perfect generator would score.",
+        f"Each set has {report['texts']} texts. The first row is what a faithful generator would score.",
         f"MAUVE uses {report['encoder']}, {report['context']} tokens at a time.",
     ]
     if "target" in report:
