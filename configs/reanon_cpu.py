@@ -1,4 +1,4 @@
-"""ReAnon on two CPU cores: SmolLM2-135M is local, and SmolLM2-360M plays the cloud by scoring options."""
+"""ReAnon on two CPU cores: SmolLM2-135M is local, and SmolLM2-1.7B plays the cloud by scoring options."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    config = reanon.pipeline("cloud=smollm2-360m scoring=true", "smollm2-360m")
+    config = reanon.pipeline("cloud=smollm2-1.7b scoring=true", "smollm2-360m")
     config.batching.sequences = 24
     config.anonymizer.instruction = "Rewrite the question so that it reveals nothing about who is asking."
     config.questions.update(sets=("arc",), size=1200)
@@ -16,7 +16,6 @@ def get_config() -> ConfigDict:
     )
     config.grpo.update(steps=20, batch_size=6, group_size=4, learning_rate=1e-4, max_words=50, limit=240)
     config.grpo.update(variant="dapo", beta=0.01, checkpoint_every=10, validate_every=20)
-    config.assess.limit = 200
     return config
 
 
