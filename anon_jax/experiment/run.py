@@ -69,6 +69,7 @@ class Run:
         self.adapters: list[Lora] = []
         self.trained_on: list[Record] = []
         self.reward_attackers: list[str] = []
+        self.attackers_before: dict[str, tuple[str, ...]] = {}  # Those of the stages before each.
         self.teachers: list[str] = []
         self.searches: dict[str, str] = {}  # The model that each searched for.
         self.built: dict[str, dict[str, list[Record]]] = {}  # Splits that stand in until a stage has run.

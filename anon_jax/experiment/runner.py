@@ -61,6 +61,7 @@ def _check(recipe: config.Recipe, state: Run) -> None:
     read = {}
     for name, stage in recipe.stages.items():
         count = len(state.trained_on)
+        state.attackers_before[name] = tuple(state.reward_attackers)
         stage.check(state, name)
         read[name] = state.trained_on[count:]
     state.protection.exposing |= exposure.exposing(state, read)

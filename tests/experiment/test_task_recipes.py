@@ -42,6 +42,9 @@ def test_the_stages_share_one_reworded_benchmark(llama, tmp_path, monkeypatch):
         shown = []
         recipe = config.load("reanon_cpu", changes | {"stages": "questions,sft,grpo,assess"})
         runner.run(recipe, str(tmp_path / "run"), shown.append)
+        recipe = config.load("reanon_cpu", changes | {"stages": "questions,sft,assess,grpo"})
+        runner.run(recipe, str(tmp_path / "early"), lambda summary: None)
+    assert not json.loads((tmp_path / "early/assess/report.json").read_text())["attacker_gave_reward"]
     built = [
         json.loads(line) for line in (tmp_path / "run/questions/questions.jsonl").read_text().splitlines()
     ]

@@ -20,7 +20,8 @@ class AssessStage(task_benchmark.TaskBenchmark):
         shop, task = run.workshop(name), task_benchmark.parse(self.task)
         result, rows = self._filled(run.workdir.trained()).measure(run.records, shop)
         result["attacker_gave_reward"] = hasattr(task, "attacker") and (
-            loading.canonical(shop.locate(task.attacker)) in map(loading.canonical, run.reward_attackers)
+            loading.canonical(shop.locate(task.attacker))
+            in map(loading.canonical, run.attackers_before[name])
         )
         hosts.lead(lambda: storage.write_json(run.reports(name) / "report.json", result))
         hosts.lead(lambda: storage.write(run.reports(name) / "rewrites.jsonl", storage.as_lines(rows)))

@@ -26,7 +26,7 @@ class EvaluateStage(Benchmark):
             run.workshop(name),
             run.reports(name),
         )
-        result, rows = benchmark.measure(run.records, shop, folder, run.reward_attackers)
+        result, rows = benchmark.measure(run.records, shop, folder, run.attackers_before[name])
         hosts.lead(lambda: storage.write_json(folder / "report.json", result))
         hosts.lead(lambda: storage.write(folder / "rewrites.jsonl", storage.as_lines(rows)))
         hosts.lead(lambda: storage.write(folder / "report.html", page.render(result, rows)))
