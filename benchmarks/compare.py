@@ -143,7 +143,9 @@ def render(rows: list[dict[str, Any]], limits: ceilings.Ceilings) -> str:
     table = [
         {
             "work": row["work"],
-            "peer": " ".join([row["peer"], *(f"{key}={value}" for key, value in row["settings"].items())]),
+            "peer": " ".join(
+                [row["peer"], *(f"{k}={v}" for k, v in row["settings"].items() if k != "private")]
+            ),
             "ratio [range]": f"{row['ratio']:.2f} [{min(row['ratios']):.2f}, {max(row['ratios']):.2f}]",
             "tokens/s": "{:.1f} / {:.1f}".format(*row["tokens_per_second"]),
             "peak GB": "{:.2f} / {:.2f}".format(*row["peak_gb"]),

@@ -56,7 +56,10 @@ def dp(job: Work, private: bool = True) -> Round:
             if private
             else sft_method.batches(Mixture([examples]), len(texts), policy.batching)
         )
-        return source(0, model), sum(len(example.prompt) + len(example.target) for example in examples)
+        work_done = sft_method.term(examples, model, policy.batching).flops  # Without padding, on both sides.
+        made = source(0, model)
+        terms = [term._replace(flops=work_done) for term in made.terms]
+        return Batch(terms), sum(len(example.prompt) + len(example.target) for example in examples)
 
     rule = functools.partial(dpsgd.private_gradient, clipping=clipping, noise=noise, divisor=work.DP_BATCH)
     settings = Optimization(learning_rate=work.LEARNING_RATE, **_STEPS)

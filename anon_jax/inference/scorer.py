@@ -65,12 +65,21 @@ def _log_normalizers(
         hidden, needed = chunk
         rule = _frozen_normalizer if spec.lora.rank else _normalizer
         return jax.lax.cond(
-            needed.any(), lambda: rule(spec, hidden, head_VW), lambda: jnp.zeros(needed.shape)
+            _is_needed(needed), lambda: rule(spec, hidden, head_VW), lambda: jnp.zeros(needed.shape)
         )
 
     each = normalize if spec.lora.rank else jax.checkpoint(normalize)
     result = jax.lax.map(each, (chunks(hidden_RNW), chunks(needed_RN)))
     return result.swapaxes(0, 1).reshape(rows, -1)
+
+
+@jax.custom_batching.custom_vmap
+def _is_needed(needed_RN: jax.Array) -> jax.Array:
+    return needed_RN.any()
+
+
+# Under `vmap`, a condition that varies by row would run both branches, on a copy of the head for each row.
+_is_needed.def_vmap(lambda size, batched, needed_RN: (jnp.array(True), False))
 
 
 def _normalizer(spec: Spec, hidden_RNW: jax.Array, head_VW: jax.Array) -> jax.Array:

@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 
 from anon_jax.errors import require, require_choice
-from anon_jax.models.layers import product
+from anon_jax.models.layers import FEW_TOKENS, product
 from anon_jax.models.sharding import AnyMesh, device_kind, sharding
 
 FUSED_BLOCK = 128  # A fused kernel takes whole blocks of tokens. Other lengths, and decoding, run plain.
-_FEW_QUERIES = 16
 
 
 def plain(q_BHTD: jax.Array, k_BKSD: jax.Array, v_BKSD: jax.Array, visible_BTS: jax.Array) -> jax.Array:
@@ -29,7 +28,7 @@ def plain(q_BHTD: jax.Array, k_BKSD: jax.Array, v_BKSD: jax.Array, visible_BTS: 
         return jax.lax.optimization_barrier(product("bksd,bkqd->bksq", k, q, dtype)).swapaxes(2, 3)
 
     q = q_BHTD.reshape(B, K, -1, D) * D**-0.5
-    few = T <= _FEW_QUERIES
+    few = T <= FEW_TOKENS
     scores = jax.lax.platform_dependent(q, k_BKSD, cpu=swapped, default=direct) if few else direct(q, k_BKSD)
     scores = jnp.where(visible_BTS[:, None], scores.reshape(B, H, T, -1), -1e30)
     weights = _softmax(scores).reshape(B, K, H // K * T, -1)

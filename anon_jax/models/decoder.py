@@ -164,6 +164,6 @@ class Decoder(nnx.Module):
 
 
 def logits(spec: Spec, hidden: jax.Array, head_VW: jax.Array) -> jax.Array:
-    flat = layers.project(hidden.reshape(-1, hidden.shape[-1]), head_VW, spec.dtype)
+    flat = layers.project(hidden, head_VW, spec.dtype)
     between = [None] * (hidden.ndim - 2)
     return constrain(flat.reshape(*hidden.shape[:-1], -1), spec.mesh, "batch", *between, "vocab")

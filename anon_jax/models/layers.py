@@ -17,6 +17,7 @@ from anon_jax.models.architecture import Lora, Rope
 from anon_jax.models.sharding import Axis
 
 _FEW_ROWS = 64
+FEW_TOKENS = 16  # A sequence is fed no more in a step of decoding, and no fewer in training.
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
@@ -60,12 +61,13 @@ def _product_backward(spec: str, dtype: str, saved: Any, gradient: jax.Array) ->
 product.defvjp(lambda spec, a, b, dtype: (_product(spec, a, b, dtype), (a, b)), _product_backward)
 
 
-def project(x_TI: jax.Array, weight_OI: jax.Array, dtype: str) -> jax.Array:
-    """x W^T, arranged for XLA's CPU kernels when there are few rows."""
+def project(x: jax.Array, weight_OI: jax.Array, dtype: str) -> jax.Array:
+    """x W^T, for x of [B, I] or [B, T, I]. The result is flat, [B T, O]."""
 
     def direct(x: jax.Array, weight: jax.Array) -> jax.Array:
         return product("ti,oi->to", x, weight, dtype)
 
+    # XLA's CPU kernels want other arrangements when there are few rows.
     def doubled(x: jax.Array, weight: jax.Array) -> jax.Array:
         """Two bfloat16 rows run ten times faster than one."""
         return direct(jnp.tile(x, (2, 1)), weight)[:1]
@@ -74,11 +76,13 @@ def project(x_TI: jax.Array, weight_OI: jax.Array, dtype: str) -> jax.Array:
         """The kernel repacks its right operand at every call. The barrier stops XLA from swapping back."""
         return jax.lax.optimization_barrier(product("oi,ti->ot", weight, x, dtype)).T
 
-    if dtype == "bfloat16" and len(x_TI) == 1:
-        return jax.lax.platform_dependent(x_TI, weight_OI, cpu=doubled, default=direct)
-    if dtype == "float32" and 1 < len(x_TI) <= _FEW_ROWS:
-        return jax.lax.platform_dependent(x_TI, weight_OI, cpu=swapped, default=direct)
-    return direct(x_TI, weight_OI)
+    rows = x.reshape(-1, x.shape[-1])
+    is_decoding = len(rows) <= len(x) * FEW_TOKENS  # Under DP-SGD's `vmap`, one short row stands for many.
+    if dtype == "bfloat16" and len(rows) == 1:
+        return jax.lax.platform_dependent(rows, weight_OI, cpu=doubled, default=direct)
+    if dtype == "float32" and 1 < len(rows) <= _FEW_ROWS and is_decoding:
+        return jax.lax.platform_dependent(rows, weight_OI, cpu=swapped, default=direct)
+    return direct(rows, weight_OI)
 
 
 class Table(nnx.Module):
@@ -101,9 +105,9 @@ class Linear(nnx.Module):
             self.lora_B = weight((shape[0], lora.rank), axes[0], None)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        rows = x.reshape(-1, x.shape[-1])
-        y = project(rows, self.weight[...], self.dtype)
+        y = project(x, self.weight[...], self.dtype)
         if self.lora_scale:
+            rows = x.reshape(len(y), -1)
             low = keep(product("ti,ri->tr", rows, self.lora_A[...], self.dtype) * self.lora_scale)
             y += product("tr,or->to", low, self.lora_B[...], self.dtype)
         if self.bias is not None:

@@ -144,6 +144,13 @@ def test_no_unit_shares_a_row_or_changes_another_ones_shape():
     assert all(together[start] == layouts([unit])[0] for start, unit in zip(starts, data, strict=False))
 
 
+def test_rows_share_the_frozen_head(model):
+    rows = packing.pack_apart(units(7), 7 * 24)[0].rows
+    program = dpsgd.accumulate.lower(sft.objective, CLIPPING, model, rows, model.split()[0]).as_text()
+    head = "{}x{}xf32".format(*model.weights["embed_tokens.weight"].shape)
+    assert head in program and f"7x{head}" not in program
+
+
 def test_experts_do_not_couple_records(tmp_path):
     sizes = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "head_dim": 8}
     experts = support.load(support.save_model(tmp_path, "qwen3_moe", num_hidden_layers=1, **sizes)).model
