@@ -15,9 +15,9 @@ def get_config() -> ConfigDict:
     config = adaptive.searches(_TASKS, ("mask", "task_prompt"))
     config.model.source = "smollm2-360m"
     config.batching.sequences = 24
-    for name, (budget, size) in {"synthpai": (400, 32), "db_bio": (120, 12)}.items():
+    for name, (budget, size, tested) in {"synthpai": (400, 32, 96), "db_bio": (120, 12, 24)}.items():
         config[f"search_{name}"].update(budget=budget, validation_size=size, proposals="rules", finalists=2)
-        config[f"assess_{name}"].limit = 3 * size
+        config[f"assess_{name}"].limit = tested
     config.assess_synthpai.task = "synthpai attacker=smollm2-360m scoring=true"  # It guided no search.
     return config
 

@@ -16,6 +16,7 @@ def get_config() -> ConfigDict:
     )
     config.grpo.update(steps=20, batch_size=6, group_size=4, learning_rate=1e-4, max_words=50, limit=240)
     config.grpo.update(variant="dapo", beta=0.01, checkpoint_every=10, validate_every=20)
+    config.assess.limit = 200
     return config
 
 
