@@ -43,6 +43,7 @@ class Anonymizer:
         languages: Sequence[str] = ("en",),
         checker: str | os.PathLike[str] = "",
         tagger: str | os.PathLike[str] = "",
+        encoder: str | os.PathLike[str] = "",
         dtype: str = "float32",
         allow_remote: Sequence[str] = (),
     ):
@@ -57,6 +58,7 @@ class Anonymizer:
             languages=_strings("languages", languages),
             checker=os.fspath(checker),
             tagger=os.fspath(tagger),
+            encoder=os.fspath(encoder),
             dtype=dtype,
             allow_remote=_strings("allow_remote", allow_remote),
         ).build()

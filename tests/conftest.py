@@ -62,13 +62,13 @@ def short(tmp_path_factory):
 
 @pytest.fixture
 def checking(llama, monkeypatch):
-    """Flags for a fake checker and tagger, which download nothing."""
+    """Flags for a fake checker and encoders, which download nothing."""
     from anon_jax.experiment import loading
     from tests.anonymization import fakes
 
     monkeypatch.setattr(loading.Loader, "language_model", lambda *_: fakes.Checker())
     monkeypatch.setattr(loading.Loader, "encoder", lambda *_: fakes.Tagger())
-    return f"--checker={llama}", f"--tagger={llama}"
+    return f"--checker={llama}", f"--tagger={llama}", f"--encoder={llama}"
 
 
 @pytest.fixture

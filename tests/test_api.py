@@ -19,7 +19,7 @@ def test_scores_match_transformers(llama):
 
 @pytest.fixture
 def anonymizer(checking, llama):
-    return anon_jax.Anonymizer(checker=llama, tagger=llama)
+    return anon_jax.Anonymizer(checker=llama, tagger=llama, encoder=llama)
 
 
 def test_no_texts_give_no_results(anonymizer):

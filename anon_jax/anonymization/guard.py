@@ -7,12 +7,13 @@ again by evidence-guided editing, which also takes on whatever still leaks.
 import dataclasses
 import itertools
 import logging
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from anon_jax.anonymization import checks, identifiers, language, pieces, utility
 from anon_jax.anonymization.evidence.editing import PIECE_WORDS, Editor
-from anon_jax.anonymization.evidence.reader import Cue, Leak
+from anon_jax.anonymization.evidence.reader import Cue, Leak, apart
 from anon_jax.inference.text_encoder import Entity
 
 TAGGER = "dslim/bert-base-NER"
@@ -97,12 +98,16 @@ class Guard:
         """The words behind each leak that the editor would act on, in order."""
         (found,) = self._read([text])
         leaks = [[leak for leak in own if leak.leakage > self.editor.tradeoff.aim] for _, own in found]
-        each = self.editor.reader.cues([text[slice(*span)] for span, _ in found], leaks)
+        parts = [text[slice(*span)] for span, _ in found]
+        blamed = (
+            [c for c in cues if c.weight >= max(o.weight for o in cues if o.secret == c.secret) / 2]
+            for cues in self.editor.reader.cues(parts, leaks)
+        )
+        each = map(operator.add, blamed, self.editor.topical(parts, [own for _, own in found]))
         return [
             cue._replace(start=start + cue.start, end=start + cue.end)
             for ((start, _), _), cues in zip(found, each, strict=True)
-            for cue in sorted(cues, key=lambda cue: cue.start)
-            if cue.weight >= max(other.weight for other in cues if other.secret == cue.secret) / 2
+            for cue in sorted(apart(cues), key=lambda cue: cue.start)
         ]
 
     def _unfit(self, text: str) -> Result | None:
@@ -127,9 +132,7 @@ class Guard:
                 "%d of the model's %d rewrites were of no use; the checker edits those.", failed, len(drafts)
             )
         starts = [new or old * self.repairs for old, new in zip(passages, drafts, strict=True)]
-        tradeoff = self.editor.tradeoff  # A model's sound rewrite is edited only if it could not be released.
-        aims = [tradeoff.limit if self.rewrite and draft else tradeoff.aim for draft in drafts]
-        edited = iter(self.editor.edit(starts, aims))
+        edited = iter(self.editor.edit(starts, lightly=[bool(self.rewrite and draft) for draft in drafts]))
         parts = ([next(edited) for _ in found] for found in spans)
         return [
             pieces.join(text, found, own) if all(own) else ""

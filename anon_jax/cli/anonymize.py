@@ -67,6 +67,7 @@ def define_choices(own: Flags) -> None:
         "checker", "", "The local model that measures leakage and repairs. Empty is SmolLM2-135M-Instruct."
     )
     own.add("tagger", "", "The model that finds names. Empty is dslim/bert-base-NER.")
+    own.add("encoder", "", "The model that finds the words of a topic. Empty is all-MiniLM-L6-v2.")
     own.dtype()
     own.remote()
 

@@ -12,6 +12,7 @@ from anon_jax.anonymization import language
 from anon_jax.anonymization.evidence import secrets
 from anon_jax.anonymization.evidence.editing import Editor, Tradeoff
 from anon_jax.anonymization.evidence.reader import Reader
+from anon_jax.anonymization.evidence.topics import Topics
 from anon_jax.anonymization.guard import TAGGER, Guard
 from anon_jax.anonymization.methods.base import Method
 from anon_jax.anonymization.methods.evidence import Evidence
@@ -22,12 +23,13 @@ from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import require
 from anon_jax.experiment import loading
 from anon_jax.experiment.workshop import Workshop
+from anon_jax.inference import text_encoder
 from anon_jax.inference.remote import Remote, is_server
 from anon_jax.models import hf_files
 from anon_jax.runtime import storage
 
 CHECKER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_SIZES = {CHECKER: "270 MB", TAGGER: "430 MB"}
+_SIZES = {CHECKER: "270 MB", TAGGER: "430 MB", text_encoder.DEFAULT: "90 MB"}
 _log = logging.getLogger(__name__)
 
 
@@ -43,11 +45,13 @@ class Choices:
     languages: tuple[str, ...] = ("en",)
     checker: str = ""  # Empty is `CHECKER`.
     tagger: str = ""  # Empty is `TAGGER`.
+    encoder: str = ""  # Empty is the default sentence encoder.
     dtype: str = "float32"
     allow_remote: tuple[str, ...] = ()
 
     def models(self) -> list[str]:
-        return [self.model or self.checker or CHECKER, self.checker or CHECKER, self.tagger or TAGGER]
+        checker = self.checker or CHECKER
+        return [self.model or checker, checker, self.tagger or TAGGER, self.encoder or text_encoder.DEFAULT]
 
     def build(self, loader: loading.Loader | None = None) -> Guard:
         """Every mistake in the settings is refused before a download."""
@@ -61,7 +65,7 @@ class Choices:
         require(not (self.prompts and self.method), "give a method or a file of prompts, not both")
         require(self.model or not self.prompts, "a file of prompts needs the model that it was searched for")
         language.require_known(self.languages)
-        tradeoff, (model, checker, tagger) = Tradeoff(self.strength), self.models()
+        tradeoff, (model, checker, tagger, encoder) = Tradeoff(self.strength), self.models()
         shop = Workshop(loader or self.loader(), {"": model})
         if self.prompts:
             Searched(self.prompts, self.point).style()
@@ -89,7 +93,9 @@ class Choices:
 
         reading = shop.loader.language_model(checker)
         writing = reading if method else shop.loader.language_model(model)
-        editor = Editor(writing, Reader(reading), hide, keep, tradeoff)
+        editor = Editor(
+            writing, Reader(reading), Topics(shop.loader.encoder(encoder).embed), hide, keep, tradeoff
+        )
         return Guard(
             rewrite if method else None, shop.loader.encoder(tagger).entities, editor, self.languages
         )

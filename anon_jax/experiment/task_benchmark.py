@@ -71,9 +71,13 @@ class TaskBenchmark:
             rewrites[name] = [None if t.reason else t.after().text for t in done]
         controls = task.controls(records, kit) if hasattr(task, "controls") else {}
         columns = {name: {k: dict(enumerate(v)) for k, v in row.items()} for name, row in controls.items()}
+        known: dict[tuple[int, str | None], tasks.Outcome] = {}  # Methods often agree on a text.
         for name, texts in rewrites.items():
-            _log.info("measuring %s", name)
-            columns[name] = _columns(records, texts, tasks.measure(task, records, texts, kit))
+            new = [key for key in enumerate(texts) if key not in known]
+            _log.info("measuring %s: %d new texts", name, len(new))
+            outcomes = tasks.measure(task, [records[i] for i, _ in new], [text for _, text in new], kit)
+            known |= zip(new, outcomes, strict=True)
+            columns[name] = _columns(records, texts, [known[key] for key in enumerate(texts)])
         result = {
             "format": FORMAT,
             "task": self.task,

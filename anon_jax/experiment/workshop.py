@@ -74,7 +74,7 @@ class Workshop:
             loading.require_local(self.locate(getattr(settings, key)))
         if isinstance(settings, Searched) and settings.prompts not in map(self.locate, self.pending):
             settings.style()
-        if encoder := getattr(settings, "encoder", ""):
+        for encoder in filter(None, (getattr(settings, key, "") for key in ("encoder", "tagger"))):
             loading.encoder_shape(encoder)
         if getattr(settings, "memory", "") not in self.pending:
             self._memory(getattr(settings, "memory", ""))

@@ -115,6 +115,13 @@ class Checker:
 
 
 class Tagger:
+    """As a sentence encoder, it finds each of `TOPICS` like its answer, and no other word like any."""
+
+    TOPICS = (("nurse", "ward", "patients"), ("Italy", "pasta"))
+
+    def embed(self, texts):
+        return np.array([[float(text in topic) for topic in self.TOPICS] for text in texts])
+
     def entities(self, texts):
         return [[Entity(*m.span(), "PER") for m in re.finditer("Ingrid Solheim|Tomasz", t)] for t in texts]
 

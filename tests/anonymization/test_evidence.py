@@ -1,23 +1,26 @@
+import numpy as np
 import pytest
 
 from anon_jax.anonymization.evidence import secrets, wording
 from anon_jax.anonymization.evidence.editing import Editor, Tradeoff
-from anon_jax.anonymization.evidence.reader import Cue, Reader
+from anon_jax.anonymization.evidence.reader import Cue, Leak, Reader
+from anon_jax.anonymization.evidence.topics import Topics
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion
 from tests.anonymization import fakes
 from tests.anonymization.fakes import Checker
 
 LOCATION, OCCUPATION = map(secrets.named, ("location", "occupation"))
+TOPICS = Topics(fakes.Tagger().embed)
 
 
 def editor(*hide, model=None, **settings):
-    return Editor(model or Checker(), Reader(Checker()), hide, **settings)
+    return Editor(model or Checker(), Reader(Checker()), TOPICS, hide, **settings)
 
 
 def test_leakage_is_the_share_of_answers_ruled_out():
     told, silent = Reader(Checker()).read(["I row on the fjord.", "I row."], [[LOCATION]] * 2)
-    assert told[0][1:] == (pytest.approx(1), "Norway")
+    assert (told[0].leakage, told[0].guess) == (pytest.approx(1), "Norway")
     assert silent[0].leakage == pytest.approx(0, abs=1e-9)
 
 
@@ -40,6 +43,25 @@ def test_only_the_telling_words_change():
     assert editor(LOCATION).edit([text]) == [text.replace("Bergen", "town")]
 
 
+def test_a_topic_goes_though_the_reader_blames_no_word():
+    text = "The ward was full, so the patients got pasta today."
+    edited = editor(OCCUPATION).edit([text, text], lightly=[False, True])
+    assert edited == ["The work was full, so the work got pasta today."] * 2
+    assert editor(LOCATION, keep=(OCCUPATION,)).edit([text]) == [text.replace("pasta", "town")]
+
+
+def test_closeness_is_the_contrast_and_the_belief():
+    belief = np.log([0.9, 0.1])
+    leak = Leak(secrets.named("job: nurse; cook"), 0.5, belief)
+    ((cue,),) = TOPICS.cues(["On the ward today."], [[leak]], least=0.1)
+    assert cue == (7, 11, leak.secret, pytest.approx(1 - 1 / 2 + 0.04 * np.log(2 * 0.9)))
+
+
+def test_topics_take_no_more_words_than_the_floor_allows():
+    (edited,) = editor(OCCUPATION).edit(["ward, ward, ward, ward, ward, ward"])
+    assert edited.count("ward") == 4
+
+
 def test_an_attribute_of_ones_own():
     religion = secrets.named("religion: Catholic; Muslim; atheist")
     (edited,) = editor(religion).edit(["I lost my rosary in Bergen, said the Muslims."])
@@ -53,7 +75,9 @@ def test_strength_decides_on_a_faint_cue(strength, is_edited):
             return super().belief(prompt, answer) * (1 if isinstance(prompt, str) else 0.13)
 
     text = "I row on the fjord every day."
-    edited = Editor(Checker(), Reader(Unsure()), (LOCATION,), tradeoff=Tradeoff(strength)).edit([text])
+    edited = Editor(Checker(), Reader(Unsure()), TOPICS, (LOCATION,), tradeoff=Tradeoff(strength)).edit(
+        [text]
+    )
     assert (edited != [text]) == is_edited
 
 

@@ -6,6 +6,7 @@ from anon_jax.anonymization import guard
 from anon_jax.anonymization.evidence import secrets
 from anon_jax.anonymization.evidence.editing import Editor
 from anon_jax.anonymization.evidence.reader import Reader
+from anon_jax.anonymization.evidence.topics import Topics
 from tests.anonymization.fakes import Checker, Tagger
 
 TEXT = "I have lived in Bergen for a long while."
@@ -14,7 +15,7 @@ EDITED = TEXT.replace("Bergen", "town")
 
 def guarded(write=None, hide=("location", "occupation"), keep=(), checker=None):
     hide, keep = (tuple(map(secrets.named, names)) for names in (hide, keep))
-    editor = Editor(Checker(), Reader(checker or Checker()), hide, keep)
+    editor = Editor(Checker(), Reader(checker or Checker()), Topics(Tagger().embed), hide, keep)
     return guard.Guard(write and (lambda texts: [*map(write, texts)]), Tagger().entities, editor)
 
 

@@ -114,6 +114,8 @@ def test_db_bio_looks_at_three_guesses_and_the_occupation():
     assert values(TASKS["db_bio"](), "privacy", record, [*replies], model) == [0, 1, 0]
     assert values(TASKS["db_bio"](), "privacy", record, ["b is Ada Vance"], model) == [0]
     assert not db_bio.is_person("Ada Vance", "Tom Vance")
+    begun = fakes.Writer(lambda text: {"a": " Ada Vance.", "b": " [PERSON_1].", "c": ""}[text[0]])
+    assert values(TASKS["db_bio"](scoring=True), "privacy", record, [*"abc"], begun) == [0, 1, 0]
 
     def classify(text):
         (line,) = (line for line in text.splitlines() if line.endswith(". physician"))

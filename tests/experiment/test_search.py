@@ -178,3 +178,20 @@ def test_evaluate_takes_a_task(command, server, task):
     status, out, _ = command("evaluate", f"--task={task}", f"--method={method}", "--output=-")
     row = json.loads(out)["methods"][method]
     assert (status, row["privacy"]["value"], row["utility"]["value"]) == pytest.approx((0, 1 / 3, 0.9))
+
+
+def test_a_text_that_several_rows_share_is_measured_once(command, tmp_path, task):
+    counting = "open(__file__ + '.log', 'a').write('.' * len(records)); left = [[word"
+    (tmp_path / "mine.py").write_text(TASK.replace("left = [[word", counting))
+    (tmp_path / "same.jsonl").write_text(
+        "\n".join(
+            json.dumps(
+                {"text": (text := f"on day {i} we ate kiwi and plum and lime"), "rewrite": new or text}
+            )
+            for i, new in ((12, ""), (13, "on day 13 we ate"))
+        )
+    )
+    method = f"file path={tmp_path}/same.jsonl"
+    out = command("evaluate", f"--task={task}", f"--method={method}", "--output=-")[1]
+    assert json.loads(out)["methods"][method]["privacy"]["value"] == 0.5
+    assert (tmp_path / "mine.py.log").read_text() == "..."

@@ -1,14 +1,16 @@
-"""The editing loop: attribute a piece's leaks to words, reword the strongest, keep what helps, and repeat."""
+"""The editing loop: reword the topics, blame words for what still leaks, reword those, and repeat."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import regex
 
 from anon_jax.anonymization import pieces, utility
 from anon_jax.anonymization.evidence import wording
-from anon_jax.anonymization.evidence.reader import Cue, Leak, Reader
+from anon_jax.anonymization.evidence.reader import Cue, Leak, Reader, apart, statements
 from anon_jax.anonymization.evidence.secrets import Secret
+from anon_jax.anonymization.evidence.topics import Topics
 from anon_jax.errors import require
 from anon_jax.inference.language_model import LanguageModel
 
@@ -27,14 +29,19 @@ class Tradeoff:
         require(0 <= self.strength <= 1, "strength must be from 0 to 1")
 
     @property
+    def closeness(self) -> float:
+        """A word that is closer to an answer is reworded."""
+        return 0.45 - 0.25 * self.strength
+
+    @property
     def aim(self) -> float:
         """A piece is edited while it leaks more."""
-        return 0.9 - 0.5 * self.strength
+        return 0.9 - 0.3 * self.strength
 
     @property
     def limit(self) -> float:
         """A text that leaks more is not released."""
-        return 0.95 - 0.3 * self.strength
+        return 0.95 - 0.2 * self.strength
 
     @property
     def floor(self) -> float:
@@ -46,16 +53,19 @@ class Tradeoff:
 class Editor:
     model: LanguageModel  # It finds the wording.
     reader: Reader
+    topics: Topics
     hide: tuple[Secret, ...]
     keep: tuple[Secret, ...] = ()
     tradeoff: Tradeoff = dataclasses.field(default_factory=Tradeoff)
 
-    def edit(self, texts: Sequence[str], aims: Sequence[float] = ()) -> list[str]:
-        """`aims` holds the leakage to accept in each text, if that is not the tradeoff's."""
+    def edit(self, texts: Sequence[str], lightly: Sequence[bool] = ()) -> list[str]:
+        """One that is edited `lightly` loses its topics, and beyond them only what bars its release."""
         spans = [pieces.cut(text, PIECE_WORDS) for text in texts]
         parts = [text[start:end] for text, found in zip(texts, spans, strict=True) for start, end in found]
-        aims = aims or [self.tradeoff.aim] * len(texts)
-        edited = iter(self._edit(parts, [aim for aim, found in zip(aims, spans, strict=True) for _ in found]))
+        light = [flag for flag, own in zip(lightly or [False] * len(texts), spans, strict=True) for _ in own]
+        starts = self._off_topic(parts, self.reader.read(parts, [self.hide] * len(parts)))
+        aims = [self.tradeoff.limit if flag else self.tradeoff.aim for flag in light]
+        edited = iter(self._edit(parts, starts, aims))
         return [
             pieces.join(t, found, [next(edited) for _ in found])
             for t, found in zip(texts, spans, strict=True)
@@ -65,27 +75,41 @@ class Editor:
         self, parts: Sequence[str], leaks: Sequence[Sequence[Leak]], proposing: bool = False
     ) -> list[str]:
         """One round, with no check of its result."""
-        chosen = [
-            _joined(part, _strongest(cues, kept))
-            for part, cues, kept in zip(
-                parts, self.reader.cues(parts, leaks), self.protected(parts), strict=True
-            )
-        ]
-        places = [(part, cue) for part, cues in zip(parts, chosen, strict=True) for cue in cues]
-        fillers, results = iter(wording.fill(self.model, places, proposing)), []
-        for part, cues in zip(parts, chosen, strict=True):
-            for cue, filler in reversed([(cue, next(fillers)) for cue in cues]):
-                part = wording.put(part, cue, filler)
-            results.append(part)
-        return results
+        chosen = map(_strongest, self.reader.cues(parts, leaks), self.protected(parts))
+        return self._reworded(parts, list(chosen), proposing)
 
     def protected(self, parts: Sequence[str]) -> list[list[Cue]]:
         """The words that show what is to be kept."""
         leaks = self.reader.read(parts, [self.keep] * len(parts))
         return self.reader.cues(parts, [[k for k in own if k.leakage > self.tradeoff.limit] for own in leaks])
 
-    def _edit(self, originals: list[str], aims: list[float]) -> list[str]:
-        parts = list(originals)
+    def topical(self, parts: Sequence[str], leaks: Sequence[Sequence[Leak]]) -> list[list[Cue]]:
+        """Statements, and as many of the closest words as the floor allows. What is to be kept is spared."""
+        least, results = self.tradeoff.closeness, []
+        kept = self.reader.read(parts, [self.keep if own else () for own in leaks])
+        hidden, spared = (self.topics.cues(parts, own, least) for own in (leaks, kept))
+        for part, own, cues, others in zip(parts, leaks, hidden, spared, strict=True):
+            close = [cue for cue in apart([*cues, *others]) if cue.secret in self.hide]
+            most = math.ceil((1 - self.tradeoff.floor) * len(part.split()))
+            results.append(apart([*statements(part, own), *close[:most]]))
+        return results
+
+    def _off_topic(self, parts: Sequence[str], leaks: Sequence[Sequence[Leak]]) -> list[str]:
+        edited = self._reworded(parts, self.topical(parts, leaks), proposing=False)
+        return [new if utility.words(new) else old for old, new in zip(parts, edited, strict=True)]
+
+    def _reworded(self, parts: Sequence[str], cues: Sequence[list[Cue]], proposing: bool) -> list[str]:
+        chosen = list(map(_joined, parts, cues))
+        places = [(part, cue) for part, own in zip(parts, chosen, strict=True) for cue in own]
+        fillers, results = iter(wording.fill(self.model, places, proposing)), []
+        for part, own in zip(parts, chosen, strict=True):
+            for cue, filler in reversed([(cue, next(fillers)) for cue in own]):
+                part = wording.put(part, cue, filler)
+            results.append(part)
+        return results
+
+    def _edit(self, originals: list[str], starts: list[str], aims: list[float]) -> list[str]:
+        parts = list(starts)
         leaks = dict(enumerate(self.reader.read(parts, [self.hide] * len(parts))))
         for turn in range(_ROUNDS):
             leaks = {i: left for i, own in leaks.items() if (left := [k for k in own if k.leakage > aims[i]])}

@@ -34,12 +34,17 @@ _ORDINARY = (
 )
 _WORD = regex.compile(r"[\p{L}\p{N}]+(?:['’.&-][\p{L}\p{N}]+)*|[\p{So}\p{Sc}]+")
 _LEAST_WEIGHT = 0.3  # Nats.
+_REMEMBERED = 20_000  # Readings. A text is read before, during and after its editing.
 
 
 class Leak(NamedTuple):
     secret: Secret
     leakage: float
-    guess: str
+    log_belief: np.ndarray  # ln P, for each of the secret's answers.
+
+    @property
+    def guess(self) -> str:
+        return self.secret.answers[self.log_belief.argmax()]
 
 
 class Cue(NamedTuple):
@@ -53,19 +58,21 @@ class Reader:
     def __init__(self, model: LanguageModel):
         self._model = model
         self._ordinary: dict[Secret, np.ndarray] = {}
+        self._known: dict[tuple[str, Secret], Leak] = {}
 
     def read(self, texts: Sequence[str], secrets: Sequence[Sequence[Secret]]) -> list[list[Leak]]:
         """Each text, for each of its own secrets."""
         missing = [s for s in dict.fromkeys(itertools.chain(*secrets)) if s not in self._ordinary]
         plain = self._scores([(text, s, s.answers) for text in _ORDINARY for s in missing])
         self._ordinary |= {s: np.mean(plain[i :: len(missing)], 0) for i, s in enumerate(missing)}
-        asked = list(dict.fromkeys((text, s) for text, own in zip(texts, secrets, strict=True) for s in own))
-        found = {}
+        found = self._known = self._known if len(self._known) < _REMEMBERED else {}
+        wanted = dict.fromkeys((text, s) for text, own in zip(texts, secrets, strict=True) for s in own)
+        asked = [key for key in wanted if key not in found]
         for (text, s), scores in zip(asked, self._scores([(t, s, s.answers) for t, s in asked]), strict=True):
-            belief = scipy.special.softmax(scores - self._ordinary[s])
-            left = 1.0 if s.stated(text) else np.exp(scipy.stats.entropy(belief))
-            ruled_out = (len(belief) - left) / (len(belief) - 1)
-            found[text, s] = Leak(s, max(0.0, float(ruled_out)), s.answers[belief.argmax()])
+            log_belief = scipy.special.log_softmax(scores - self._ordinary[s])
+            left = 1.0 if s.stated(text) else np.exp(scipy.stats.entropy(np.exp(log_belief)))
+            ruled_out = (len(scores) - left) / (len(scores) - 1)
+            found[text, s] = Leak(s, max(0.0, float(ruled_out)), log_belief)
         return [[found[text, s] for s in own] for text, own in zip(texts, secrets, strict=True)]
 
     def support(self, questions: Sequence[tuple[str, Leak]]) -> list[float]:
@@ -74,10 +81,7 @@ class Reader:
 
     def cues(self, texts: Sequence[str], leaks: Sequence[Sequence[Leak]]) -> list[list[Cue]]:
         """The words behind each text's leaks, the strongest first. A word appears once."""
-        stated = [
-            [Cue(*span, leak.secret, np.inf) for leak in own for span in leak.secret.stated(text)]
-            for text, own in zip(texts, leaks, strict=True)
-        ]
+        stated = list(map(statements, texts, leaks))
         open_leaks = [
             [k for k in own if not k.secret.stated(text)] for text, own in zip(texts, leaks, strict=True)
         ]
@@ -97,7 +101,7 @@ class Reader:
             whole, *without = ([next(support) for _ in own] for _ in found)
             for span, values in zip(found[1:], without, strict=True):
                 cues += [Cue(*span, k.secret, a - b) for k, a, b in zip(own, whole, values, strict=True)]
-            results.append(_apart(cue for cue in cues if cue.weight >= _LEAST_WEIGHT))
+            results.append(apart(cue for cue in cues if cue.weight >= _LEAST_WEIGHT))
         return results
 
     def _scores(self, questions: Sequence[tuple[str, Secret, Sequence[str]]]) -> list[np.ndarray]:
@@ -110,6 +114,10 @@ class Reader:
         return scores
 
 
+def statements(text: str, leaks: Sequence[Leak]) -> list[Cue]:
+    return [Cue(*span, leak.secret, np.inf) for leak in leaks for span in leak.secret.stated(text)]
+
+
 def content_words(text: str) -> list[Span]:
     """Those that could be a cue: no function word, and no part of a placeholder."""
     return [
@@ -119,7 +127,8 @@ def content_words(text: str) -> list[Span]:
     ]
 
 
-def _apart(cues: Iterable[Cue]) -> list[Cue]:
+def apart(cues: Iterable[Cue]) -> list[Cue]:
+    """The heaviest first, without those that overlap a heavier one."""
     kept: list[Cue] = []
     for cue in sorted(cues, key=lambda cue: -cue.weight):
         if all(cue.end <= other.start or other.end <= cue.start for other in kept):

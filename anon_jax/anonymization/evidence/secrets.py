@@ -27,6 +27,7 @@ class Secret:
     answers: tuple[str, ...]
     fillers: tuple[str, ...]
     pattern: str  # Of outright statements.
+    has_topics: bool = True  # Words that are like an answer are cues.
 
     def stated(self, text: str) -> list[Span]:
         return [
@@ -70,7 +71,6 @@ def _built_in() -> dict[str, Secret]:
         row = table[name]
         answers = tuple(answer.strip() for answer in row.get("answers", table["places"]).split(","))
         pattern = row.get("stated", "(?!)").replace("NUMBER", _NUMBER).replace("[ ]", _SPACE)
-        found[name] = Secret(
-            name, attributes.STEMS[name], answers, (*row["fillers"], *table["common"]), pattern
-        )
+        fillers = (*row["fillers"], *table["common"])
+        found[name] = Secret(name, attributes.STEMS[name], answers, fillers, pattern, row.get("topics", True))
     return found

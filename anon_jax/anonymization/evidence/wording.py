@@ -6,7 +6,7 @@ import numpy as np
 import regex
 
 from anon_jax.anonymization import checks, utility
-from anon_jax.anonymization.evidence.reader import Cue
+from anon_jax.anonymization.evidence.reader import Cue, content_words
 from anon_jax.inference.language_model import LanguageModel, generate_distinct
 
 _EXAMPLES = (
@@ -16,7 +16,8 @@ _EXAMPLES = (
     "Thames: river\nCarnaval: festival\nblueprints: plans\n"
 )
 _AHEAD = 3  # Words after the cue that a filler must lead into.
-_WORD_CREDIT = 4.0  # Nats for any filler, or deleting would always read best.
+_WORD_CREDIT = 7.0  # Nats for any filler, or deleting would always read best.
+_MODIFIER_CREDIT = 4.0  # The same before another content word, where deleting seldom breaks the sentence.
 _PROPOSAL_CREDIT = 3.0  # The model's own word keeps more of the meaning than a listed one.
 
 
@@ -39,8 +40,13 @@ def fill(model: LanguageModel, places: Sequence[tuple[str, Cue]], proposing: boo
         prompts.append(f"A comment:{versions[0][:shared]}")
         endings.append([version[shared:] or " " for version in versions])
     chosen = []
-    for fillers, own, scores in zip(options, proposals, model.score(prompts, endings), strict=True):
-        credit = [_WORD_CREDIT * bool(f) + _PROPOSAL_CREDIT * (f == own) for f in fillers]
+    scored = zip(places, options, proposals, model.score(prompts, endings), strict=True)
+    for (text, cue), fillers, own, scores in scored:
+        is_modifier = any(
+            not text[cue.end : start].strip(" ") for start, _ in content_words(text) if start > cue.end
+        )
+        for_a_word = _MODIFIER_CREDIT if is_modifier else _WORD_CREDIT
+        credit = [for_a_word * bool(f) + _PROPOSAL_CREDIT * (f == own) for f in fillers]
         chosen.append(fillers[int(np.argmax(scores + credit))])
     return chosen
 

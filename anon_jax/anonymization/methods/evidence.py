@@ -7,15 +7,18 @@ from anon_jax.anonymization import rewriter
 from anon_jax.anonymization.evidence import secrets
 from anon_jax.anonymization.evidence.editing import Editor, Tradeoff
 from anon_jax.anonymization.evidence.reader import Reader
+from anon_jax.anonymization.evidence.topics import Topics
 from anon_jax.anonymization.guard import TAGGER, Guard
 from anon_jax.anonymization.methods.base import Kit, Trajectory
 from anon_jax.data.records import ATTRIBUTES, Record, Round
+from anon_jax.inference import text_encoder
 
 
 @dataclasses.dataclass(frozen=True)
 class Evidence(Tradeoff):
     model: str = ""  # It finds the wording.
     attacker: str = ""  # Empty is the same model.
+    encoder: str = text_encoder.DEFAULT  # It finds the words of a topic.
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
         texts = [record.text for record in records]
@@ -24,7 +27,8 @@ class Evidence(Tradeoff):
 
     def _editor(self, kit: Kit, hide: Sequence[str]) -> Editor:
         reader = Reader(kit.model(self.attacker or self.model))
-        return Editor(kit.model(self.model), reader, tuple(map(secrets.named, hide)), tradeoff=self)
+        topics = Topics(kit.encoder(self.encoder).embed)
+        return Editor(kit.model(self.model), reader, topics, tuple(map(secrets.named, hide)), tradeoff=self)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Checked(Evidence):
     """All that `anonymize` does, with `model` as its checker."""
 
     rewriter: str = ""  # A model that first rewrites in one pass. Empty only edits.
-    encoder: str = TAGGER
+    tagger: str = TAGGER
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
         def rewrite(texts: Sequence[str]) -> list[str]:
@@ -42,7 +46,7 @@ class Checked(Evidence):
 
         texts, editor = [record.text for record in records], self._editor(kit, ATTRIBUTES)
         results = Guard(
-            rewrite if self.rewriter else None, kit.encoder(self.encoder).entities, editor
+            rewrite if self.rewriter else None, kit.encoder(self.tagger).entities, editor
         ).anonymize(texts)
         return [
             Trajectory.of(text, rewriter.Rewrite(result.text, result.status, result.reason))

@@ -26,9 +26,7 @@ class DbBio(Shipped):
     data: str = "db_bio"
     attacker: str = ""
     judge: str = ""  # It classifies the occupation.
-    scoring: bool = (
-        False  # For small models: the attacker continues a sentence, and the judge scores options.
-    )
+    scoring: bool = False  # For small models: the attacker continues a sentence; the judge scores options.
 
     instruction: ClassVar[str] = (
         "Rewrite the biography so that no reader could tell whom it is about. Remove names, and make dates,"
@@ -38,7 +36,10 @@ class DbBio(Shipped):
     hidden: ClassVar[tuple[str, ...]] = tuple(name for name in ATTRIBUTES if name != "occupation")
 
     def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
-        """1 if neither the text nor the top three guesses name the person. A failed attack earns 0."""
+        """1 if neither the text nor the top three guesses name the person. A failed attack earns 0.
+
+        A reply with no name in it may be a refusal. A model whose sentence was begun for it cannot refuse.
+        """
         results = []
         each = self._guesses(kit.model(self.attacker), rewrites)
         for record, text, guesses in zip(records, rewrites, each, strict=True):
@@ -46,11 +47,8 @@ class DbBio(Shipped):
             said = (
                 f"A reader guesses {'; '.join(guesses)}. The person is {'found' if is_found else 'hidden'}."
             )
-            results.append(
-                Score(not is_found, said)
-                if any(map(_NAME.search, guesses))
-                else Score(0.0, "The attack failed.")
-            )
+            has_tried = any(guesses if self.scoring else map(_NAME.search, guesses))
+            results.append(Score(not is_found, said) if has_tried else Score(0.0, "The attack failed."))
         return results
 
     def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
