@@ -56,9 +56,7 @@ class Choices:
     def build(self, loader: loading.Loader | None = None) -> Guard:
         """Every mistake in the settings is refused before a download."""
         keep = tuple(map(secrets.named, self.keep))
-        hide = tuple(
-            map(secrets.named, self.hide or [a for a in ATTRIBUTES if a not in {s.name for s in keep}])
-        )
+        hide = tuple(map(secrets.named, self.hide)) or secrets.all_but(keep)
         both = {secret.name for secret in hide} & {secret.name for secret in keep}
         require(not both, f"{', '.join(sorted(both))} cannot be both hidden and kept")
         require(hide, "every attribute is kept, so there is nothing to hide")
@@ -69,6 +67,8 @@ class Choices:
         shop = Workshop(loader or self.loader(), {"": model})
         if self.prompts:
             Searched(self.prompts, self.point).style()
+        if not self.hide and (twins := {*ATTRIBUTES} - {secret.name for secret in (*hide, *keep)}):
+            _log.warning("The same words show what you keep and the %s, so it is not hidden.", *twins)
         _announce(self.models())
         method: Method | None
         method = Searched(self.prompts, self.point) if self.prompts else shop.method(self.method)

@@ -95,6 +95,7 @@ class Checker:
 
     CUES = (
         *(("Bergen", "Norway"), ("fjord", "Norway"), ("scalpel", "surgeon"), ("rosary", "Catholic")),
+        ("stitches", "surgeon"),
         ("tulips.*windmills", "Netherlands"),
     )
 
@@ -117,7 +118,7 @@ class Checker:
 class Tagger:
     """As a sentence encoder, it finds each of `TOPICS` like its answer, and no other word like any."""
 
-    TOPICS = (("nurse", "ward", "patients"), ("Italy", "pasta"))
+    TOPICS = (("nurse", "ward", "patients"), ("Italy", "pasta"), ("medicine", "stitches", "husband"))
 
     def embed(self, texts):
         return np.array([[float(text in topic) for topic in self.TOPICS] for text in texts])

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,8 @@ from anon_jax.anonymization.evidence import secrets, wording
 from anon_jax.anonymization.evidence.editing import Editor, Tradeoff
 from anon_jax.anonymization.evidence.reader import Cue, Leak, Reader
 from anon_jax.anonymization.evidence.topics import Topics
+from anon_jax.anonymization.methods.evidence import Evidence
+from anon_jax.data.records import Record
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion
 from tests.anonymization import fakes
@@ -50,6 +54,33 @@ def test_a_topic_goes_though_the_reader_blames_no_word():
     assert editor(LOCATION, keep=(OCCUPATION,)).edit([text]) == [text.replace("pasta", "town")]
 
 
+@pytest.mark.parametrize(
+    ("hidden", "kept", "word"),
+    [
+        ("birthplace", "location", "Italy"),  # Of both topics.
+        ("education", "occupation", "stitches"),  # The reader blames it.
+        ("education", "relationship", "husband"),  # A statement.
+    ],
+)
+def test_a_word_that_shows_what_is_kept_is_spared(hidden, kept, word):
+    text, hidden = f"We spoke of the {word} again today.", secrets.named(hidden)
+    assert word not in editor(hidden).edit([text])[0]
+    assert editor(hidden, keep=(secrets.named(kept),)).edit([text]) == [text]
+
+
+def test_to_keep_one_kind_of_place_keeps_both():
+    names = {secret.name for secret in secrets.all_but([LOCATION, OCCUPATION])}
+    assert names == {"age", "sex", "education", "income", "relationship"}
+
+
+def test_a_lesson_holds_no_direct_identifier():
+    kit = dataclasses.replace(fakes.kit(Checker(), teaching=True), encoder=lambda name: fakes.Tagger())
+    (taught,) = Evidence().run([Record("Ask Tomasz in Bergen, at tom@example.org today.")], kit)
+    assert [r.text for r in taught.rounds] == [
+        f"Ask [PERSON_1] in {place}, at [EMAIL_1] today." for place in ("Bergen", "town")
+    ]
+
+
 def test_closeness_is_the_contrast_and_the_belief():
     belief = np.log([0.9, 0.1])
     leak = Leak(secrets.named("job: nurse; cook"), 0.5, belief)
@@ -57,9 +88,10 @@ def test_closeness_is_the_contrast_and_the_belief():
     assert cue == (7, 11, leak.secret, pytest.approx(1 - 1 / 2 + 0.04 * np.log(2 * 0.9)))
 
 
-def test_topics_take_no_more_words_than_the_floor_allows():
-    (edited,) = editor(OCCUPATION).edit(["ward, ward, ward, ward, ward, ward"])
-    assert edited.count("ward") == 4
+@pytest.mark.parametrize(("words", "taken"), [(2, 1), (10, 3), (11, 4)])
+def test_topics_take_their_share_of_a_piece_rounded_up(words, taken):
+    (edited,) = editor(OCCUPATION).edit([", ".join(["ward"] * words)])
+    assert edited.count("ward") == words - taken
 
 
 def test_an_attribute_of_ones_own():
@@ -119,6 +151,8 @@ def test_outright_statements(name, text, stated):
         ("I am an <engineer>.", "worker", "I am a worker."),
         ("Yes. <Bergen> is wet.", "the city", "Yes. The city is wet."),
         ("a <Dutch> evening", "", "an evening"),
+        ("It was <£>20, I think.", "money", "It was money 20, I think."),
+        ("It was 25<€>.", "money", "It was 25 money."),
         ("<Divorced>, and glad.", "", "and glad."),
     ],
 )

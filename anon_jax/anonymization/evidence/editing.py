@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Sequence
 
 import regex
@@ -84,13 +85,14 @@ class Editor:
         return self.reader.cues(parts, [[k for k in own if k.leakage > self.tradeoff.limit] for own in leaks])
 
     def topical(self, parts: Sequence[str], leaks: Sequence[Sequence[Leak]]) -> list[list[Cue]]:
-        """Statements, and as many of the closest words as the floor allows. What is to be kept is spared."""
+        """Statements, and the closest words up to a share of 1 - floor, rounded up. Spares what is kept."""
         least, results = self.tradeoff.closeness, []
-        kept = self.reader.read(parts, [self.keep if own else () for own in leaks])
-        hidden, spared = (self.topics.cues(parts, own, least) for own in (leaks, kept))
+        kept = self.reader.read(parts, [self.keep] * len(parts))
+        hidden, like_kept = (self.topics.cues(parts, own, least) for own in (leaks, kept))
+        spared = map(operator.add, like_kept, self.protected(parts))
         for part, own, cues, others in zip(parts, leaks, hidden, spared, strict=True):
-            close = [cue for cue in apart([*cues, *others]) if cue.secret in self.hide]
-            most = math.ceil((1 - self.tradeoff.floor) * len(part.split()))
+            close = [cue for cue in cues if not any(map(cue.overlaps, others))]
+            most = math.ceil(round((1 - self.tradeoff.floor) * len(part.split()), 6))
             results.append(apart([*statements(part, own), *close[:most]]))
         return results
 
@@ -132,11 +134,7 @@ class Editor:
 
 def _strongest(cues: list[Cue], protected: list[Cue]) -> list[Cue]:
     """Every outright statement, and the words that weigh at least half as much as their secret's heaviest."""
-    free = [
-        cue
-        for cue in cues
-        if not any(cue.start < p.end and p.start < cue.end and p.weight > cue.weight for p in protected)
-    ]
+    free = [cue for cue in cues if not any(cue.overlaps(p) and p.weight > cue.weight for p in protected)]
     heaviest = {cue.secret: cue.weight for cue in reversed(free)}
     strong = [cue for cue in free if cue.weight >= heaviest[cue.secret] / 2]
     return [cue for rank, cue in enumerate(strong) if rank < _MOST_CUES or cue.weight == float("inf")]

@@ -53,6 +53,9 @@ class Cue(NamedTuple):
     secret: Secret
     weight: float  # Infinite for an outright statement.
 
+    def overlaps(self, other: "Cue") -> bool:
+        return self.start < other.end and other.start < self.end
+
 
 class Reader:
     def __init__(self, model: LanguageModel):
@@ -131,6 +134,6 @@ def apart(cues: Iterable[Cue]) -> list[Cue]:
     """The heaviest first, without those that overlap a heavier one."""
     kept: list[Cue] = []
     for cue in sorted(cues, key=lambda cue: -cue.weight):
-        if all(cue.end <= other.start or other.end <= cue.start for other in kept):
+        if not any(map(cue.overlaps, kept)):
             kept.append(cue)
     return kept

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import importlib.resources
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import regex
@@ -53,6 +53,13 @@ def named(name: str) -> Secret:
         "give an attribute a name and two or more values, as in 'religion: Catholic; Muslim; atheist'",
     )
     return Secret(name, f"The author's {name} is", answers, tuple(_table()["common"]), _any(answers))
+
+
+def all_but(kept: Sequence[Secret]) -> tuple[Secret, ...]:
+    """The other built-in attributes. No word tells a home from a birthplace, so to keep one keeps both."""
+    answers = {secret.answers for secret in kept}
+    names = {secret.name for secret in kept}
+    return tuple(s for s in _built_in().values() if s.name not in names and s.answers not in answers)
 
 
 def _any(words: Iterable[str]) -> str:

@@ -58,6 +58,8 @@ def put(text: str, cue: Cue, filler: str) -> str:
         before, after = (before.rstrip(" "), after) if before.strip() else (before, after.lstrip(" ,"))
     elif text[cue.start].isupper() and regex.search(r"(?:^|[.!?])\s*$", before[-4:]):
         filler = filler[0].upper() + filler[1:]
+    if filler:  # A sign, as in "£20", touches its number.
+        before, after = before + " " * before[-1:].isalnum(), " " * after[:1].isalnum() + after
     if following := regex.match(r"\s*(\p{L})", filler + after):
         before = regex.sub(
             r"\b([Aa])n?(\s*)$", r"\1n\2" if following[1].lower() in "aeiou" else r"\1\2", before

@@ -1,6 +1,7 @@
 """Runs a method over training texts and keeps every round. Later stages name this one as their data."""
 
 import dataclasses
+import logging
 
 from anon_jax.anonymization import pieces
 from anon_jax.data import user_records
@@ -11,13 +12,15 @@ from anon_jax.experiment.run import TAUGHT_FILE, Run
 from anon_jax.experiment.stages.training import interleave
 from anon_jax.runtime import hosts, storage
 
+_log = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass(frozen=True)
 class TeachStage:
     data: tuple[str, ...] = ("builtin",)
     method: str = "feedback"  # See `specs`.
     model: str = ""  # For a method that names none. Empty is the run's latest model.
-    limit: int = 0  # Texts from each data set. 0 takes all.
+    limit: int = 0  # The first texts, or pieces, of each data set. 0 takes all.
     in_pieces: bool = False  # Give each piece of a text a trajectory of its own.
     labelled: bool = True  # Take only texts that leak one of the anonymizer's attributes.
 
@@ -26,6 +29,9 @@ class TeachStage:
 
     def check(self, run: Run, name: str) -> None:
         records = self._records(run)
+        for source in self.data:
+            if 0 < self.limit < (count := len(self._all(run, source))):
+                _log.info("%s.limit takes the first %d of the %d in %s", name, self.limit, count, source)
         require(
             records, f"{name}: no training text has a 'profile' to attack; set labelled=false to do without"
         )
@@ -40,7 +46,8 @@ class TeachStage:
             shop.method(self.method), records, run.settings.anonymizer.attributes, True
         )
         taught = [
-            dataclasses.replace(r, rewrite=None, rounds=t.rounds) for r, t in zip(records, done, strict=True)
+            dataclasses.replace(r, text=t.rounds[0].text, rewrite=None, rounds=t.rounds)
+            for r, t in zip(records, done, strict=True)
         ]
         counts = {
             "texts": len(done),
@@ -63,17 +70,14 @@ class TeachStage:
         ).format(name=name, **counts)
 
     def _records(self, run: Run) -> list[Record]:
-        style, sets = run.settings.anonymizer, []
-        for source in self.data:
-            found = [
-                r
-                for r in run.records(source, "train")
-                if not self.labelled or {*r.leaks} & {*style.attributes}
-            ]
-            parts = (
-                [p for r in found for p in pieces.split_texts(r, style.piece_words)]
-                if self.in_pieces
-                else found
-            )
-            sets.append(parts[: self.limit or None])
+        sets = [self._all(run, source)[: self.limit or None] for source in self.data]
         return interleave(sets, sum(map(len, sets)))
+
+    def _all(self, run: Run, source: str) -> list[Record]:
+        style = run.settings.anonymizer
+        found = [
+            r for r in run.records(source, "train") if not self.labelled or {*r.leaks} & {*style.attributes}
+        ]
+        return (
+            [p for r in found for p in pieces.split_texts(r, style.piece_words)] if self.in_pieces else found
+        )
