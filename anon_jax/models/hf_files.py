@@ -58,7 +58,10 @@ def locate(source: str, weights: bool = True) -> Path:
 @functools.cache
 def _download(name: str, files: tuple[str, ...]) -> Path:
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(files), tqdm_class=_Progress))
+        folder = huggingface_hub.snapshot_download(
+            name, revision=_commit(name), allow_patterns=list(files), tqdm_class=_Progress
+        )
+        return Path(folder)
     except huggingface_hub.errors.GatedRepoError as error:
         raise UserError(f"model {name!r} is gated; accept its terms on the hub, and set HF_TOKEN") from error
     except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
@@ -66,6 +69,14 @@ def _download(name: str, files: tuple[str, ...]) -> Path:
             require_choice("model", name, presets.table())
         cause = type(error).__name__
         raise UserError(f"model {name!r} is no folder, and the hub did not provide it ({cause})") from error
+
+
+def _commit(name: str) -> str | None:
+    """That of config.json, as a mirror can list another whose files it lacks. None for an adapter."""
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, _CONFIGS[0], tqdm_class=_Progress)).parent.name
+    except huggingface_hub.errors.EntryNotFoundError:
+        return None
 
 
 class _Progress(huggingface_hub.utils.tqdm):
