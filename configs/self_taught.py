@@ -6,15 +6,16 @@ For your own text: --config.teach.data=mine.csv --config.stages=teach,sft,export
 from anon_jax.configs import base
 from ml_collections import ConfigDict
 
+from anon_jax.anonymization.guard import TAGGER
+
 
 def get_config() -> ConfigDict:
     config = base.get_config("teach", "sft", "evaluate", "export")
     config.model.dtype = "bfloat16"
     config.batching.sequences = 24
     config.anonymizer.piece_words = 20
-    config.teach.update(
-        data=("reddit", "synthpai"), method="evidence", limit=400, in_pieces=True, labelled=False
-    )
-    config.sft.update(data=("teach",), steps=130, batch_size=12, learning_rate=1e-3, validate_every=0)
+    config.teach.update(data=("reddit", "synthpai", "builtin"), method="evidence strength=1", tagger=TAGGER)
+    config.teach.update(limit=600, in_pieces=True, labelled=False)
+    config.sft.update(data=("teach",), steps=300, batch_size=12, learning_rate=1e-3, validate_every=0)
     config.evaluate.update(data=("reddit", "synthpai"), limit=150, attributes=base.ATTACKED, methods=("sft",))
     return config

@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -7,8 +5,6 @@ from anon_jax.anonymization.evidence import secrets, wording
 from anon_jax.anonymization.evidence.editing import Editor, Tradeoff
 from anon_jax.anonymization.evidence.reader import Cue, Leak, Reader
 from anon_jax.anonymization.evidence.topics import Topics
-from anon_jax.anonymization.methods.evidence import Evidence
-from anon_jax.data.records import Record
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion
 from tests.anonymization import fakes
@@ -71,14 +67,6 @@ def test_a_word_that_shows_what_is_kept_is_spared(hidden, kept, word):
 def test_to_keep_one_kind_of_place_keeps_both():
     names = {secret.name for secret in secrets.all_but([LOCATION, OCCUPATION])}
     assert names == {"age", "sex", "education", "income", "relationship"}
-
-
-def test_a_lesson_holds_no_direct_identifier():
-    kit = dataclasses.replace(fakes.kit(Checker(), teaching=True), encoder=lambda name: fakes.Tagger())
-    (taught,) = Evidence().run([Record("Ask Tomasz in Bergen, at tom@example.org today.")], kit)
-    assert [r.text for r in taught.rounds] == [
-        f"Ask [PERSON_1] in {place}, at [EMAIL_1] today." for place in ("Bergen", "town")
-    ]
 
 
 def test_closeness_is_the_contrast_and_the_belief():

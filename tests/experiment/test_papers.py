@@ -10,8 +10,9 @@ from etils import epath
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
 from anon_jax.experiment import config, loading, runner, sweep, workshop
+from anon_jax.experiment.run import TAUGHT_FILE
 from tests import chat_server
-from tests.anonymization.fakes import Oracle
+from tests.anonymization.fakes import Oracle, Tagger
 
 TEXT = "we swim in the fjord near Oslo on day {}"
 RECIPES = [name + size for name in ("agentstealth", "grasp", "seal") for size in ("", "_cpu")]
@@ -97,6 +98,19 @@ def test_a_teachers_trajectories_feed_every_kind_of_training(llama, tmp_path, te
     tested = [r.body["messages"] for r in teacher.requests if chat_server.last_text(r.body) == TEXT.format(5)]
     assert any("- Hide the landscape." in messages[0]["content"] for messages in tested)
     assert "guided a method" in shown[-1] and (workdir / "evaluate/report.html").exists()
+
+
+def test_identifiers_are_masked_before_a_text_is_cut(llama, tmp_path, teacher, monkeypatch):
+    monkeypatch.setattr(loading, "encoder_shape", lambda name: None)
+    monkeypatch.setattr(loading.Loader, "encoder", lambda self, name: Tagger())
+    row = {"text": "Tomasz swims near Oslo. Account number:\n48213377", "split": "train"}
+    (tmp_path / "own.jsonl").write_text(json.dumps(row))
+    settings = {"data": str(tmp_path / "own.jsonl"), "tagger": "any", "in_pieces": True, "labelled": False}
+    changes = {f"teach.{key}": value for key, value in (settings | {"method": "paraphrase"}).items()}
+    runner.run(recipe(llama, tmp_path, teacher, stages="teach", **changes), str(tmp_path / "run"))
+    taught = (tmp_path / "run/teach" / TAUGHT_FILE).read_text()
+    assert len(taught.splitlines()) > 1 and "[PERSON_1] swims" in taught
+    assert not re.search("Tomasz|48213377", taught + str([request.body for request in teacher.requests]))
 
 
 def test_finished_chunks_are_not_computed_again(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from anon_jax.anonymization import identifiers, rewriter
+from anon_jax.anonymization import rewriter
 from anon_jax.anonymization.evidence import secrets
 from anon_jax.anonymization.evidence.editing import Editor, Tradeoff
 from anon_jax.anonymization.evidence.reader import Reader
@@ -19,13 +19,9 @@ class Evidence(Tradeoff):
     model: str = ""  # It finds the wording.
     attacker: str = ""  # Empty is the same model.
     encoder: str = text_encoder.DEFAULT  # It finds the words of a topic.
-    tagger: str = TAGGER  # It finds names.
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
         texts = [record.text for record in records]
-        if kit.teaching:  # A model is given masked text by `anonymize`, and should learn no one's name.
-            masks = map(identifiers.mask, texts, kit.encoder(self.tagger).entities(texts))
-            texts = [mask.text for mask in masks]
         edited = self._editor(kit, kit.attributes).edit(texts)
         return [Trajectory((Round(text), Round(new))) for text, new in zip(texts, edited, strict=True)]
 
@@ -40,6 +36,7 @@ class Checked(Evidence):
     """All that `anonymize` does, with `model` as its checker."""
 
     rewriter: str = ""  # A model that first rewrites in one pass. Empty only edits.
+    tagger: str = TAGGER
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
         def rewrite(texts: Sequence[str]) -> list[str]:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 
-from anon_jax.anonymization import pieces
+from anon_jax.anonymization import identifiers, pieces
 from anon_jax.data import user_records
 from anon_jax.data.records import Record
 from anon_jax.errors import require
-from anon_jax.experiment import workshop
+from anon_jax.experiment import loading, workshop
 from anon_jax.experiment.run import TAUGHT_FILE, Run
 from anon_jax.experiment.stages.training import interleave
 from anon_jax.runtime import hosts, storage
@@ -23,6 +24,7 @@ class TeachStage:
     limit: int = 0  # The first texts, or pieces, of each data set. 0 takes all.
     in_pieces: bool = False  # Give each piece of a text a trajectory of its own.
     labelled: bool = True  # Take only texts that leak one of the anonymizer's attributes.
+    tagger: str = ""  # A model that finds names. With one, direct identifiers are masked first.
 
     def __post_init__(self) -> None:
         require(self.data and self.limit >= 0, "data must not be empty, and limit must be 0 or more")
@@ -30,24 +32,26 @@ class TeachStage:
     def check(self, run: Run, name: str) -> None:
         records = self._records(run)
         for source in self.data:
-            if 0 < self.limit < (count := len(self._all(run, source))):
+            if 0 < self.limit < (count := len(self._cut(run, self._texts(run, source)))):
                 _log.info("%s.limit takes the first %d of the %d in %s", name, self.limit, count, source)
         require(
             records, f"{name}: no training text has a 'profile' to attack; set labelled=false to do without"
         )
         shop = run.workshop(name, self.model or (run.trained_stages or [""])[-1], checking=True)
         shop.check(shop.method(self.method))
+        if self.tagger:
+            loading.encoder_shape(self.tagger)
         run.trained_on += records
         run.teachers.append(name)
 
     def run(self, run: Run, name: str) -> None:
-        records, shop = self._records(run), run.workshop(name, self.model or run.latest)
+        shop = run.workshop(name, self.model or run.latest)
+        records = self._records(run, lambda found: self._masked(shop, found))
         done, cost, memory = shop.run(
             shop.method(self.method), records, run.settings.anonymizer.attributes, True
         )
         taught = [
-            dataclasses.replace(r, text=t.rounds[0].text, rewrite=None, rounds=t.rounds)
-            for r, t in zip(records, done, strict=True)
+            dataclasses.replace(r, rewrite=None, rounds=t.rounds) for r, t in zip(records, done, strict=True)
         ]
         counts = {
             "texts": len(done),
@@ -69,15 +73,25 @@ class TeachStage:
             " {read} tokens read and {written} written"
         ).format(name=name, **counts)
 
-    def _records(self, run: Run) -> list[Record]:
-        sets = [self._all(run, source)[: self.limit or None] for source in self.data]
+    def _records(self, run: Run, mask: Callable[[list[Record]], list[Record]] = list) -> list[Record]:
+        """Texts are masked whole, since a cut can part a number from the words that say what it is."""
+        first = slice(self.limit or None)
+        sets = [self._cut(run, mask(self._texts(run, source)[first]))[first] for source in self.data]
         return interleave(sets, sum(map(len, sets)))
 
-    def _all(self, run: Run, source: str) -> list[Record]:
-        style = run.settings.anonymizer
-        found = [
-            r for r in run.records(source, "train") if not self.labelled or {*r.leaks} & {*style.attributes}
+    def _texts(self, run: Run, source: str) -> list[Record]:
+        wanted = {*run.settings.anonymizer.attributes}
+        return [r for r in run.records(source, "train") if not self.labelled or {*r.leaks} & wanted]
+
+    def _cut(self, run: Run, records: list[Record]) -> list[Record]:
+        words = run.settings.anonymizer.piece_words
+        return [p for r in records for p in pieces.split_texts(r, words)] if self.in_pieces else records
+
+    def _masked(self, shop: workshop.Workshop, records: list[Record]) -> list[Record]:
+        if not self.tagger:
+            return records
+        found = shop.loader.encoder(self.tagger).entities([record.text for record in records])
+        return [
+            dataclasses.replace(r, text=identifiers.mask(r.text, names).text, rewrite=None, rounds=())
+            for r, names in zip(records, found, strict=True)
         ]
-        return (
-            [p for r in found for p in pieces.split_texts(r, style.piece_words)] if self.in_pieces else found
-        )
