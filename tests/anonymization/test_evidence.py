@@ -121,6 +121,8 @@ def test_a_proposal_may_bring_in_no_fact(proposal, is_taken):
         ("age", "I'm 20 minutes late, and I am 95% sure", []),
         ("occupation", "as a graphic designer", ["graphic designer"]),
         ("occupation", "I saw a doctor, but I'm a driver", ["driver"]),
+        ("occupation", "Bus drivers, a retired CEO and the dog's owner", ["Bus drivers", "CEO"]),
+        ("age", "a man in his 50's", ["in his 50's"]),
         ("relationship", "my ex-wife wants a single room", ["ex-wife"]),
         ("age", "Age: 34. I'm\u00a035, I am  36, 37/F", ["34", "35", "36", "37/F"]),
         ("sex", "I'm female. Gender: male", ["female", "male"]),
