@@ -18,6 +18,5 @@ def get_config() -> ConfigDict:
     config.teach.update(limit=600, in_pieces=True, labelled=False)
     config.sft.update(data=("teach",), steps=300, batch_size=12, learning_rate=1e-3, validate_every=0)
     config.evaluate.update(data=("reddit", "synthpai"), limit=150, attributes=base.ATTACKED)
-    checked = ("checked", "checked strength=0.9", "checked rewriter=sft strength=0.9")
-    config.evaluate.methods = ("sft", *(f"{method} model=untrained" for method in checked))
+    config.evaluate.methods = ("sft", "checked model=untrained rewriter=sft strength=0.8")
     return config
