@@ -13,7 +13,11 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["anon_jax", "anon_jax.*"]), "anon_jax.configs"],
     package_dir={"anon_jax.configs": "configs"},
-    package_data={"": ["*.toml", "*.html", "*.json", "py.typed"]},
+    package_data={
+        "": ["*.toml", "*.html", "*.json", "py.typed"],
+        "anon_jax.datasets.corpus": ["texts/*"],
+        "anon_jax.anonymizer": ["weights/*/*"],
+    },
     install_requires=[
         "absl-py>=2.1",
         "array-record>=0.7",
@@ -44,6 +48,7 @@ setup(
         "scikit-learn>=1.6",
         "scipy>=1.13",
         "sentencepiece>=0.2",
+        "sentencex>=1.0",
         "tabulate>=0.9",
         "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.10",

@@ -6,7 +6,17 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from anon_jax.anonymization import checks, consulting, faults, free_form, judge, pieces, trajectories, utility
+from anon_jax.anonymization import (
+    annotations,
+    checks,
+    consulting,
+    faults,
+    free_form,
+    judge,
+    pieces,
+    trajectories,
+    utility,
+)
 from anon_jax.anonymization.attributes import answer
 from anon_jax.anonymization.free_form import Findings, Question
 from anon_jax.anonymization.rewriter import Style
@@ -31,6 +41,12 @@ class Teaching:
         best = trajectories.best_round(record) if len(record.rounds) > 1 else 0
         for pair in self.pairs(record, record.text, record.rounds[best].text if best else record.rewrite):
             yield Lesson(self.style.prompt(pair.text), pair.rewrite or "", record.origin)
+
+    def generalize(self, record: Record) -> Iterator[Lesson]:
+        """Each sentence with an annotated cue, marked as the finder might mark it."""
+        rng = random.Random(record.text.encode(errors="replace"))
+        for marked, rewrite in annotations.rewrites(record.text, annotations.of(record), rng):
+            yield Lesson(self.style.prompt(marked), rewrite, record.origin)
 
     def refine(self, record: Record) -> Iterator[Lesson]:
         """Every step up to the best round, given what was inferred before it."""
@@ -94,7 +110,8 @@ class Teaching:
 
 
 ROLES: dict[str, Callable[[Teaching, Record], Iterator[Lesson]]] = {
-    name: getattr(Teaching, name) for name in ("rewrite", "refine", "attack", "detect", "judge", "compose")
+    name: getattr(Teaching, name)
+    for name in ("rewrite", "generalize", "refine", "attack", "detect", "judge", "compose")
 }
 
 

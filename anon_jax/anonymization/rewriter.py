@@ -26,8 +26,10 @@ class Style:
     instruction: str = "Rewrite the text so that it reveals nothing about its author."
     piece_words: int = 30  # See `pieces.cut`. 0 rewrites a text whole.
     examples: tuple[str, ...] = ()  # A text, its rewrite, a text, ... shown as earlier turns.
-    method: str = "rewrite"  # Or "feedback" or "refine", for a model that was also taught to attack.
-    rounds: int = 3  # Of those two.
+    # Or "generalize", for a model that rewrites the finder's marked sentences; or "feedback" or "refine", for
+    # one that was also taught to attack.
+    method: str = "rewrite"
+    rounds: int = 3  # Of the last two.
     attributes: tuple[str, ...] = ATTRIBUTES  # The ones that it attacks.
     reasoning: bool = True  # Without it, attacks give only guesses, and the roles' prompts are a few words.
 
@@ -35,7 +37,7 @@ class Style:
         require(self.piece_words >= 0, "piece_words must be 0 or more")
         require(len(self.examples) % 2 == 0, "examples must give each text its rewrite")
         require(self.rounds > 0 and self.attributes, "rounds must be positive, and attributes not empty")
-        require_choice("method", self.method, ["rewrite", "feedback", "refine"])
+        require_choice("method", self.method, ["rewrite", "generalize", "feedback", "refine"])
         for name in self.attributes:
             require_choice("attribute", name, ATTRIBUTES)
 
@@ -94,6 +96,7 @@ GENERIC = Style(
         "After work I took public transport across town, and it was packed as always.",
     ),
 )
+GENERALIZING = Style("Generalize the words in braces.", method="generalize")
 
 
 @dataclasses.dataclass(frozen=True)

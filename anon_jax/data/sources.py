@@ -10,12 +10,6 @@ from anon_jax.errors import require_choice
 from anon_jax.runtime import storage
 
 
-def _builtin(split: str, data_dir: str) -> list[Record]:
-    from anon_jax.data import corpus
-
-    return list(corpus.generate(split))
-
-
 def _public(name: str, split: str, data_dir: str) -> list[Record]:
     from anon_jax.data import builders  # TFDS is slow to import.
 
@@ -29,7 +23,7 @@ def _reanon(split: str, data_dir: str) -> list[Record]:
 
 
 SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
-    "builtin": _builtin,
+    "builtin": functools.partial(_public, "builtin"),
     "reddit": functools.partial(_public, "reddit"),
     "reddit_rewrites": functools.partial(_public, "reddit_rewrites"),
     "synthpai": functools.partial(_public, "synthpai"),

@@ -68,6 +68,9 @@ class Workdir:
     def model_of(self, stage: str) -> epath.Path:
         return self.path / stage / "model"
 
+    def finder_of(self, stage: str) -> epath.Path:
+        return self.path / stage / "finder"
+
     def trained(self) -> list[str]:
         """The finished stages that left a model, in order."""
         return [stage for stage in self.finished() if self.model_of(stage).is_dir()]

@@ -17,7 +17,7 @@ from flax import nnx
 
 from anon_jax.errors import require, require_choice
 from anon_jax.models import attention, families, hf_files, layers
-from anon_jax.models.architecture import NO_LORA
+from anon_jax.models.architecture import NO_LORA, Lora
 from anon_jax.models.sharding import AnyMesh, sharding
 from anon_jax.runtime import hosts, storage
 
@@ -63,8 +63,8 @@ class Shape:
     episode_width: int = 0  # Of LUAR's embeddings.
 
 
-def _linear(outputs: int, inputs: int) -> layers.Linear:
-    return layers.Linear((outputs, inputs), (None, None), bias=True, lora=NO_LORA, dtype="float32")
+def _linear(outputs: int, inputs: int, lora: Lora = NO_LORA) -> layers.Linear:
+    return layers.Linear((outputs, inputs), (None, None), bias=True, lora=lora, dtype="float32")
 
 
 class LayerNorm(nnx.Module):
@@ -80,30 +80,30 @@ class LayerNorm(nnx.Module):
 
 
 class Block(nnx.Module):
-    def __init__(self, shape: Shape):
-        self.shape = shape
-        self.query, self.key, self.value, self.mix = (_linear(shape.width, shape.width) for _ in range(4))
-        self.up, self.down = _linear(shape.mlp_width, shape.width), _linear(shape.width, shape.mlp_width)
+    def __init__(self, shape: Shape, lora: Lora):
+        self.shape, width = shape, shape.width
+        self.query, self.key, self.value, self.mix = (_linear(width, width, lora) for _ in range(4))
+        self.up, self.down = _linear(shape.mlp_width, width, lora), _linear(width, shape.mlp_width, lora)
         self.attention_norm, self.mlp_norm = LayerNorm(shape), LayerNorm(shape)
 
-    def __call__(self, x_BTW: jax.Array, mask_BT: jax.Array) -> jax.Array:
+    def __call__(self, x_BTW: jax.Array, visible_BTT: jax.Array) -> jax.Array:
         q, k, v = (
-            project(x_BTW).reshape(*mask_BT.shape, self.shape.heads, -1).swapaxes(1, 2)
+            project(x_BTW).reshape(*x_BTW.shape[:2], self.shape.heads, -1).swapaxes(1, 2)
             for project in (self.query, self.key, self.value)
         )
-        mixed = attention.plain(q, k, v, mask_BT[:, None]).swapaxes(1, 2).reshape(x_BTW.shape)
+        mixed = attention.plain(q, k, v, visible_BTT).swapaxes(1, 2).reshape(x_BTW.shape)
         x = self.attention_norm(x_BTW + self.mix(mixed))
         return self.mlp_norm(x + self.down(layers.ACTIVATIONS[self.shape.activation](self.up(x))))
 
 
 class Encoder(nnx.Module):
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: Shape, lora: Lora = NO_LORA):
         self.shape = shape
         self.word_embeddings = layers.Table(shape.vocab, shape.width)
         self.position_embeddings = layers.Table(shape.positions, shape.width)
         self.token_type_embeddings = layers.Table(shape.types, shape.width)
         self.norm = LayerNorm(shape)
-        self.layers = nnx.List(Block(shape) for _ in range(shape.layers))
+        self.layers = nnx.List(Block(shape, lora) for _ in range(shape.layers))
         if shape.head == "sequence":
             self.pooler = _linear(shape.width, shape.width)
         if shape.head:
@@ -112,11 +112,16 @@ class Encoder(nnx.Module):
             self.projection = _linear(shape.episode_width, shape.width)
 
     def __call__(self, tokens_BT: jax.Array, types_BT: jax.Array, mask_BT: jax.Array) -> jax.Array:
-        positions = self.shape.first_position + jnp.arange(tokens_BT.shape[1])
+        return self.encode(tokens_BT, types_BT, jnp.arange(tokens_BT.shape[1]), mask_BT[:, None])
+
+    def encode(
+        self, tokens_BT: jax.Array, types_BT: jax.Array, positions_BT: jax.Array, visible_BTT: jax.Array
+    ) -> jax.Array:
+        positions = self.shape.first_position + positions_BT
         x = self.word_embeddings.weight[...][tokens_BT] + self.token_type_embeddings.weight[...][types_BT]
         x = self.norm(x + self.position_embeddings.weight[...][positions])
         for block in self.layers:
-            x = block(x, mask_BT)
+            x = block(x, visible_BTT)
         return x
 
     def logits(self, hidden_BTW: jax.Array) -> jax.Array:
@@ -159,15 +164,23 @@ def shape_of(raw: dict[str, Any]) -> Shape:
 def load(folder: Path, mesh: AnyMesh) -> Encoder:
     """In float32, with a copy on every device."""
     encoder = Encoder(shape_of(storage.read_json(folder / "config.json")))
-    params = {".".join(map(str, path)): x for path, x in nnx.iter_graph(encoder) if isinstance(x, nnx.Param)}
-    tensors = hf_files.Tensors(folder, "model", functools.partial(_our_name, encoder.shape))
-    tensors.require({name: param.get_value().shape for name, param in params.items()})
-    for name, param in params.items():
-        param.set_value(hosts.put(tensors.read(name).astype(np.float32), sharding(mesh)))
+    weights = read_weights(folder, encoder.shape)
+    for name, param in _params(encoder).items():
+        param.set_value(hosts.put(weights.pop(name), sharding(mesh)))
     return encoder
 
 
-def _our_name(shape: Shape, key: str) -> str | None:
+def read_weights(folder: Path, shape: Shape) -> dict[str, np.ndarray]:
+    tensors = hf_files.Tensors(folder, "model", functools.partial(our_name, shape))
+    tensors.require({name: param.get_value().shape for name, param in _params(Encoder(shape)).items()})
+    return {name: tensors.read(name).astype(np.float32, copy=False) for name in tensors.shapes}
+
+
+def _params(encoder: Encoder) -> dict[str, nnx.Param]:
+    return {".".join(map(str, path)): x for path, x in nnx.iter_graph(encoder) if isinstance(x, nnx.Param)}
+
+
+def our_name(shape: Shape, key: str) -> str | None:
     has_own_pooler = shape.head == "sequence" and not shape.first_position
     if re.search(r"^(?:cls|lm_head)\.|position_ids$", key) or ("pooler." in key and not has_own_pooler):
         return None

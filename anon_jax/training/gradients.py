@@ -3,17 +3,31 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 
 from anon_jax.models import sharding
-from anon_jax.models.model import Model, Weights
+from anon_jax.models.model import Weights
 from anon_jax.training.losses import Mean
 
+
+class Trainable(Protocol):
+    """A pytree of weights, such as a `Model` or a `TokenClassifier`. Its spec has a mesh."""
+
+    @property
+    def spec(self) -> Any: ...
+
+    def split(self) -> tuple[Weights, Self]: ...
+
+    def update(self, weights: Weights) -> Self: ...
+
+    def constrain(self, like_weights: Weights) -> Weights: ...
+
+
 # A pure, hashable function of the model and a microbatch. It returns "loss", and any other metrics.
-Objective = Callable[[Model, Any], dict[str, Mean]]
+Objective = Callable[[Any, Any], dict[str, Mean]]
 
 
 class Term(NamedTuple):
@@ -33,11 +47,11 @@ class Batch:
     assigned: Weights = dataclasses.field(default_factory=dict)  # Trainable weights to set after the update.
 
 
-GradientRule = Callable[[Model, Sequence[Term]], tuple[Weights, dict[str, Any]]]
+GradientRule = Callable[[Any, Sequence[Term]], tuple[Weights, dict[str, Any]]]
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
-def accumulate(objective: Objective, model: Model, microbatch: Any, sums: Weights) -> tuple[Weights, Any]:
+def accumulate(objective: Objective, model: Trainable, microbatch: Any, sums: Weights) -> tuple[Weights, Any]:
     trainable, frozen = model.split()
 
     def total(weights: Weights) -> tuple[jax.Array, dict[str, Mean]]:
@@ -54,11 +68,11 @@ def _add_scaled(gradient: Weights, sums: Weights, scale: jax.Array) -> Weights:
 
 
 @jax.jit
-def zeros(model: Model) -> Weights:
+def zeros(model: Trainable) -> Weights:
     return model.constrain(jax.tree.map(jnp.zeros_like, model.split()[0]))
 
 
-def mean_gradient(model: Model, terms: Sequence[Term]) -> tuple[Weights, dict[str, Any]]:
+def mean_gradient(model: Trainable, terms: Sequence[Term]) -> tuple[Weights, dict[str, Any]]:
     """Sums each term over its microbatches and divides once. A term with nothing in it adds 0."""
     gradient, loss = zeros(model), 0.0
     metrics: dict[str, Any] = {}

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from anon_jax.models import sharding
 from anon_jax.models.model import Model, Weights
 from anon_jax.runtime import hosts, preemption
 from anon_jax.training.checkpoints import Checkpoints, TrainState
-from anon_jax.training.gradients import Batch, GradientRule, mean_gradient
+from anon_jax.training.gradients import Batch, GradientRule, Trainable, mean_gradient
 from anon_jax.training.journal import Journal
 from anon_jax.training.meter import Meter
 from anon_jax.training.optimizer import Optimization, at_step
@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 
 # The batch for a step, counted from 0. It depends on the step and the current model, and on nothing else.
 BatchSource = Callable[[int, Model], Batch]
+M = TypeVar("M", bound=Trainable)
 
 
 class Validation(NamedTuple):
@@ -35,16 +36,16 @@ class Validation(NamedTuple):
 
 
 def train(
-    model: Model,
-    batches: BatchSource,
+    model: M,
+    batches: Callable[[int, M], Batch],
     settings: Optimization,
     directory: epath.Path,
     *,
-    validate: Callable[[Model], Validation] | None = None,
+    validate: Callable[[M], Validation] | None = None,
     gradient_rule: GradientRule = mean_gradient,
     updates_per_step: int = 1,
     charged: int | None = None,
-) -> Model:
+) -> M:
     """Trains from the latest checkpoint in `directory`, if there is one, to `settings.steps`.
 
     After SIGTERM it saves the steps that are done, and raises `Preempted`.
@@ -54,7 +55,7 @@ def train(
     """
     trainable, frozen = model.split()
     optimizer, rate = settings.optimizer(updates_per_step), settings.rate()
-    state = _initial_state(trainable, optimizer, model)
+    state = _initial_state(trainable, optimizer, model.spec.mesh)
 
     def apply(state: TrainState, gradient: Weights) -> tuple[TrainState, jax.Array]:
         updates, moments = optimizer.update(gradient, state.optimizer, state.trainable)
@@ -83,7 +84,7 @@ def train(
         )
         stack.enter_context(bar)
         pending: list[tuple[int, dict[str, Any], float]] = []
-        meter = stack.enter_context(contextlib.closing(Meter(model.spec, directory)))
+        meter = stack.enter_context(contextlib.closing(Meter(model.spec.mesh, directory)))
 
         def report() -> None:
             """Metrics are fetched a step late, so that the device does not wait for the host."""
@@ -146,10 +147,12 @@ def train(
     return frozen.update(state.trainable)
 
 
-def _initial_state(trainable: Weights, optimizer: optax.GradientTransformation, model: Model) -> TrainState:
+def _initial_state(
+    trainable: Weights, optimizer: optax.GradientTransformation, mesh: sharding.AnyMesh
+) -> TrainState:
     # Float32 copies: updates donate their buffers, and the caller may keep the model as a reference.
     masters = {name: jnp.array(weight, jnp.float32, copy=True) for name, weight in trainable.items()}
-    everywhere = sharding.sharding(model.spec.mesh)
+    everywhere = sharding.sharding(mesh)
     moments = jax.tree.map(
         lambda x: x if x.ndim else hosts.put(np.asarray(x), everywhere), optimizer.init(masters)
     )

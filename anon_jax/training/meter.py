@@ -7,14 +7,14 @@ import jax
 from etils import epath
 
 from anon_jax.models import devices
-from anon_jax.models.spec import Spec
+from anon_jax.models.sharding import AnyMesh
 
 _WINDOW = 10  # Steps overlap, so a rate is taken over several.
 
 
 class Meter:
-    def __init__(self, spec: Spec, directory: epath.Path):
-        self._peaks, self._directory, self._tracing = devices.peaks(spec.mesh), directory, False
+    def __init__(self, mesh: AnyMesh, directory: epath.Path):
+        self._peaks, self._directory, self._tracing = devices.peaks(mesh), directory, False
         self._laps: collections.deque[tuple[float, float]] = collections.deque(maxlen=_WINDOW)
         self.restart()
 

@@ -1,6 +1,7 @@
 """TFDS builders for the public data sets, stored as array_record and read without TensorFlow."""
 
 from anon_jax.data.builders.base import Builder
+from anon_jax.data.builders.builtin import Builtin
 from anon_jax.data.builders.db_bio import OCCUPATIONS as OCCUPATIONS
 from anon_jax.data.builders.db_bio import DbBio
 from anon_jax.data.builders.pupa import Pupa
@@ -12,6 +13,7 @@ from anon_jax.data.builders.teacher import TeacherAttacks, TeacherTrajectories
 from anon_jax.data.records import Record
 
 BUILDERS: dict[str, type[Builder]] = {
+    "builtin": Builtin,
     "reddit": Reddit,
     "reddit_rewrites": RedditRewrites,
     "synthpai": Synthpai,

@@ -84,13 +84,17 @@ class Builder(tfds.core.GeneratorBasedBuilder):
         return items
 
     @classmethod
+    def identity(cls, local_files: dict[File, list[str]]) -> bytes:
+        """What the records depend on, which names their folder in the cache."""
+        contents = (files.read_bytes(path) for paths in local_files.values() for path in paths)
+        return b"\0".join(contents) if local_files else repr(cls.FILES).encode()
+
+    @classmethod
     def load(cls, split: str, data_dir: str) -> list[Record]:
         """The split's records in TFDS's shuffled order, prepared on first use."""
         local_files = {file: file.find(data_dir) for file in cls.FILES if data_dir}
-        contents = (files.read_bytes(path) for paths in local_files.values() for path in paths)
-        identity = b"\0".join(contents) if data_dir else repr(cls.FILES).encode()
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "anon_jax", "tfds")
-        folder = cache / hashlib.sha256(identity).hexdigest()[:16]
+        folder = cache / hashlib.sha256(cls.identity(local_files)).hexdigest()[:16]
         try:
             cls(local_files=local_files, data_dir=folder)._prepare()
         except OSError as error:
@@ -125,7 +129,7 @@ class Builder(tfds.core.GeneratorBasedBuilder):
         for split, record in self.placed():
             if record.text.strip():
                 splits.setdefault(split, []).append(_example(record))
-        require(splits, f"{self.FILES[0].local_path}: holds no text")
+        require(splits, f"{', '.join(file.local_path for file in self.FILES[:1])}: holds no text")
         return {split: self._generate_examples(examples) for split, examples in splits.items()}
 
     def _generate_examples(self, examples: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:

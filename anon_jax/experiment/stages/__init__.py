@@ -11,6 +11,7 @@ from anon_jax.experiment.stages.evolve import EvolveStage
 from anon_jax.experiment.stages.export import ExportStage
 from anon_jax.experiment.stages.features import FeaturesStage
 from anon_jax.experiment.stages.fidelity import FidelityStage
+from anon_jax.experiment.stages.finder import FinderStage
 from anon_jax.experiment.stages.generator import GeneratorStage
 from anon_jax.experiment.stages.grpo import GrpoStage
 from anon_jax.experiment.stages.label import LabelStage
@@ -42,6 +43,7 @@ class Spending(Protocol):
 KINDS: dict[str, type[Stage]] = {
     "questions": QuestionsStage,
     "teach": TeachStage,
+    "finder": FinderStage,
     "sft": SftStage,
     "dpo": DpoStage,
     "grpo": GrpoStage,

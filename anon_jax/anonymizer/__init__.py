@@ -1,0 +1,1 @@
+"""The anonymizer for users' text: find the cues, then rewrite their sentences."""

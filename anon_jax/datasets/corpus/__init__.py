@@ -1,0 +1,1 @@
+"""Our own corpus: model-written texts, with their cues and identifiers marked inline."""

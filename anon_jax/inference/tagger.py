@@ -1,0 +1,123 @@
+"""A token classifier over texts: the probability of each label at each token."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import tokenizers
+
+from anon_jax.models import hf_files, sharding, token_classifier
+from anon_jax.models.token_classifier import TokenClassifier
+from anon_jax.runtime import hosts
+
+ROW_LENGTH = 256
+_OVERLAP = 64  # Tokens that a long text's windows share.
+
+
+class Rows(NamedTuple):
+    """Several windows to a row. Each array is [rows, ROW_LENGTH]."""
+
+    tokens: Any
+    positions: Any
+    segments: Any  # Padding is segment 0.
+
+
+class Place(NamedTuple):
+    window: int
+    row: int
+    tokens: slice
+
+
+class Tagged(NamedTuple):
+    offsets: np.ndarray  # [tokens, 2] in characters
+    probabilities: np.ndarray  # [tokens, labels]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tagger:
+    model: TokenClassifier
+    tokenizer: tokenizers.Tokenizer
+
+    @classmethod
+    def load(cls, source: str, mesh: sharding.AnyMesh) -> "Tagger":
+        folder = hf_files.locate(source)
+        return cls.over(token_classifier.load(folder, mesh), token_classifier.base_of(folder))
+
+    @classmethod
+    def over(cls, model: TokenClassifier, base: str) -> "Tagger":
+        tokenizer = hf_files.tokenizer(hf_files.locate(base)).backend_tokenizer
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True  # A text that spells </s> stays text.
+        return cls(model, tokenizer)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.model.spec.shape.labels
+
+    def tag(self, texts: Sequence[str]) -> list[Tagged]:
+        """A token takes its probabilities from the window that shows the most around it."""
+        each = [self.windows(text) for text in texts]
+        windows, mesh = [window for own in each for window in own], self.model.spec.mesh
+        found: dict[int, np.ndarray] = {}
+        for rows, places in self.pack(windows):
+            values = hosts.fetch(_probabilities(self.model, sharding.shard_batch(rows, mesh)))
+            found |= {place.window: values[place.row, place.tokens] for place in places}
+        in_order = (found.pop(index) for index in range(len(windows)))
+        return [self._joined([(window, next(in_order)) for window in own]) for own in each]
+
+    def windows(self, text: str) -> list[tokenizers.Encoding]:
+        shape = self.model.spec.shape
+        length = min(ROW_LENGTH, shape.positions - shape.first_position)
+        whole = self.tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False)
+        room = length - self.tokenizer.num_special_tokens_to_add(False)
+        whole.truncate(room, stride=min(_OVERLAP, room // 4))
+        first = self.tokenizer.post_process(whole)
+        return [first, *first.overflowing]
+
+    def pack(self, windows: Sequence[tokenizers.Encoding]) -> list[tuple[Rows, list[Place]]]:
+        """Microbatches of one row a device, filled by first fit, longest first."""
+        bins: list[list[int]] = []
+        room = np.full(len(windows), ROW_LENGTH)
+        for index in sorted(range(len(windows)), key=lambda index: -len(windows[index])):
+            row = int(np.argmax(room >= len(windows[index])))
+            if row == len(bins):
+                bins.append([])
+            bins[row].append(index)
+            room[row] -= len(windows[index])
+        size = sharding.ways(self.model.spec.mesh, "batch")
+        return [_lay_out(windows, bins[start : start + size], size) for start in range(0, len(bins), size)]
+
+    def _joined(self, windows: list[tuple[tokenizers.Encoding, np.ndarray]]) -> Tagged:
+        best: dict[tuple[int, int], tuple[int, np.ndarray]] = {}
+        for window, values in windows:
+            for at, (start, end) in enumerate(window.offsets):
+                context = min(at, len(window) - at)
+                if start < end and context > best.get((start, end), (-1,))[0]:
+                    best[start, end] = context, values[at]
+        spans = sorted(best)
+        probabilities = np.reshape([best[span][1] for span in spans], (-1, len(self.labels)))
+        return Tagged(np.array(spans, int).reshape(-1, 2), probabilities)
+
+
+def _lay_out(
+    windows: Sequence[tokenizers.Encoding], bins: list[list[int]], size: int
+) -> tuple[Rows, list[Place]]:
+    rows, places = Rows(*np.zeros((3, size, ROW_LENGTH), np.int32)), []
+    for row, members in enumerate(bins):
+        start = 0
+        for segment, index in enumerate(members, 1):
+            span = slice(start, start + len(windows[index]))
+            rows.tokens[row, span] = windows[index].ids
+            rows.positions[row, span] = np.arange(len(windows[index]))
+            rows.segments[row, span] = segment
+            places.append(Place(index, row, span))
+            start = span.stop
+    return rows, places
+
+
+@jax.jit
+def _probabilities(model: TokenClassifier, rows: Rows) -> jax.Array:
+    return jax.nn.sigmoid(model.logits(*rows))

@@ -1,0 +1,17 @@
+"""The finder and the rewriter that ship with the package, from our own corpus alone."""
+
+from anon_jax.configs import base
+from ml_collections import ConfigDict
+
+from anon_jax.anonymization.rewriter import GENERALIZING
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config("finder", "sft")
+    config.finder.update(steps=400, batch_size=20, learning_rate=1e-3, schedule="linear", validate_every=100)
+
+    config.model.source = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    config.anonymizer.update(instruction=GENERALIZING.instruction, method=GENERALIZING.method)
+    config.sft.update(roles=("generalize",), steps=400, batch_size=16, learning_rate=8e-4, schedule="linear")
+    config.sft.update(validate_every=100, validation_size=96, samples=0, checkpoint_every=25)
+    return config
