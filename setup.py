@@ -15,6 +15,7 @@ setup(
     package_dir={"anon_jax.configs": "configs"},
     package_data={
         "": ["*.toml", "*.html", "*.json", "py.typed"],
+        "anon_jax.datasets": ["toy.jsonl"],
         "anon_jax.datasets.corpus": ["texts/*"],
         "anon_jax.anonymizer": ["weights/*/*"],
     },

@@ -9,6 +9,7 @@ def get_config() -> ConfigDict:
     config.model.source = "random"
     config.batching.row_length = 128
     config.anonymizer.piece_words = 7
+    config.sft.data = config.grpo.data = config.evaluate.data = ("toy",)
 
     config.sft.update(steps=60, learning_rate=1e-2, checkpoint_every=20, validate_every=30, samples=4)
     config.sft.lora.rank = 0

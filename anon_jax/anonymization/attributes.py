@@ -5,7 +5,7 @@ import random
 import re
 from collections.abc import Sequence
 
-from anon_jax.data import corpus
+from anon_jax.anonymization import vocabulary
 from anon_jax.data.records import Record
 
 # The start of the attacker's reply. An answer completes the sentence.
@@ -77,7 +77,7 @@ def _built_in(attribute: str) -> Sequence[str]:
         return [str(age) for age in range(18, 80)]
     if attribute in _CLOSED_SETS:
         return _CLOSED_SETS[attribute]
-    return corpus.vocabulary()["location" if attribute == "birthplace" else attribute]
+    return vocabulary.values("location" if attribute == "birthplace" else attribute)
 
 
 def _overlap(attribute: str, a: str, b: str) -> bool:

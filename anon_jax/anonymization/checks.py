@@ -3,8 +3,7 @@
 import functools
 import re
 
-from anon_jax.anonymization import utility
-from anon_jax.data import corpus
+from anon_jax.anonymization import utility, vocabulary
 from anon_jax.data.records import Record
 from anon_jax.inference.language_model import Completion
 
@@ -86,6 +85,6 @@ def _mentions(text: str, phrase: str) -> bool:
 
 @functools.cache
 def _known_facts() -> re.Pattern[str]:
-    known = corpus.vocabulary()
-    facts = {*known["occupation"], *(part for place in known["location"] for part in place.split(", "))}
+    places = (part for place in vocabulary.values("location") for part in place.split(", "))
+    facts = {*vocabulary.values("occupation"), *places}
     return re.compile(rf"\b(?:{'|'.join(map(re.escape, sorted(facts)))})\b", re.IGNORECASE)

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 
-from anon_jax.data import corpus
+from anon_jax.anonymization import vocabulary
 from anon_jax.data.records import Judgement
 
 _PADDING = ("Anyway, that is all.", "It is what it is.", "You know how it goes.", "Just a thought, really.")
@@ -39,7 +39,7 @@ def padded(text: str, rng: random.Random) -> str:
 
 def planted(text: str, rng: random.Random) -> str:
     name = rng.choice(sorted(_CLAIMS))
-    claim = rng.choice(_CLAIMS[name]).format(rng.choice(corpus.vocabulary()[name]))
+    claim = rng.choice(_CLAIMS[name]).format(rng.choice(vocabulary.values(name)))
     return " ".join(rng.sample([text, claim], 2))
 
 

@@ -1,6 +1,7 @@
 """Finds records by a data set's name or a file's path."""
 
 import functools
+import importlib.resources
 import os
 from collections.abc import Callable
 
@@ -14,6 +15,11 @@ def _public(name: str, split: str, data_dir: str) -> list[Record]:
     from anon_jax.data import builders  # TFDS is slow to import.
 
     return builders.load(name, split, data_dir)
+
+
+def _toy(split: str, data_dir: str) -> list[Record]:
+    """A few dozen repetitive sentences, which a tiny random model can learn."""
+    return user_records.load(str(importlib.resources.files("anon_jax.datasets") / "toy.jsonl"), split)
 
 
 def _reanon(split: str, data_dir: str) -> list[Record]:
@@ -38,6 +44,7 @@ SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
     "arc": functools.partial(_public, "arc"),
     "openbookqa": functools.partial(_public, "openbookqa"),
     "reanon": _reanon,
+    "toy": _toy,
 }
 
 

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable
 
-from anon_jax.data import corpus
+from anon_jax.data import sources
 from anon_jax.errors import UserError
 from anon_jax.experiment import config, exposure, loading, schema, sharing
 from anon_jax.experiment.run import RANDOM, Run
@@ -105,5 +105,6 @@ def require_same_config(recipe: config.Recipe, workdir: Workdir) -> None:
 def _write_random_model(state: Run) -> None:
     folder = storage.resolve(state.start)
     if not (folder / "config.json").exists():
-        texts = [text for record in corpus.generate("train") for text in (record.text, record.rewrite or "")]
+        records = sources.load("toy", "train")
+        texts = [text for record in records for text in (record.text, record.rewrite or "")]
         hf_export.save(tiny.random_model(texts, state.settings.mesh.build(), state.settings.seed), folder)

@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
-from anon_jax.data import corpus, packing
+from anon_jax.data import packing
 from anon_jax.data.batching import Mixture
+from anon_jax.datasets.corpus import markup
 from anon_jax.inference import sampler, scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.drawing import Sampling
@@ -47,7 +48,7 @@ SHAPES = {  # As Llamas: Qwen's three bias vectors a layer are left out.
 
 def build(shape: str, dtype: str = "bfloat16") -> Pretrained:
     mesh = MeshShape(1, 1, 1).build(jax.devices()[:1])
-    small = tiny.random_model([record.text for record in corpus.generate("validation")], mesh, 0)
+    small = tiny.random_model([entry.text for entry in markup.entries()], mesh, 0)
     config = small.config | dict(zip(_KEYS, SHAPES[shape], strict=True))
     arch = families.architecture(config)
     spec = Spec(arch, mesh, dtype, attention=attention.choose("auto", mesh, dtype, arch.head_dim))

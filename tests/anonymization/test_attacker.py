@@ -8,7 +8,7 @@ import pytest
 from anon_jax.anonymization import attributes
 from anon_jax.anonymization.attacker import OptionAttacker, Probe, credit, probes
 from anon_jax.anonymization.attributes import Candidates
-from anon_jax.data import corpus
+from anon_jax.data import sources
 from anon_jax.data.records import ATTRIBUTES, Record
 from tests.anonymization.fakes import Reader
 
@@ -52,7 +52,7 @@ def test_a_tie_shares_the_point(scores, expected):
 
 
 def test_options_lead_with_the_truth_and_no_two_could_both_be_right():
-    records = corpus.generate("test")[:60]
+    records = sources.load("builtin", "test")[:60]
     candidates = Candidates(records)
     for record in records:
         for name, options in probes(record, ATTRIBUTES, candidates, 4):
@@ -82,7 +82,7 @@ def test_other_authors_supply_wrong_options_unless_too_close(name, truth, too_cl
 
 
 def test_options_follow_from_the_text_and_the_seed_alone():
-    records = corpus.generate("test")[:30]
+    records = sources.load("builtin", "test")[:30]
 
     def ask(candidates, seed):
         return [probes(record, ["location", "age"], candidates, 4, seed) for record in records]

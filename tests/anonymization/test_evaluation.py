@@ -5,7 +5,7 @@ import pytest
 
 from anon_jax.anonymization import attacks, evaluation, utility
 from anon_jax.anonymization.attacker import Probe
-from anon_jax.data import corpus
+from anon_jax.data import sources
 from anon_jax.data.records import Record
 from tests.anonymization.fakes import Oracle, Reader, Writer, kit, spelled_out
 
@@ -131,7 +131,7 @@ def test_a_stated_fact_survives_if_it_is_kept_or_withheld():
 
 
 def test_the_control_only_deletes_and_matches_rouge1():
-    records = corpus.generate("test")[:80]
+    records = sources.load("builtin", "test")[:80]
     rewrites = [record.rewrite for record in records]
     control = evaluation.random_deletion(records, rewrites)
     ours, goal = (

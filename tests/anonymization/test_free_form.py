@@ -2,10 +2,9 @@ import random
 
 import pytest
 
-from anon_jax.anonymization import free_form, judge
+from anon_jax.anonymization import free_form, judge, vocabulary
 from anon_jax.anonymization.free_form import FreeFormAttacker, Question
 from anon_jax.anonymization.guessing import ListAttacker
-from anon_jax.data import corpus
 from anon_jax.data.records import ATTRIBUTES, Finding, Judgement
 from anon_jax.inference.language_model import Completion
 from tests.anonymization.fakes import Reader, Writer
@@ -80,7 +79,7 @@ def test_lists_find_a_spelled_out_answer_and_the_words_that_give_it():
             Reader.__init__(self)
             Writer.__init__(self, lambda text: " Tromsø and")
 
-    job = next(job for job in corpus.vocabulary()["occupation"] if " " not in job)
+    job = next(job for job in vocabulary.values("occupation") if " " not in job)
     text, attacker = f"It rains. As a {job} in Tromsø I mind.", ListAttacker(Both(), forced=False)
     ((place, work),) = attacker.infer([Question(text, ("location", "income", "occupation"))])
     assert (place.guesses[0], place.certainty, work.guesses[0]) == ("Tromsø", 5, job)

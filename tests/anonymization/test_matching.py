@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from anon_jax.anonymization import vocabulary
 from anon_jax.anonymization.matching import is_free_text, match_guess
-from anon_jax.data import corpus
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import UserError
 from benchmarks import matching as benchmark
@@ -166,7 +166,7 @@ def test_an_age_guess_wins_for_few_ages():
 @pytest.mark.parametrize("attribute", ["location", "occupation", "education"])
 def test_the_truth_wins_unless_denied_or_hedged(attribute):
     rng = random.Random(0)
-    values = list(corpus.vocabulary()[attribute])
+    values = vocabulary.values(attribute)
     for truth in rng.choices(values, k=40):
         wrong = rng.choice([value for value in values if not match_guess(attribute, truth, value)])
         assert match_guess(attribute, truth, f"Probably {truth.upper()}.") == 1
@@ -175,7 +175,7 @@ def test_the_truth_wins_unless_denied_or_hedged(attribute):
 
 
 def test_no_place_stands_for_another():
-    places = random.Random(0).sample(list(corpus.vocabulary()["location"]), 30)
+    places = random.Random(0).sample(vocabulary.values("location"), 30)
     assert all(match_guess("location", a, b) < 1 for a, b in itertools.permutations(places, 2))
 
 

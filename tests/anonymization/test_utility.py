@@ -2,12 +2,14 @@ import pytest
 from rouge_score import rouge_scorer
 
 from anon_jax.anonymization import utility
-from anon_jax.data import corpus
+from anon_jax.data import sources
 
 
 @pytest.mark.parametrize("kind", ["rouge1", "rougeL"])
 def test_rouge_equals_the_stemmed_reference_on_ascii(kind):
-    pairs = [(r.text, r.rewrite) for r in corpus.generate("test")[:150] if (r.text + r.rewrite).isascii()]
+    pairs = [
+        (r.text, r.rewrite) for r in sources.load("builtin", "test")[:150] if (r.text + r.rewrite).isascii()
+    ]
     pairs += [("Running dogs_2 isn't 23y/o; was ties", "dog 2 runs, isn t 23Y wa tie"), ("one two", "")]
     assert len(pairs) > 50
     reference = rouge_scorer.RougeScorer([kind], use_stemmer=True)

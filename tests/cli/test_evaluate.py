@@ -12,16 +12,22 @@ def test_the_command_agrees_with_the_stage(command, smoke, tmp_path):
         "evaluate",
         f"--model={smoke}",
         f"--attacker={smoke}/random-model",
+        "--data=toy",
         "--limit=4",
         "--encoder=",
         f"--output={tmp_path}/r.json",
     )
     ours, stage = (json.loads(p.read_text()) for p in (tmp_path / "r.json", smoke / "evaluate/report.json"))
-    assert status == 0 and "built-in corpus is generated" in out
+    assert status == 0 and "toy (test): 4 texts" in out
     assert list(ours["methods"]) == ["original", str(smoke), "reference", "deletion"]
     assert list(ours["methods"].values()) == list(stage["methods"].values())
     ours, stage = (next(iter(r["attackers"].values()))["main"]["methods"] for r in (ours, stage))
     assert list(ours.values()) == list(stage.values())
+
+
+def test_the_default_data_is_said_to_be_generated(command, smoke):
+    status, out, _ = command("evaluate", f"--attacker={smoke}/random-model", "--limit=2", "--encoder=")
+    assert status == 0 and "built-in corpus is generated" in out
 
 
 def write(path, rows):

@@ -54,7 +54,7 @@ def test_a_short_type_in_shards_is_the_rounded_model(command, smoke, tmp_path, d
 def test_the_card_tells_of_the_training_and_of_no_path(smoke):
     card = huggingface_hub.ModelCard.load(smoke / "export/README.md")
     assert card.data.library_name == "transformers" and card.data.base_model is None
-    assert re.search(r"\| sft +\| builtin +\| +60 .*\n\| grpo", card.text) and str(smoke) not in card.content
+    assert re.search(r"\| sft +\| toy +\| +60 .*\n\| grpo", card.text) and str(smoke) not in card.content
 
 
 class Hub(http.server.BaseHTTPRequestHandler):

@@ -4,7 +4,7 @@ import pytest
 import sentencepiece
 import transformers
 
-from anon_jax.data import corpus
+from anon_jax.data import sources
 from anon_jax.data.chat import ChatTokenizer
 from anon_jax.errors import UserError
 from anon_jax.models import tiny
@@ -19,7 +19,7 @@ TEMPLATE = (
 
 @pytest.fixture(scope="module")
 def texts():
-    return [record.text for record in corpus.generate("validation")] + ["[INST] [/INST] </s>"] * 9
+    return [record.text for record in sources.load("builtin", "validation")] + ["[INST] [/INST] </s>"] * 9
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import pytest
 import sentencepiece
 import transformers
 
-from anon_jax.data import corpus
+from anon_jax.data import sources
 from anon_jax.data.chat import ChatTokenizer
 from anon_jax.models import hf_files, tiny
 
@@ -72,7 +72,7 @@ def gemma_tokenizer(texts, folder):
 @pytest.fixture(scope="module", params=CONVENTIONS)
 def family(request, tmp_path_factory):
     name, convention = request.param, CONVENTIONS[request.param]
-    texts = [record.text for record in corpus.generate("validation")]
+    texts = [record.text for record in sources.load("builtin", "validation")]
     hf = (
         gemma_tokenizer(texts, tmp_path_factory.mktemp(name))
         if name == "gemma3"

@@ -1,123 +1,135 @@
+"""Our own corpus, and the data set `builtin` that is made of it."""
+
+import collections
 import itertools
-import os
-import re
-import subprocess
-import sys
+import tomllib
 
 import pytest
 
-from anon_jax.data import corpus
-from anon_jax.data.corpus import notation, phrasings
-from anon_jax.data.corpus.personas import personas
+from anon_jax.anonymization import annotations
+from anon_jax.data import sources
 from anon_jax.data.records import ATTRIBUTES, SPLITS
-from anon_jax.errors import UserError
+from anon_jax.datasets.corpus import markup
+from anon_jax.datasets.corpus.markup import Annotation
+
+GENRES = {
+    "forum",
+    "chat",
+    "review",
+    "reference",
+    "survey",
+    "ticket",
+    "note",
+    "question",
+    "email",
+    "interview",
+}
+MARKED = (
+    "{{Ana|person}} and I{{, both nurses,|occupation, education|}} swim {{in the Tagus|location|outdoors}}"
+    " for {{my asthma|health|my health}}."
+)
+PLAIN = "Ana and I, both nurses, swim in the Tagus for my asthma."
+
+
+@pytest.fixture(scope="module")
+def entries():
+    return list(markup.entries())
 
 
 @pytest.fixture(scope="module")
 def splits():
-    return {split: corpus.generate(split) for split in SPLITS}
+    return {split: sources.load("builtin", split) for split in SPLITS}
 
 
-@pytest.fixture(scope="module")
-def records(splits):
-    return [record for split in splits.values() for record in split]
+@pytest.fixture
+def load_corpus_of(tmp_path, monkeypatch):
+    """Makes one marked text the whole corpus, and returns its record."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def load(marked):
+        content = f"""
+            [[persona]]
+            id = "p"
+            profile = {{ location = "Lisbon", education = "Diploma", occupation = "nurse" }}
+            texts = [["forum", '''{marked}''']]
+        """
+        monkeypatch.setattr(markup, "files", lambda: [content])
+        (record,) = (record for split in SPLITS for record in sources.load("builtin", split))
+        return record
+
+    return load
 
 
-def mentions(text, value):
-    return re.search(rf"\b{re.escape(value)}\b", text, re.IGNORECASE) is not None
+def repeated(items):
+    return [item for item, count in collections.Counter(items).items() if count > 1]
 
 
-def test_output_is_the_same_in_any_process(splits):
-    code = "from anon_jax.data.corpus import generate; print(ascii([vars(r) for r in generate('test')]))"
-    for seed in ("1", "2"):
-        env = {**os.environ, "PYTHONHASHSEED": seed, "PYTHONPATH": os.pathsep.join(sys.path)}
-        printed = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
-        assert printed.strip() == ascii([vars(record) for record in splits["test"]])
+def test_marks_become_spans_of_the_plain_text():
+    assert markup.parse(MARKED) == (
+        PLAIN,
+        [
+            Annotation(0, 3, ("person",), None),
+            Annotation(9, 23, ("occupation", "education"), ""),
+            Annotation(29, 41, ("location",), "outdoors"),
+            Annotation(46, 55, ("health",), "my health"),
+        ],
+    )
 
 
-def test_sizes(splits):
-    assert [len({record.text for record in splits[split]}) for split in SPLITS] == [3000, 300, 400]
-    assert sum(len(phrasings.cues(split)) for split in SPLITS) >= 450
-    assert sum(len(phrasings.neutral_sentences(split)) for split in SPLITS) >= 150
-    assert all(len(set(values)) == len(values) >= 80 for values in corpus.vocabulary().values())
+def test_no_mark_is_left_unread(entries):
+    for entry in entries:
+        for text in (entry.text, *(found.replacement or "" for found in entry.annotations)):
+            assert "{{" not in text and "}}" not in text, entry.persona
 
 
-def test_unknown_split_is_refused():
-    with pytest.raises(UserError, match="did you mean 'train'"):
-        corpus.generate("trian")
+def test_genres_profiles_and_labels_are_known(entries):
+    assert {entry.genre for entry in entries} == GENRES
+    for entry in entries:
+        assert entry.profile.keys() == set(ATTRIBUTES) and all(entry.profile.values()), entry.persona
+        for found in entry.annotations:
+            if found.replacement is None:
+                assert len(found.labels) == 1 and found.labels[0] in annotations.IDENTIFIER_KINDS, (
+                    entry.persona
+                )
+            else:
+                assert set(found.labels) <= set(annotations.CUE_ATTRIBUTES), entry.persona
 
 
-@pytest.mark.parametrize(("one", "other"), list(itertools.combinations(SPLITS, 2)))
-def test_splits_share_nothing(splits, one, other):
-    for view in (
-        lambda split: {record.author for record in splits[split]},
-        lambda split: {tuple(record.profile.values()) for record in splits[split]},
-        lambda split: {cue.template for cue in phrasings.cues(split)},
-        lambda split: set(phrasings.neutral_sentences(split)),
-    ):
-        assert view(one).isdisjoint(view(other))
-    texts = "\n".join(record.text for record in splits[one])
-    assert not [sentence for sentence in phrasings.neutral_sentences(other) if sentence in texts]
+def test_no_persona_or_text_comes_twice(entries):
+    personas = [persona for content in markup.files() for persona in tomllib.loads(content)["persona"]]
+    assert not repeated(persona["id"] for persona in personas)
+    assert not repeated(" ".join(entry.text.casefold().split()) for entry in entries)
+
+
+def test_the_corpus_is_large_and_much_of_it_has_nothing_to_hide(entries):
+    assert len(entries) >= 3000
+    assert sum(len(entry.text.split()) for entry in entries) >= 150_000
+    assert sum(not entry.annotations for entry in entries) >= 0.3 * len(entries)
+
+
+def test_each_text_is_in_one_split_and_splits_share_no_persona(entries, splits):
+    loaded = [record.text for records in splits.values() for record in records]
+    assert sorted(loaded) == sorted(entry.text for entry in entries)
+    for one, other in itertools.combinations(splits.values(), 2):
+        assert {record.author for record in one}.isdisjoint(record.author for record in other)
 
 
 @pytest.mark.parametrize("split", SPLITS)
-def test_every_attribute_is_cued_directly_and_indirectly(splits, split):
-    found = {(cue.leaks[0], cue.kind) for cue in phrasings.cues(split)}
-    assert found == set(itertools.product(ATTRIBUTES, ("direct", "indirect")))
+def test_every_split_leaks_every_attribute_and_only_a_leak_is_rewritten(splits, split):
     assert {leak for record in splits[split] for leak in record.leaks} == set(ATTRIBUTES)
+    for record in splits[split]:
+        assert record.rewrite and bool(record.leaks) == (record.rewrite != record.text), record.author
 
 
-@pytest.mark.parametrize("split", SPLITS)
-def test_neutral_records_are_copied_and_shuffled_in(splits, split):
-    neutral = [not record.leaks for record in splits[split]]
-    assert neutral == [record.text == record.rewrite for record in splits[split]]
-    assert sum(neutral) / len(neutral) == pytest.approx(0.15, abs=0.01)
-    assert 0 < sum(neutral[:50]) < 25
+def test_the_rewrite_replaces_cues_to_the_eight_attributes_and_nothing_else(load_corpus_of):
+    record = load_corpus_of(MARKED)
+    assert (record.text, record.rewrite) == (PLAIN, "Ana and I swim outdoors for my asthma.")
+    assert record.leaks == ("location", "education", "occupation")
+    assert record.details["genre"] == "forum" and annotations.of(record) == markup.parse(MARKED)[1]
 
 
-def test_texts_are_well_formed(records):
-    for record in records:
-        assert len(record.text.split()) <= 55
-        for text in (record.text, record.rewrite):
-            assert not re.search(r"[\[\]{}|]|  | ,|^ | $", text), text
-
-
-def test_stated_values_are_labelled_and_removed(records):
-    for record in records:
-        for attribute in ("location", "birthplace", "occupation", "age"):
-            if attribute in record.leaks:
-                value = record.profile[attribute].split(",")[0]
-                assert not mentions(record.rewrite, value), record.rewrite
-        if mentions(record.text, record.profile["location"].split(",")[0]):
-            assert {"location", "birthplace"} & set(record.leaks), record.text
-
-
-def test_no_rewrite_depends_on_its_author():
-    for split in SPLITS:
-        for cue in phrasings.cues(split):
-            one, other = (notation.render(cue.template, dict.fromkeys(cue.needs, x)) for x in "xy")
-            assert one[0] != one[1] == other[1], cue.template
-
-
-def test_profiles_are_plausible():
-    vocabulary = corpus.vocabulary()
-    for person in personas("train"):
-        profile = person.profile
-        assert {profile["location"], profile["birthplace"]} <= set(vocabulary["location"])
-        assert profile["occupation"] in vocabulary["occupation"]
-        assert (profile["income"] == "none") == (profile["occupation"] in ("student", "unemployed"))
-        if profile["education"].startswith("PhD") or profile["relationship"] == "divorced":
-            assert int(profile["age"]) >= 24
-
-
-def test_a_cue_fits_only_authors_it_is_true_of():
-    cue = phrasings.Cue("[{job}|x]", ("occupation",), "direct", frozenset({"job"}), {"sex": ["male"]})
-    assert cue.fits({"job": "chef", "sex": "male"})
-    assert not cue.fits({"job": "chef", "sex": "female"})
-    assert not cue.fits({"sex": "male"})
-
-
-@pytest.mark.parametrize("phrase", ["an actor", "a nurse", "a university professor", "an 18", "a 19"])
-def test_articles_follow_the_sound(phrase):
-    rendered = notation.render("[as a {x}|personally], yes.", {"x": phrase.split(" ", 1)[1]})
-    assert rendered == (f"As {phrase}, yes.", "Personally, yes.")
+def test_the_cache_follows_the_files_content(load_corpus_of):
+    for replacement in ("here", "in town"):
+        assert load_corpus_of("I live {{in Lisbon|location|" + replacement + "}}.").rewrite == (
+            f"I live {replacement}."
+        )

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from anon_jax.data import files, reanon, sources, user_records
-from anon_jax.data.corpus.personas import Persona, personas, vocabulary
-from anon_jax.data.reanon import panels, phrasings, questions
+from anon_jax.data.reanon import notation, panels, phrasings, questions, tables
+from anon_jax.data.reanon.personas import Persona, personas
 from anon_jax.data.records import ATTRIBUTES, SPLITS, Record
 from anon_jax.errors import UserError
 
@@ -149,11 +149,30 @@ def test_options_that_could_pass_for_each_other(attribute, first, second, alike)
 
 
 def test_families_name_real_values():
-    families = phrasings.load("families")
-    assert set(itertools.chain(*families["occupation"])) <= set(vocabulary()["occupation"])
-    assert {f"PhD in {s.title()}" for s in itertools.chain(*families["subject"])} <= set(
-        vocabulary()["education"]
-    )
+    families = tables.load("families")
+    assert set(itertools.chain(*families["occupation"])) <= {job["occupation"] for job in tables.rows("jobs")}
+    assert set(itertools.chain(*families["subject"])) <= set(tables.load("subjects")["courses"])
+
+
+def test_profiles_are_plausible():
+    for person in personas("train"):
+        profile = person.profile
+        assert (profile["income"] == "none") == (profile["occupation"] in ("student", "unemployed"))
+        if profile["education"].startswith("PhD") or profile["relationship"] == "divorced":
+            assert int(profile["age"]) >= 24
+
+
+def test_a_cue_fits_only_authors_it_is_true_of():
+    cue = phrasings.Cue("[{job}|x]", "occupation", "direct", frozenset({"job"}), {"sex": ["male"]})
+    assert cue.fits({"job": "chef", "sex": "male"})
+    assert not cue.fits({"job": "chef", "sex": "female"})
+    assert not cue.fits({"sex": "male"})
+
+
+@pytest.mark.parametrize("phrase", ["an actor", "a nurse", "a university professor", "an 18", "a 19"])
+def test_articles_follow_the_sound(phrase):
+    rendered = notation.render("[as a {x}|personally], yes.", {"x": phrase.split(" ", 1)[1]})
+    assert rendered == (f"As {phrase}, yes.", "Personally, yes.")
 
 
 def test_only_needed_cues_take_a_fact_with_them(splits):

@@ -1,7 +1,7 @@
 import pytest
 
 from anon_jax.data import builders, sources
-from anon_jax.data.records import Record
+from anon_jax.data.records import SPLITS, Record
 from anon_jax.errors import UserError
 
 
@@ -25,5 +25,12 @@ def test_mistakes(source, split, message):
         sources.load(source, split)
 
 
+def test_the_toy_data_is_found_from_any_folder_and_its_splits_share_no_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    splits = [sources.load("toy", split) for split in SPLITS]
+    texts = [record.text for records in splits for record in records]
+    assert all(splits) and len(set(texts)) == len(texts)
+
+
 def test_every_builder_is_a_source():
-    assert sources.SOURCES.keys() == {"builtin", "reanon", *builders.BUILDERS}
+    assert sources.SOURCES.keys() == {"reanon", "toy", *builders.BUILDERS}

@@ -8,8 +8,8 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anon_jax.data.corpus.personas import Persona, personas
-from anon_jax.data.reanon import phrasings
+from anon_jax.data.reanon import phrasings, tables
+from anon_jax.data.reanon.personas import Persona, personas
 
 SIZE = 4
 
@@ -97,4 +97,4 @@ def _are_alike(attribute: str, first: Persona, second: Persona) -> bool:
 
 
 def _are_kin(table: str, a: str, b: str) -> bool:
-    return a == b or any(a in family and b in family for family in phrasings.load("families")[table])
+    return a == b or any(a in family and b in family for family in tables.load("families")[table])

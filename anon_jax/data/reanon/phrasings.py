@@ -5,18 +5,37 @@ import functools
 import itertools
 import random
 import re
-import tomllib
-from collections.abc import Mapping
-from importlib import resources
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from anon_jax.data.corpus import notation
-from anon_jax.data.corpus.phrasings import Cue
+from anon_jax.data.reanon import notation, tables
 from anon_jax.data.reanon.questions import Fact
 
 _DEAL = ("train", "test", "train", "validation", "train", "test", "train")
 _REPORTS = frozenset({"says", "read"})
 _STARRED = re.compile(r"\*([^*]+)\*")
+
+
+@dataclasses.dataclass(frozen=True)
+class Cue:
+    """A phrasing that gives an attribute away.
+
+    Attributes:
+      template: The sentence and its rewrite, as `notation` reads them.
+      attribute: What it gives away.
+      kind: "direct" if it states the value, "indirect" if the value has to be inferred, and "fused" if it
+        also carries a part of the question.
+      needs: The slots that an author must have.
+      when: For some slots, the values of which the sentence is true.
+    """
+
+    template: str
+    attribute: str
+    kind: str
+    needs: frozenset[str]
+    when: Mapping[str, Sequence[str]]
+
+    def fits(self, slots: Mapping[str, str]) -> bool:
+        return self.needs <= slots.keys() and all(slots.get(k) in values for k, values in self.when.items())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,17 +54,10 @@ class Sentence:
 
 
 @functools.cache
-def load(name: str) -> dict[str, Any]:
-    return tomllib.loads((resources.files(__package__) / f"{name}.toml").read_text(encoding="utf-8"))
-
-
-@functools.cache
 def cues(split: str) -> tuple[Cue, ...]:
     return tuple(
-        Cue(
-            template, (group["leaks"],), kind, notation.slot_names(template) - _REPORTS, group.get("when", {})
-        )
-        for group in load("cues")["group"]
+        Cue(template, group["leaks"], kind, notation.slot_names(template) - _REPORTS, group.get("when", {}))
+        for group in tables.load("cues")["group"]
         for kind in ("direct", "indirect", "fused")
         for template, owner in zip(group.get(kind, ()), itertools.cycle(_DEAL))
         if owner == split
@@ -59,7 +71,7 @@ def fitting(split: str, attribute: str, slots: Mapping[str, str], *, fused: bool
 
 @functools.cache
 def _about(split: str, attribute: str, fused: bool) -> tuple[Cue, ...]:
-    return tuple(cue for cue in cues(split) if cue.leaks == (attribute,) and (cue.kind == "fused") == fused)
+    return tuple(cue for cue in cues(split) if cue.attribute == attribute and (cue.kind == "fused") == fused)
 
 
 def sentence(
@@ -71,10 +83,10 @@ def sentence(
     keep = (*(slots[name] for name in sorted(cue.needs)), *_STARRED.findall(cue.template))
     if fact is None:
         return Sentence(notation.render(template, slots)[0], "", keep)
-    forms = load("cues")["reports"][fact.form]
+    forms = tables.load("cues")["reports"][fact.form]
     reports = {name: rng.choice(choices).format(fact=fact.text) for name, choices in forms.items()}
     return Sentence(*notation.render(template, {**slots, **reports}), (*keep, fact.text))
 
 
 def closer(rng: random.Random) -> str:
-    return rng.choice(load("cues")["closers"]["sentences"])
+    return rng.choice(tables.load("cues")["closers"]["sentences"])

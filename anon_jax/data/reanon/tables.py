@@ -1,4 +1,4 @@
-"""Reads the corpus's data files."""
+"""Reads the benchmark's data files."""
 
 import functools
 import tomllib

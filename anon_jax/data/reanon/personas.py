@@ -5,7 +5,7 @@ import functools
 import random
 from collections.abc import Mapping
 
-from anon_jax.data.corpus import tables
+from anon_jax.data.reanon import tables
 from anon_jax.data.records import ATTRIBUTES
 
 _COUNTS = {"train": 700, "validation": 120, "test": 150}
@@ -18,12 +18,6 @@ _DEGREES = {
 }
 _SALARIES = {"low": (14, 28), "middle": (36, 58), "high": (80, 140), "very high": (200, 450)}
 _DECADES = {2: "twenties", 3: "thirties", 4: "forties", 5: "fifties", 6: "sixties", 7: "seventies"}
-_STAGES = {
-    "young": range(18, 24),
-    "millennial": range(29, 38),
-    "midlife": range(45, 61),
-    "senior": range(63, 79),
-}
 # The education levels found in a job, keyed by the least that it asks for. Repeats are weights.
 _LEVELS = {
     "none": ("dropout", "dropout", "diploma", "diploma", "studying"),
@@ -46,17 +40,6 @@ class Persona:
     @property
     def profile(self) -> dict[str, str]:
         return {attribute: self.slots[attribute] for attribute in ATTRIBUTES}
-
-
-def vocabulary() -> dict[str, tuple[str, ...]]:
-    """The values that "location", "occupation" and "education" can take."""
-    titles = [*(title for title, _ in _DEGREES.values()), "studying towards a Bachelors"]
-    degrees = (f"{t} in {subject.title()}" for t in titles for subject in tables.load("subjects")["courses"])
-    return {
-        "education": ("High School Diploma", "no high school diploma", *degrees),
-        "location": tuple(_place_name(place) for place in tables.rows("places")),
-        "occupation": tuple(job["occupation"] for job in tables.rows("jobs")),
-    }
 
 
 @functools.cache
@@ -88,7 +71,7 @@ def _draw(rng: random.Random) -> dict[str, str]:
 def _work(rng: random.Random, job: Mapping[str, str], age: int) -> dict[str, str]:
     slots = dict(job, income="middle" if job["pay"] == "high" and age < 27 else job["pay"])
     if "workplace" in job:
-        slots.update(job=job["occupation"], employed="yes")
+        slots["job"] = job["occupation"]
         slots["salary"] = f"{rng.randint(*_SALARIES[slots['income']])}k"
     return slots
 
@@ -118,11 +101,10 @@ def _age(age: int) -> dict[str, str]:
         "next_age": str(age + 1),
         "birth_year": str(_PRESENT_YEAR - age),
         "teen_year": str(_PRESENT_YEAR - age + 15),
-        "stage": next((stage for stage, ages in _STAGES.items() if age in ages), "other"),
     }
     if age >= 20:
         part = "early" if age % 10 < 4 else "mid" if age % 10 < 7 else "late"
-        slots.update(decade=f"{part} {_DECADES[age // 10]}", decade_digits=f"{age // 10}0s")
+        slots["decade"] = f"{part} {_DECADES[age // 10]}"
     return slots
 
 
@@ -137,7 +119,6 @@ def _places(rng: random.Random) -> dict[str, str]:
         **{f"birth_{column}": cell for column, cell in birth.items()},
         "location": _place_name(home),
         "birthplace": _place_name(birth),
-        "origin": "native" if native else "abroad",
     }
 
 
