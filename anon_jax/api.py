@@ -4,7 +4,7 @@ import collections
 import os
 from collections.abc import Sequence
 
-from anon_jax.anonymization.guard import Result
+from anon_jax.anonymizer.pipeline import Result
 from anon_jax.data.records import identity
 from anon_jax.errors import require
 from anon_jax.experiment import loading
@@ -25,9 +25,9 @@ def load_model(
 
 
 class Anonymizer:
-    """Masks direct identifiers, rewrites, checks the result, and withholds what still gives its author away.
+    """Masks direct identifiers, finds the words that give the author away, and rewrites their sentences.
 
-    The arguments are those of `anon-jax anonymize`. With no model, a small open one edits the telling words.
+    The arguments are those of `anon-jax anonymize`.
     """
 
     def __init__(
@@ -37,17 +37,19 @@ class Anonymizer:
         hide: Sequence[str] = (),
         keep: Sequence[str] = (),
         strength: float = 0.5,
+        replace: str = "rewrite",
         method: str = "",
         prompts: str | os.PathLike[str] = "",
         point: str | int = "best",
         languages: Sequence[str] = ("en",),
+        finder: str | os.PathLike[str] = "",
         checker: str | os.PathLike[str] = "",
         tagger: str | os.PathLike[str] = "",
         encoder: str | os.PathLike[str] = "",
         dtype: str = "float32",
         allow_remote: Sequence[str] = (),
     ):
-        self._guard = Choices(
+        self._pipeline = Choices(
             model=os.fspath(model),
             method=method,
             prompts=os.fspath(prompts),
@@ -55,6 +57,8 @@ class Anonymizer:
             hide=_strings("hide", hide),
             keep=_strings("keep", keep),
             strength=strength,
+            replace=replace,
+            finder=os.fspath(finder),
             languages=_strings("languages", languages),
             checker=os.fspath(checker),
             tagger=os.fspath(tagger),
@@ -64,15 +68,15 @@ class Anonymizer:
         ).build()
 
     def anonymize(self, texts: Sequence[str], *, authors: Sequence[object] | None = None) -> list[Result]:
-        """One result for each text. Texts that share one of `authors` are also attacked together."""
+        """One result for each text. Texts that share one of `authors` are also read together."""
         texts = _strings("anonymize", texts)
         require(authors is None or len(authors) == len(texts), "give one author for each text")
-        results = self._guard.anonymize(texts)
+        results = self._pipeline.anonymize(texts)
         rows = collections.defaultdict[str, list[int]](list)
         for i, author in enumerate(() if authors is None else map(identity, authors)):
             rows[author] += [i] if author else []
         for own in rows.values():
-            for i, result in zip(own, self._guard.together([results[i] for i in own]), strict=True):
+            for i, result in zip(own, self._pipeline.together([results[i] for i in own]), strict=True):
                 results[i] = result
         return results
 

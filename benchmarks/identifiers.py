@@ -11,11 +11,14 @@ import sys
 import tabulate
 
 from anon_jax.anonymization import identifiers, language
-from anon_jax.anonymization.guard import TAGGER
+from anon_jax.anonymizer.finder import Finder
+from anon_jax.anonymizer.hiding import Hiding
+from anon_jax.anonymizer.methods import FINDER
 from anon_jax.data import sources
 from anon_jax.data.records import SPLITS, Record
 from anon_jax.errors import UserError
-from anon_jax.inference.text_encoder import Entity, TextEncoder
+from anon_jax.inference.tagger import Tagger
+from anon_jax.inference.text_encoder import Entity
 from anon_jax.models.sharding import MeshShape
 
 _WORD = re.compile(r"[^\W_]+")
@@ -26,8 +29,8 @@ def tag(texts: list[str], cache: pathlib.Path | None) -> list[list[Entity]]:
     keys = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
     known = json.loads(cache.read_text()) if cache and cache.exists() else {}
     if missing := {key: text for key, text in zip(keys, texts, strict=True) if key not in known}:
-        tagger = TextEncoder.load(TAGGER, MeshShape().build())
-        known |= dict(zip(missing, tagger.entities(list(missing.values())), strict=True))
+        readings = Finder(Tagger.load(FINDER, MeshShape().build()), Hiding.named()).read([*missing.values()])
+        known |= {key: reading.identifiers for key, reading in zip(missing, readings, strict=True)}
         if cache:
             cache.write_text(json.dumps(known))
     return [[Entity(*entity) for entity in known[key]] for key in keys]
@@ -65,7 +68,7 @@ def alarms(source: str, data_dir: str) -> dict[str, object]:
     return {
         "comments": source,
         "count": len(texts),
-        "changed without a tagger": sum(bool(identifiers.mask(text, []).found) for text in texts),
+        "changed without the finder": sum(bool(identifiers.mask(text, []).found) for text in texts),
         "called foreign": sum(map(language.foreign, texts)),
     }
 
@@ -73,7 +76,7 @@ def alarms(source: str, data_dir: str) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", required=True, help="Holds tab/, synthpai/ and reddit/.")
-    parser.add_argument("--cache", type=pathlib.Path, help="A file that keeps the tagger's entities.")
+    parser.add_argument("--cache", type=pathlib.Path, help="A file that keeps the finder's entities.")
     flags = parser.parse_args()
     try:
         records = [r for split in ("validation", "test") for r in sources.load("tab", split, flags.data_dir)]
@@ -83,8 +86,8 @@ def main() -> None:
     except UserError as error:
         sys.exit(str(error))
     methods = {
-        "tagger's people alone": [[e for e in entities if e.label == "PER"] for entities in tagged],
-        "mask without a tagger": [identifiers.mask(text, []).found for text in texts],
+        "the finder alone": tagged,
+        "mask without the finder": [identifiers.mask(text, []).found for text in texts],
         "mask": [identifiers.mask(*pair).found for pair in zip(texts, tagged, strict=True)],
     }
     rows = [{f"{len(records)} cases": name, **figures(records, found)} for name, found in methods.items()]

@@ -6,7 +6,7 @@ For your own text: --config.teach.data=mine.csv --config.stages=teach,sft,export
 from anon_jax.configs import base
 from ml_collections import ConfigDict
 
-from anon_jax.anonymization.guard import TAGGER
+TAGGER = "dslim/bert-base-NER"
 
 
 def get_config() -> ConfigDict:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anon_jax.anonymization import attacker, attributes, pieces
+from anon_jax.anonymization import attacker, attributes, marks, pieces
 from anon_jax.anonymization.attacker import OptionAttacker, Probe
-from anon_jax.anonymization.evidence.reader import content_words
 from anon_jax.anonymization.free_form import Findings, Question
 from anon_jax.data.records import Finding
 from anon_jax.inference.language_model import LanguageModel, among, generate_distinct
@@ -51,7 +50,8 @@ class ListAttacker:
         parts = [text[start:end] for start, end in pieces.cut(text, _PIECE_WORDS)]
         whole = support(parts)
         part = parts[whole.argmax()]
-        if not (spans := content_words(part)):
+        spans = [span for span in marks.words(part) if not marks.is_function_word(part[slice(*span)])]
+        if not spans:
             return []
         drops = whole.max() - support([part[:start].rstrip(" ") + part[end:] for start, end in spans])
         strongest = [i for i in np.argsort(-drops)[:_MOST_CUES] if drops[i] > max(0.0, drops.max() / 3)]

@@ -13,7 +13,7 @@ from anon_jax.inference.text_encoder import Entity
 
 KINDS = (
     *("PERSON", "EMAIL", "PHONE", "URL", "HANDLE", "IP", "MAC", "CARD", "IBAN", "ACCOUNT", "ID", "PLATE"),
-    *("CASE", "ADDRESS", "POSTCODE", "COORDINATES"),
+    *("CASE", "ADDRESS", "POSTCODE", "COORDINATES", "ORGANISATION", "BIRTHDATE", "SECRET"),
 )
 PLACEHOLDER = re.compile(rf"\[(?:{'|'.join(KINDS)})_[0-9]{{1,6}}\]")
 
@@ -65,8 +65,9 @@ class Masked:
 
 
 def mask(text: str, entities: Sequence[Entity]) -> Masked:
-    """`entities` are a tagger's, of which only people count."""
-    return _replace(text, [entity for entity in entities if entity.label in ("PER", "PERSON")], _Memory())
+    """`entities` are a tagger's. Those count that are labelled PER, or with one of `KINDS`."""
+    tagged = [entity._replace(label="PERSON") if entity.label == "PER" else entity for entity in entities]
+    return _replace(text, [entity for entity in tagged if entity.label in KINDS], _Memory())
 
 
 def _replace(text: str, tagged: list[Entity], earlier: _Memory) -> Masked:
@@ -79,7 +80,7 @@ def _replace(text: str, tagged: list[Entity], earlier: _Memory) -> Masked:
         memory.used.add(match[0])
         standing.append(match.span())
     view.blank(standing)
-    spans = [(view.place(entity.start), view.place(entity.end)) for entity in tagged]
+    spans = [Entity(view.place(start), view.place(end), kind) for start, end, kind in tagged]
     for index in range(_MOST_PASSES):
         found = _search(view, spans if index == 0 else [], earlier, memory, learn=index == 0)
         if not found:
@@ -109,7 +110,7 @@ def _number(overlapping: list[_Hit], earlier: _Memory, memory: _Memory) -> list[
 
 
 def _search(
-    view: spelling.View, tagged: list[tuple[int, int]], earlier: _Memory, memory: _Memory, learn: bool
+    view: spelling.View, tagged: list[Entity], earlier: _Memory, memory: _Memory, learn: bool
 ) -> list[_Hit]:
     """Finds identifiers, remembers them, and finds their other spellings.
 
@@ -120,7 +121,13 @@ def _search(
         _Hit(start, end, _remember(kind, text[start:end], earlier, memory))
         for start, end, kind in sorted(shapes.find(text), key=lambda entity: entity.start - entity.end)
     ]
-    mentions = people.find(text, tagged)
+    is_shaped = _cover(text, shaped)
+    for start, end, kind in tagged:
+        if kind != "PERSON" and spelling.key(text[start:end]) and not all(is_shaped[start:end]):
+            within = [hit.owner for hit in shaped if hit.start < end and start < hit.end]
+            owner = within[0] if within else _remember(kind, text[start:end], earlier, memory)
+            shaped.append(_Hit(start, end, owner))
+    mentions = people.find(text, [(start, end) for start, end, kind in tagged if kind == "PERSON"])
     _remember_names(view, mentions, memory)
     things = [
         _Hit(*hit)

@@ -1,7 +1,7 @@
 """Rewrite your own text so that it says less about its author, and check the result.
 
 Reads plain text with one text a line, CSV, TSV, Excel, Parquet, JSON or JSON Lines. The output keeps the
-input's format and rows. A text that cannot be made safe is withheld: it is empty, and the exit status is 3.
+input's format and rows. A text that cannot be read is withheld: it is empty, and the exit status is 3.
 Except in plain text, rows gain a status and their leakage before and after. With --output, a job resumes.
 """
 
@@ -23,9 +23,9 @@ from anon_jax.data.records import identity
 from anon_jax.errors import require
 
 if TYPE_CHECKING:
-    from anon_jax.anonymization.guard import Guard, Result
+    from anon_jax.anonymizer.pipeline import Pipeline, Result
+    from anon_jax.anonymizer.progress import Progress
     from anon_jax.experiment.anonymizing import Choices
-    from anon_jax.experiment.progress import Progress
 
 COLUMNS = ("anon_status", "anon_reason", "anon_leakage_before", "anon_leakage_after")
 EXIT_WITHHELD = 3
@@ -45,29 +45,27 @@ def define(values: flags.FlagValues) -> None:
     own.add(
         "author_column",
         "",
-        "A field that names each text's author, whose texts are then also attacked together.",
+        "A field that names each text's author, whose texts are then also read together.",
     )
     own.add("report", "", "A file for an HTML page of what gave away what. It holds the original texts.")
     define_choices(own)
 
 
 def define_choices(own: Flags) -> None:
-    own.add(
-        "model", "", "A preset, hub name, folder, workdir or server. Empty edits with a small open model."
-    )
-    own.add(
-        "hide", [], "Attributes, or your own as 'religion: Catholic; Muslim; atheist'. Empty is all eight."
-    )
+    own.add("model", "", "A preset, hub name, folder, workdir or server. Empty is the rewriter that ships.")
+    own.add("hide", [], "Attributes, or your own as 'diet: vegan; halal; kosher'. Empty is the usual eight.")
     own.add("keep", [], "Attributes to leave readable.")
     own.add("strength", 0.5, "From 0, which keeps the most wording, to 1, which hides the most.")
+    own.add(
+        "replace", "rewrite", "Or tags, which puts a tag such as [AGE] in place of each cue, and is quick."
+    )
     own.add("method", "", "Such as 'refine rounds=2'. Empty is the one that the model was trained for.")
     own.prompts()
-    own.add("languages", ["en"], "Those that your model and checker can handle. Text in another is withheld.")
-    own.add(
-        "checker", "", "The local model that measures leakage and repairs. Empty is SmolLM2-135M-Instruct."
-    )
-    own.add("tagger", "", "The model that finds names. Empty is dslim/bert-base-NER.")
-    own.add("encoder", "", "The model that finds the words of a topic. Empty is all-MiniLM-L6-v2.")
+    own.add("languages", ["en"], "Those that your finder and model handle. Text in another is withheld.")
+    own.add("finder", "", "The model that marks cues and identifiers. Empty is the one that ships.")
+    own.add("checker", "", "The local model that measures fluency. Empty is SmolLM2-360M-Instruct.")
+    own.add("tagger", "", "A model that finds names beside the finder, such as dslim/bert-base-NER.")
+    own.add("encoder", "", "The model that finds your own attributes. Empty is all-MiniLM-L6-v2.")
     own.dtype()
     own.remote()
 
@@ -99,14 +97,14 @@ def _document(values: flags.FlagValues) -> collections.Counter[str]:
 
     from anon_jax.experiment import explanation
 
-    guard = choices(values).build()
-    (result,) = guard.anonymize([text])
+    pipeline = choices(values).build()
+    (result,) = pipeline.anonymize([text])
     rows = [(values.input, text, result)]
     with outputs.created(values.output) as file:
         file.write(result.text.encode(errors="replace"))
     counts = _summarize(rows, [], 1)
     if values.report:
-        files.write_private(values.report, explanation.render(guard, rows, counts))
+        files.write_private(values.report, explanation.render(pipeline, rows, counts))
     return counts
 
 
@@ -117,12 +115,13 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
         author = source.column(values.author_column) if values.author_column else None
         require(author != column, "--author_column is the text column")
 
-        from anon_jax.experiment import explanation, progress
+        from anon_jax.anonymizer import progress
+        from anon_jax.experiment import explanation
 
         chosen = choices(values)
-        guard, job = chosen.build(), [source.digest, source.format, column, author, chosen.identity()]
+        pipeline, job = chosen.build(), [source.digest, source.format, column, author, chosen.identity()]
         with progress.opened(values.output, job) as done:
-            _work(guard, source, author, done)
+            _work(pipeline, source, author, done)
             changes = (
                 _cells(column, source.text(row), r) for row, r in zip(source.rows(), done, strict=True)
             )
@@ -131,11 +130,11 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
             counts = _summarize(_texts(source, done), source.notices(COLUMNS), named)
             if values.report:
                 rows = itertools.islice(_texts(source, done), explanation.MOST_TEXTS)
-                files.write_private(values.report, explanation.render(guard, rows, counts))
+                files.write_private(values.report, explanation.render(pipeline, rows, counts))
     return counts
 
 
-def _work(guard: "Guard", source: files.Source, author: str | None, done: "Progress") -> None:
+def _work(pipeline: "Pipeline", source: files.Source, author: str | None, done: "Progress") -> None:
     if start := len(done):
         _log.info("Resuming after %d of %d rows.", start, source.count)
     rows = itertools.islice(enumerate(source.rows()), start, None)
@@ -143,10 +142,10 @@ def _work(guard: "Guard", source: files.Source, author: str | None, done: "Progr
     with tqdm.tqdm(total=source.count, initial=start, unit="row", leave=False, delay=2, disable=None) as bar:
         for batch in _batches(work):
             numbers, texts, authors = zip(*batch, strict=True)
-            done.add(numbers, authors, guard.anonymize(texts))
+            done.add(numbers, authors, pipeline.anonymize(texts))
             bar.update(len(batch))
     while found := done.next_author(_AUTHOR_ROWS):
-        done.settle(found, guard.together([*found.values()]))
+        done.settle(found, pipeline.together([*found.values()]))
 
 
 def _batches(work: Iterable[tuple[int, str, str]]) -> Iterator[list[tuple[int, str, str]]]:

@@ -67,7 +67,7 @@ def run(values: flags.FlagValues) -> int:
     (advice,) = cloud.generate([consulting.outgoing(rewrite.text)], **room)
     require(advice.text.strip(), "the cloud model gave no reply")
     print(f"Its reply{'' if advice.finished else ', cut off'}:\n{_plain(advice.text)}\n", flush=True)
-    (answer,) = local.any_model(chosen.models()[0]).generate(
+    (answer,) = local.any_model(chosen.answerer()).generate(
         [consulting.composing(question, advice.text)], **room
     )
     print(f"The answer{'' if answer.finished else ', cut off'}:\n{_plain(answer.text)}")

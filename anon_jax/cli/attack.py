@@ -1,11 +1,12 @@
-"""Show what a model can infer from each text, and from which words.
+"""Show which words of each text give its author away, and what a model infers from them.
 
-Writes each row's line number and its findings, as JSON Lines unless the output is named .csv or .tsv.
-They are guesses, and as private as the text.
+Writes each row's line number, the finder's spans and, with --model, that model's findings: as JSON Lines
+unless the output is named .csv or .tsv. They are as private as the text.
 """
 
 import dataclasses
 import logging
+from typing import Any
 
 from absl import flags
 
@@ -21,7 +22,10 @@ _log = logging.getLogger(__name__)
 
 def define(values: flags.FlagValues) -> None:
     own = Flags(values, __name__)
-    own.model()
+    own.add(
+        "model", "", "A preset, hub name, folder, workdir or server that guesses. Empty only finds spans."
+    )
+    own.add("finder", "", "The model that marks cues and identifiers. Empty is the one that ships; or none.")
     own.files()
     own.add("text_column", "text", "The field that holds the text.")
     own.add("attributes", list(ATTRIBUTES), "The attributes to attack.")
@@ -36,11 +40,45 @@ def run(values: flags.FlagValues) -> int:
     require(values.attributes, "--attributes must name at least one")
     for name in values.attributes:
         require_choice("attribute", name, ATTRIBUTES)
+    require(values.model or values.finder != "none", "with --finder=none, name a --model")
+    require(values.model or not values.free_form, "--free_form goes with --model")
     files.check_output(values.output, values.input)
     table = files.read_table(values.input, text_column=values.text_column)
     every = zip(table.rows, table.texts(values.text_column), strict=True)
     texts = {row.line: text for row, text in every if text.strip()}
+    rows: list[dict[str, Any]] = [{"line": line} for line in texts]
+    if values.model:
+        places = [table.place(row) for row in table.rows if row.line in texts]
+        for row, findings in zip(rows, _findings(values, [*texts.values()], places), strict=True):
+            row["findings"] = findings
+    if values.finder != "none":
+        for row, spans in zip(rows, _spans(values, [*texts.values()]), strict=True):
+            row["spans"] = spans
+    files.write_table(values.output, files.result_format(values.output), rows, text_column="line")
+    if failed := sum(row.get("findings", ()) is None for row in rows):
+        _log.warning(
+            "%d of %d attacks could not be read; that does not make their texts safe", failed, len(rows)
+        )
+    return EXIT_FAILED if failed else 0
 
+
+def _spans(values: flags.FlagValues, texts: list[str]) -> list[list[dict[str, Any]]]:
+    from anon_jax.experiment.anonymizing import Choices
+
+    pipeline = Choices(hide=tuple(values.attributes), finder=values.finder, replace="tags").build()
+    results = []
+    for text, (identifiers, cues) in zip(texts, pipeline.explain(texts), strict=True):
+        spans = [cue._asdict() | {"probability": round(cue.probability, 2)} for cue in cues]
+        spans += [{"start": start, "end": end, "identifier": label} for start, end, label in identifiers]
+        spans.sort(key=lambda span: span["start"])
+        results.append([span | {"text": text[span["start"] : span["end"]]} for span in spans])
+    return results
+
+
+def _findings(
+    values: flags.FlagValues, texts: list[str], places: list[str]
+) -> list[list[dict[str, Any]] | None]:
+    """None where the model's reply cannot be read."""
     from anon_jax.anonymization import free_form
     from anon_jax.anonymization.guessing import ListAttacker
     from anon_jax.api import load_model
@@ -54,22 +92,13 @@ def run(values: flags.FlagValues) -> int:
         free_form.FreeFormAttacker(model, loading.style_of(values.model).reasoning) if is_free else lists
     )
     cues = free_form.quoted_words if is_free else lists.cues
-    with naming([table.place(row) for row in table.rows if row.line in texts]):
+    with naming(places):
         results = attacker.infer(
-            [free_form.Question(t, tuple(dict.fromkeys(values.attributes))) for t in texts.values()]
+            [free_form.Question(t, tuple(dict.fromkeys(values.attributes))) for t in texts]
         )
-    rows = [
-        {
-            "line": line,
-            "findings": None
-            if found is None
-            else [dataclasses.asdict(f) | {"words": cues(text, f) if f.certainty > 1 else []} for f in found],
-        }
-        for (line, text), found in zip(texts.items(), results, strict=True)
+    return [
+        None
+        if found is None
+        else [dataclasses.asdict(f) | {"words": cues(text, f) if f.certainty > 1 else []} for f in found]
+        for text, found in zip(texts, results, strict=True)
     ]
-    files.write_table(values.output, files.result_format(values.output), rows, text_column="line")
-    if failed := results.count(None):
-        _log.warning(
-            "%d of %d attacks could not be read; that does not make their texts safe", failed, len(rows)
-        )
-    return EXIT_FAILED if failed else 0

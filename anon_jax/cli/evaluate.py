@@ -2,11 +2,15 @@
 
 Prints a table with the original text, each method, the data's own rewrites if it has them, and random
 deletion at the last method's ROUGE-1. With --task, the task brings the data and the measures.
+
+With --sheets it writes blind sheets for outside readers instead, and --readings reports on their answers.
 """
 
 import functools
 import itertools
+import logging
 import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
@@ -17,7 +21,8 @@ from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import require
 
 if TYPE_CHECKING:
-    from anon_jax.experiment.benchmark import Benchmark
+    from anon_jax.experiment.benchmark import Benchmark, Source
+    from anon_jax.experiment.workshop import Workshop
 
 _NOT_FOR_TASKS = (
     "attacker",
@@ -30,6 +35,10 @@ _NOT_FOR_TASKS = (
     "report",
     "fit_limit",
 )
+_NOT_FOR_SHEETS = ("task", "attacker", "judge", "options", "encoder", "report", "fit_limit")
+_NOT_FOR_READINGS = ("sheets", "model", "method", "data", "split", "limit", "attributes", "pairs")
+
+_log = logging.getLogger(__name__)
 
 
 def define(values: flags.FlagValues) -> None:
@@ -53,6 +62,9 @@ def define(values: flags.FlagValues) -> None:
     own.add("report", "", "A file for the report as an HTML page, which holds original texts.")
     own.add("fit_limit", 100, "Training texts from each data set, for an adaptive attacker.")
     own.add("cache", "", "A folder for servers' replies, so that a second try does not pay again.")
+    own.add("sheets", "", "A new folder for blind sheets, which hold original texts.")
+    own.add("readings", "", "Such a folder, once the readers' answers are in its answers/.")
+    own.add("reader", "", "With either: a model, such as a server's, that answers what is not yet answered.")
     own.dtype()
     own.remote()
 
@@ -63,6 +75,13 @@ def run(values: flags.FlagValues) -> None:
     )
     for name in _NOT_FOR_TASKS if values.task else ():
         require(not values[name].present, f"--{name} does not go with --task; a task has settings of its own")
+    is_blind = values.sheets or values.readings
+    require(is_blind or not values.reader, "--reader goes with --sheets or --readings")
+    for name in (*_NOT_FOR_SHEETS, *(_NOT_FOR_READINGS if values.readings else ())) if is_blind else ():
+        require(
+            not values[name].present,
+            f"--{name} does not go with --{'readings' if values.readings else 'sheets'}",
+        )
 
     from anon_jax.experiment import loading, page, report, task_benchmark
     from anon_jax.experiment.workshop import Workshop
@@ -78,6 +97,9 @@ def run(values: flags.FlagValues) -> None:
     read += [getattr(shop.method(text), "path", "") for text in values.method if text.split()[:1] == ["file"]]
     for output, source in itertools.product(filter(None, (values.output, values.report)), filter(None, read)):
         files.check_output(output, source)
+    if is_blind:
+        _read_blind(values, _benchmark(values, methods), load, shop)
+        return
     if values.task:
         on_task = task_benchmark.TaskBenchmark(values.task, values.split, values.limit, methods)
         on_task.refuse_faults(load, shop)
@@ -93,6 +115,27 @@ def run(values: flags.FlagValues) -> None:
         files.write_table(values.output, "jsonl", [result])
     if values.report:
         storage.write(storage.resolve(values.report), page.render(result, rows))
+
+
+def _read_blind(values: flags.FlagValues, benchmark: "Benchmark", load: "Source", shop: "Workshop") -> None:
+    from anon_jax.experiment import sheets
+
+    folder = Path(values.sheets or values.readings).expanduser()
+    if values.reader:
+        shop.loader.check(values.reader)
+    if values.sheets:
+        require(values.reader or not values.output, "there is no report yet; give --output with --readings")
+        sheets.require_new(folder)
+        names = sheets.write(folder, benchmark.cases(load, shop))
+        _log.info("Wrote %s in %s. Give each to a reader of its own.", ", ".join(names), folder / "sheets")
+    if values.reader:
+        sheets.fill(folder, shop.loader.any_model(values.reader))
+    if values.reader or values.readings:
+        result = sheets.read(folder)
+        if values.output != "-":
+            print(sheets.render(result))
+        if values.output:
+            files.write_table(values.output, "jsonl", [result])
 
 
 def _benchmark(values: flags.FlagValues, methods: tuple[str, ...]) -> "Benchmark":

@@ -9,13 +9,12 @@ from typing import Any
 
 from etils import epath
 
-from anon_jax.anonymization import attacks, evaluation, judge, utility
+from anon_jax.anonymization import attacks, blind, evaluation, judge, utility
 from anon_jax.anonymization.attacker import Probe, probes
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.evaluation import Rewrites
 from anon_jax.anonymization.methods import stored
 from anon_jax.anonymization.methods.base import Trajectory
-from anon_jax.anonymization.methods.evidence import Evidence
 from anon_jax.anonymization.methods.feedback import Feedback
 from anon_jax.data.records import ATTRIBUTES, SPLITS, Record, unseen
 from anon_jax.errors import require, require_choice
@@ -147,6 +146,26 @@ class Benchmark:
             for i, record in enumerate(records)
         ]
 
+    def cases(self, load: Source, shop: Workshop) -> list[blind.Case]:
+        """Each text with its rewrites, for a blind reading."""
+        require(self.methods, "name what to read, with --method or --model")
+        records = self.select(load)
+        for name in self.methods:
+            shop.check(shop.method(name))
+        rewrites, _ = dataclasses.replace(self, each_round=False)._rewrite(records, shop)
+        names = [name for name in rewrites if name not in (ORIGINAL, DELETION)]
+        source = {(r.author, r.text): name for name in self.data for r in load(name, self.split)}
+        return [
+            blind.Case(
+                source[r.author, r.text],
+                r.author,
+                dict(r.profile),
+                r.text,
+                {n: rewrites[n][i] for n in names},
+            )
+            for i, r in enumerate(records)
+        ]
+
     def _rewrite(
         self, records: list[Record], shop: Workshop, is_training: bool = False
     ) -> tuple[dict[str, Rewrites], dict[str, dict[str, Any]]]:
@@ -200,7 +219,7 @@ class Benchmark:
     def _guides(self, shop: Workshop) -> list[str]:
         """The models whose attacks steer a method."""
         methods: list[Any] = [shop.method(name) for name in self.methods]
-        return [shop.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback | Evidence)]
+        return [shop.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback)]
 
     def _training(self, load: Source) -> list[Record]:
         return unseen(self._labelled(load, "train", self.fit_limit), self.select(load))

@@ -13,6 +13,7 @@ from anon_jax.inference.batching import Batching
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.local import LocalModel
 from anon_jax.inference.remote import Remote, RemoteModel, is_server
+from anon_jax.inference.tagger import Tagger
 from anon_jax.inference.text_encoder import TextEncoder
 from anon_jax.models import encoder, hf_files, hf_import, presets
 from anon_jax.models.sharding import MeshShape
@@ -32,6 +33,7 @@ class Loader:
     replies: epath.Path | None = None  # Where servers' replies are cached.
     loaded: dict[str, hf_import.Pretrained] = dataclasses.field(default_factory=dict)
     encoders: dict[str, TextEncoder] = dataclasses.field(default_factory=dict)
+    finders: dict[str, Tagger] = dataclasses.field(default_factory=dict)
 
     def pretrained(self, name: str) -> hf_import.Pretrained:
         source = canonical(require_local(name))
@@ -59,9 +61,21 @@ class Loader:
             self.encoders[name] = TextEncoder.load(name, self.mesh.build())
         return self.encoders[name]
 
+    def finder(self, name: str) -> Tagger:
+        if name not in self.finders:
+            self.finders[name] = Tagger.load(name, self.mesh.build())
+        return self.finders[name]
+
 
 def canonical(name: str) -> str:
     return name if is_server(name) else hf_files.canonical(model_source(name))
+
+
+def hub_model(name: str) -> str:
+    """The model under an adapter's folder, or the name itself. Nothing is downloaded."""
+    name = hf_files.canonical(name)
+    is_adapter = Path(name, "adapter_config.json").exists()
+    return hub_model(hf_import.base_of(name, Path(name))) if is_adapter else name
 
 
 def examine(name: str) -> hf_import.Stored:

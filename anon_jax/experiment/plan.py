@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import tabulate
 
-from anon_jax.anonymization.methods import METHODS
 from anon_jax.data import packing
 from anon_jax.errors import require
 from anon_jax.experiment import loading, specs, task_benchmark
@@ -149,7 +148,7 @@ class Planner:
         if task := getattr(stage.reward if isinstance(stage, GrpoStage) else stage, "task", ""):
             names += specs.models(task_benchmark.parse(task))
         for text in parts:
-            names += specs.models(method) if (method := specs.parse(text, "method", METHODS)) else [text]
+            names += specs.models(method) if (method := specs.method(text)) else [text]
         own = ("", UNTRAINED, *self.settings.stages)
         local = {loading.canonical(name) for name in names if name not in own and not remote.is_server(name)}
         return local - {loading.canonical(self.settings.model.source)}

@@ -26,10 +26,10 @@ def heading(report: Report) -> str:
 
 
 def notes(report: Report) -> list[str]:
-    generated = ["The built-in corpus is generated, and easier than real text."] * (
-        "builtin" in report["data"]
-    )
-    return ["Brackets hold 95% intervals. A withheld text counts as unprotected.", *generated]
+    found = ["Brackets hold 95% intervals. A withheld text counts as unprotected."]
+    if "builtin" in report["data"]:
+        found.append("The built-in corpus is model-written, and easier than real text.")
+    return found
 
 
 def tables(report: Report) -> Iterator[Table]:

@@ -91,6 +91,7 @@ class Run:
         """Knows the stages by name. While `checking`, no model of the workdir's exists yet."""
         aliases = {name: str(self.workdir.model_of(name)) for name in self.trained_stages}
         aliases |= {name: str(self.workdir.path / name) for name in [*self.teachers, *self.searches]}
+        aliases |= {name: str(self.workdir.finder_of(name)) for name in self.made.get("finder", ())}
         aliases[UNTRAINED] = self.start
         aliases[""] = aliases.get(default, default) or self.start
         pending = [

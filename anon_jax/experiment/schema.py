@@ -24,6 +24,9 @@ def build(cls: type[T], values: Any, path: str = "") -> T:
     require(isinstance(values, Mapping), f"config key {path!r} is a section; set one of its keys")
     types, prefix = typing.get_type_hints(cls), f"{path}." if path else ""
     types = {name: kind for name, kind in types.items() if typing.get_origin(kind) is not typing.ClassVar}
+    types = {
+        name: kind.type if isinstance(kind, dataclasses.InitVar) else kind for name, kind in types.items()
+    }
     for key in values:
         require_choice("config key", prefix + key, (prefix + name for name in types))
     fields = {key: _convert(types[key], value, prefix + key) for key, value in values.items()}

@@ -9,11 +9,18 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from anon_jax.anonymization import methods
+from anon_jax.anonymizer import methods as pipelines
+from anon_jax.anonymizer.methods import Evidence
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.experiment import schema
 
 _MODEL_KEYS = ("model", "attacker", "judge", "cloud", "local", "proposer", "rewriter", "writer")
 _IMPORT_PATH = re.compile(r"(?:[A-Za-z_][\w.]*|\S+\.py):[A-Za-z_]\w*")
+
+
+def method(text: str) -> Any | None:
+    return parse(text, "method", methods.METHODS | pipelines.METHODS)
 
 
 def parse(text: str, what: str, table: Mapping[str, type]) -> Any | None:
@@ -51,6 +58,9 @@ def _module(path: str) -> Any:
 
 def models(settings: Any) -> Iterator[str]:
     """The language models that a method or attacker names. An empty name is the default one."""
+    if isinstance(settings, Evidence):
+        yield from settings.language_models()
+        return
     for key in _MODEL_KEYS:
         if (name := getattr(settings, key, None)) or (key == "model" and name is not None):
             yield name

@@ -12,12 +12,14 @@ from etils import epath
 from anon_jax.anonymization.methods import METHODS
 from anon_jax.anonymization.methods.base import Kit, Method, Trajectory
 from anon_jax.anonymization.methods.searched import Searched
-from anon_jax.anonymization.rewriter import GENERIC, Style
+from anon_jax.anonymization.rewriter import GENERALIZING, GENERIC, Style
+from anon_jax.anonymizer.methods import Checked, Evidence
 from anon_jax.data import rounds
 from anon_jax.data.records import Record
 from anon_jax.errors import require
 from anon_jax.experiment import loading, specs
 from anon_jax.inference.language_model import Cost, Metered, among, naming
+from anon_jax.models import hf_files, token_classifier
 from anon_jax.runtime import hosts, storage
 
 MEMORY_FILE = "memory.json"
@@ -55,12 +57,14 @@ class Workshop:
 
     def method(self, text: str) -> Method:
         """A model's name stands for the method that it was trained for."""
-        if (method := specs.parse(text, "method", METHODS)) is not None:
+        if (method := specs.method(text)) is not None:
             if isinstance(method, Searched):
                 model = method.model or self.searches.get(method.prompts, "")
                 return dataclasses.replace(method, prompts=self.locate(method.prompts), model=model)
             return method
         style, kinds = self.style(text), dict[str, Any](METHODS)
+        if style.method == GENERALIZING.method:
+            return Checked(rewriter=text)
         return kinds[style.method](
             model=text, **{} if style.method == "rewrite" else {"rounds": style.rounds}
         )
@@ -74,8 +78,12 @@ class Workshop:
             loading.require_local(self.locate(getattr(settings, key)))
         if isinstance(settings, Searched) and settings.prompts not in map(self.locate, self.pending):
             settings.style()
-        for encoder in filter(None, (getattr(settings, key, "") for key in ("encoder", "tagger"))):
-            loading.encoder_shape(encoder)
+        is_pipeline = isinstance(settings, Evidence)  # As a method, it has no use for its encoder.
+        for key in ("tagger",) if is_pipeline else ("encoder", "tagger"):
+            if encoder := getattr(settings, key, ""):
+                loading.encoder_shape(encoder)
+        if is_pipeline and settings.finder and settings.finder not in self.pending:
+            token_classifier.base_of(hf_files.locate(self.locate(settings.finder)))
         if getattr(settings, "memory", "") not in self.pending:
             self._memory(getattr(settings, "memory", ""))
 
@@ -83,7 +91,10 @@ class Workshop:
         def model(name: str) -> Any:
             return wrap(self.loader.any_model(self.locate(name)))
 
-        return Kit(model, self.style, self.loader.encoder, attributes, self.seed)
+        def finder(name: str) -> Any:
+            return self.loader.finder(self.locate(name))
+
+        return Kit(model, self.style, self.loader.encoder, finder, attributes, self.seed)
 
     def run(
         self, method: Method, records: Sequence[Record], attributes: tuple[str, ...], teaching: bool = False
@@ -91,6 +102,7 @@ class Workshop:
         """`attributes` are what to hide, unless the method's model was trained on a list of its own."""
         if (
             hasattr(method, "model")
+            and not isinstance(method, Evidence)
             and (style := self.style(method.model)).instruction != GENERIC.instruction
         ):
             attributes = style.attributes

@@ -20,6 +20,7 @@ from anon_jax.inference import drawing
 from anon_jax.models.cache import Cache, accept
 from anon_jax.models.model import Model
 
+MOST_BANNED = 128  # Tokens, for one prompt.
 _CONTEXT = 8  # Tokens compared to find the place being copied.
 
 
@@ -32,9 +33,10 @@ class Lanes(NamedTuple):
     end: Any  # [L] the length at which it stops
     passes: Any  # [L] the steps that it has taken
     stream: Any  # [L, 2] the prompt's index and the sample's
+    banned: Any = None  # [L, MOST_BANNED] tokens that may not be drawn, then -1
 
     @classmethod
-    def idle(cls, lanes: int, slots: int) -> "Lanes":
+    def idle(cls, lanes: int, slots: int, bans: bool = False) -> "Lanes":
         return cls(
             tokens=np.zeros((lanes, slots), np.int32),
             log_probs=np.zeros((lanes, slots), np.float32),
@@ -42,6 +44,7 @@ class Lanes(NamedTuple):
             end=np.ones(lanes, np.int32),
             passes=np.zeros(lanes, np.int32),
             stream=np.zeros((lanes, 2), np.int32),
+            banned=np.full((lanes, MOST_BANNED), -1, np.int32) if bans else None,
         )
 
     @property
@@ -60,6 +63,10 @@ def draft(tokens_S: jax.Array, length: jax.Array, count: int) -> jax.Array:
     return tokens_S[(same * 0.5**back).sum(0).argmax() + jnp.arange(count)]
 
 
+def _without(log_probs: jax.Array, allowed: Any) -> jax.Array:
+    return jax.nn.log_softmax(jnp.where(allowed, log_probs, -jnp.inf))
+
+
 @functools.partial(jax.jit, static_argnames=("sampling", "stop_ids", "width"), donate_argnames="cache")
 def decode(
     model: Model,
@@ -74,6 +81,10 @@ def decode(
     """Steps while more than `busy` lanes are active, and every lane has room."""
     decoder = model.decoder()
     slot, offset = jnp.arange(lanes.tokens.shape[1]), jnp.arange(width)
+    allowed: Any = True
+    if lanes.banned is not None:
+        every = jnp.ones(model.spec.arch.vocab + 1, bool)  # The last place takes the padding.
+        allowed = jax.vmap(lambda banned: every.at[banned].set(False))(lanes.banned)[:, None, :-1]
 
     def draw(log_probs: jax.Array, stream: jax.Array, position: jax.Array) -> jax.Array:
         if sampling.temperature == 0:
@@ -90,7 +101,8 @@ def decode(
         positions = last[:, None] + offset
         hidden, updates = decoder(inputs, positions, slot <= positions[..., None], cache, last)
         log_probs = drawing.tempered(decoder.logits(hidden), sampling)
-        drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(log_probs, lanes.stream, positions)
+        choices = log_probs if lanes.banned is None else _without(log_probs, allowed)
+        drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(choices, lanes.stream, positions)
 
         stops = jnp.isin(drawn, jnp.array(stop_ids, int))
         foretold = (drawn[:, :-1] == drafts) & ~stops[:, :-1]

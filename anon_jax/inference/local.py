@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,19 +36,33 @@ class LocalModel:
         samples: int = 1,
         seed: int = 0,
         logit_range: tuple[float, float] | None = None,
+        banned: Sequence[Sequence[str]] = (),
     ) -> list[Completion]:
-        """Returns `samples` completions of the first prompt, then of the second, and so on."""
+        """Returns `samples` completions of the first prompt, then of the second, and so on.
+
+        `banned` has words for each prompt. A completion may not draw the token that begins one.
+        """
         require(not isinstance(prompts, str), "prompts must be a list of prompts, not one string")
         sampling = Sampling(temperature, top_k, top_p, logit_range)
         limits = np.broadcast_to(max_new_tokens, len(prompts)).tolist()
         require(min([samples, *limits]) > 0, "max_new_tokens and samples must be positive")
         require(0 <= seed < 2**32, "seed must be from 0 to 2**32 - 1")
         encoded = [self._encode(index, prompt, limits[index]) for index, prompt in enumerate(prompts)]
+        bans = [self._first_tokens(words, prompts[i]) for i, words in enumerate(banned)]
         stop_ids, total = self.tokenizer.stop_ids, len(prompts) * samples
         quiet = None if hosts.is_leader() else True  # None hides the bar unless it is on a terminal.
         with tqdm.tqdm(total=total, desc="sampling", leave=False, delay=5, disable=quiet) as bar:
             groups = sampler.sample(
-                self.model, encoded, limits, sampling, stop_ids, self.batching, samples, seed, bar.update
+                self.model,
+                encoded,
+                limits,
+                sampling,
+                stop_ids,
+                self.batching,
+                samples,
+                seed,
+                bar.update,
+                bans,
             )
         return [
             Completion(
@@ -80,6 +95,17 @@ class LocalModel:
 
     def count_tokens(self, text: str) -> int:
         return len(self.tokenizer.encode(text))
+
+    def _first_tokens(self, words: Sequence[str], prompt: Prompt) -> Tokens:
+        """Of each word in any usual letter case, but for the tokens that the prompt's other words need."""
+        text = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+        for word in words:
+            text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", "", text)
+        forms = [form for word in words for form in (word, word.lower(), word.capitalize())]
+        spellings = dict.fromkeys(space + form for form in forms for space in (" ", ""))
+        first = dict.fromkeys(self.tokenizer.encode_continuation("\n", s)[0] for s in spellings)
+        needed = set(self.tokenizer.encode(text))
+        return tuple(t for t in first if t not in needed and self.tokenizer.decode([t]).strip())
 
     def _encode(self, index: int, prompt: Prompt, room: int) -> Tokens:
         try:

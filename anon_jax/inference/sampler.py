@@ -34,7 +34,7 @@ _resize = jax.jit(cache.resize, static_argnums=(0, 1))
 
 class Sample(NamedTuple):
     tokens: Tokens  # With the stop token, if one was drawn.
-    log_probs: np.ndarray  # At the sampling temperature, before top-k and top-p.
+    log_probs: np.ndarray  # At the sampling temperature, before bans, top-k and top-p.
     finished: bool  # False if cut off by the token limit.
     passes: int  # Fewer than its tokens, where drafts were right.
 
@@ -58,8 +58,12 @@ def sample(
     samples: int = 1,
     seed: int = 0,
     progress: Callable[[int], object] = lambda count: None,
+    banned: Sequence[Tokens] = (),
 ) -> list[list[Sample]]:
-    """Draws `samples` continuations of each prompt, each of at most that prompt's limit."""
+    """Draws `samples` continuations of each prompt, each of at most that prompt's limit.
+
+    `banned` is empty, or has the tokens that each prompt's continuations may not hold.
+    """
     key, results = jax.random.key(seed), {}
     mesh, room = model.spec.mesh, batching.draft + 1
     needs = [len(prompt) + limit + room for prompt, limit in zip(prompts, limits, strict=True)]
@@ -68,7 +72,7 @@ def sample(
         lanes, width = batching.lanes(len(wave) * samples, slots, mesh)
         # A step reads all slots, and most replies end far short of their limit, so the cache starts small.
         longest = max(len(prompts[i]) + min(limits[i], _FIRST_TOKENS) for i in wave)
-        pool = _Pool(model, prompts, limits, lanes, slots_for(longest + room))
+        pool = _Pool(model, prompts, limits, banned, lanes, slots_for(longest + room))
         jobs, waiting = _prefill(model, prompts, wave, samples, batching, lanes), len(wave) * samples
         # Long sequences end unevenly enough to pay for one more program, with half the lanes.
         half, half_width = batching.lanes(lanes // 2, slots, mesh)
@@ -126,12 +130,18 @@ class _Pool:
     """The lanes, with their cache on the devices and their tokens on the host."""
 
     def __init__(
-        self, model: Model, prompts: Sequence[Tokens], limits: Sequence[int], lanes: int, slots: int
+        self,
+        model: Model,
+        prompts: Sequence[Tokens],
+        limits: Sequence[int],
+        banned: Sequence[Tokens],
+        lanes: int,
+        slots: int,
     ):
-        self._model, self._prompts, self._limits = model, prompts, limits
+        self._model, self._prompts, self._limits, self._banned = model, prompts, limits, banned
         self._cache = _empty_cache(model.spec, lanes, slots)
         self.refill = max(1, lanes // _REFILL_SHARE)
-        self.lanes = decoding.Lanes.idle(lanes, slots)
+        self.lanes = decoding.Lanes.idle(lanes, slots, bool(banned))
 
     def admit(self, jobs: Iterator[_Job]) -> int:
         """Starts a job in each free lane, and returns how many it started."""
@@ -151,6 +161,9 @@ class _Pool:
             lanes.tokens[lane, : len(prompt)], lanes.stream[lane] = prompt, (job.prompt, job.sample)
             lanes.length[lane], lanes.end[lane] = len(prompt), len(prompt) + self._limits[job.prompt]
             lanes.passes[lane] = 0
+            if self._banned:
+                banned = self._banned[job.prompt][: decoding.MOST_BANNED]
+                lanes.banned[lane] = (*banned, *[-1] * (decoding.MOST_BANNED - len(banned)))
             where[i], rows[i], counts[i] = lane, job.place.row, len(prompt) - 1
             nodes[i, : counts[i]] = job.place.nodes
         self._cache = [

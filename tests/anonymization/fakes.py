@@ -128,4 +128,4 @@ class Tagger:
 
 
 def kit(model, **changes):
-    return Kit(lambda name: model, lambda name: Style("Hide.", 0), None, ("location",), **changes)
+    return Kit(lambda name: model, lambda name: Style("Hide.", 0), None, None, ("location",), **changes)

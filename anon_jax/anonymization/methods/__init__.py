@@ -3,7 +3,6 @@
 from anon_jax.anonymization.methods.agentstealth import AgentStealth
 from anon_jax.anonymization.methods.base import Method
 from anon_jax.anonymization.methods.dropping import DropCues
-from anon_jax.anonymization.methods.evidence import Checked, Evidence
 from anon_jax.anonymization.methods.feedback import Feedback
 from anon_jax.anonymization.methods.masking import Mask
 from anon_jax.anonymization.methods.prompting import DpPrompt, OnePass, Paraphrase
@@ -14,8 +13,6 @@ from anon_jax.anonymization.methods.stored import Stored
 
 METHODS: dict[str, type[Method]] = {
     "rewrite": OnePass,
-    "evidence": Evidence,
-    "checked": Checked,
     "refine": Refine,
     "feedback": Feedback,
     "agentstealth": AgentStealth,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from anon_jax.anonymization.rewriter import Rewrite, Style
 from anon_jax.data.records import Record, Round
 from anon_jax.inference.language_model import LanguageModel
+from anon_jax.inference.tagger import Tagger
 from anon_jax.inference.text_encoder import TextEncoder
 
 
@@ -17,6 +18,7 @@ class Kit:
     model: Callable[[str], LanguageModel]
     style: Callable[[str], Style]
     encoder: Callable[[str], TextEncoder]
+    finder: Callable[[str], Tagger]
     attributes: tuple[str, ...]  # To hide.
     seed: int = 0
     teaching: bool = False  # The texts are training data: labels may be used, and `memory` may change.

@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from anon_jax.anonymization.guard import Result
+from anon_jax.anonymizer.pipeline import Result
 from anon_jax.errors import Busy, UserError, require
 
 FORMAT = 1

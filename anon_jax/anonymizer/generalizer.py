@@ -1,0 +1,110 @@
+"""Rewrites sentences whose cues are marked: it drafts, checks, and chooses, or else puts in tags."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from anon_jax.anonymization import marks, pieces, rewriter
+from anon_jax.anonymization.pieces import Span
+from anon_jax.anonymizer import faithfulness, finder
+from anon_jax.anonymizer.finder import Cue, Finder
+from anon_jax.inference.language_model import LanguageModel
+from anon_jax.inference.local import LocalModel
+
+_LONGEST = 1000  # Characters in a sentence that the model is given.
+_SAMPLES, _TEMPERATURE = 4, 0.8  # For a sentence whose greedy rewrite is refused.
+_MOST_RISE = 0.6  # In nats a token under the checker, from the original to its rewrite.
+
+
+class Marked(NamedTuple):
+    """A sentence, and its marked words."""
+
+    text: str
+    words: tuple[Cue, ...]
+
+    @property
+    def spans(self) -> list[Span]:
+        return [(word.start, word.end) for word in self.words]
+
+
+class Draft(NamedTuple):
+    sentence: Marked
+    text: str
+    log_probability: float  # Under the rewriter.
+
+
+def tagged(sentence: Marked) -> str:
+    """Each marked phrase as a tag, such as [OCCUPATION]."""
+    cues = finder.phrases(sentence.text, sentence.words)
+    tags = [f"[{re.sub('[^A-Z]+', '_', cue.attribute.upper()).strip('_') or 'HIDDEN'}]" for cue in cues]
+    return pieces.join(sentence.text, [(cue.start, cue.end) for cue in cues], tags)
+
+
+@dataclasses.dataclass(frozen=True)
+class Generalizer:
+    model: LocalModel
+    style: rewriter.Style
+    finder: Finder
+    checker: LanguageModel  # It measures fluency.
+    seed: int = 0
+
+    def rewrite(self, sentences: Sequence[Marked]) -> list[str]:
+        done: dict[Marked, str] = {}
+        for samples, temperature in ((1, 0.0), (_SAMPLES, _TEMPERATURE)):
+            waiting = [s for s in dict.fromkeys(sentences) if s not in done and len(s.text) <= _LONGEST]
+            drafts = self.accepted(self.drafts(waiting, samples, temperature))
+            for draft in sorted(drafts, key=lambda draft: -draft.log_probability):
+                done.setdefault(draft.sentence, draft.text)
+        return [done.get(sentence) or tagged(sentence) for sentence in sentences]
+
+    def drafts(self, sentences: Sequence[Marked], samples: int, temperature: float) -> list[Draft]:
+        """The distinct ones that ended within their room."""
+        if not sentences:
+            return []
+        completions = self.model.generate(
+            [self.style.prompt(marks.braced(sentence.text, sentence.spans)) for sentence in sentences],
+            max_new_tokens=[rewriter.token_limit(self.model, sentence.text) for sentence in sentences],
+            banned=[self._banned(sentence) for sentence in sentences],
+            temperature=temperature,
+            samples=samples,
+            seed=self.seed,
+        )
+        found = {
+            (sentences[i // samples], completion.text.strip()): float(np.sum(completion.log_probs))
+            for i, completion in enumerate(completions)
+            if completion.finished and completion.log_probs is not None
+        }
+        return [Draft(*key, log_probability) for key, log_probability in found.items()]
+
+    def accepted(self, drafts: Sequence[Draft]) -> list[Draft]:
+        """The cheapest check goes first."""
+        drafts = [
+            draft
+            for draft in drafts
+            if not faithfulness.fault(draft.sentence.text, draft.sentence.spans, draft.text)
+            and set(marks.folded(draft.text)).isdisjoint(marks.folded(" ".join(self._banned(draft.sentence))))
+        ]
+        readings = self.finder.read([draft.text for draft in drafts])
+        drafts = [d for d, r in zip(drafts, readings, strict=True) if r.leakage < self.finder.hiding.limit]
+        return [d for d, rise in zip(drafts, self.rises(drafts), strict=True) if rise <= _MOST_RISE]
+
+    def rises(self, drafts: Sequence[Draft]) -> list[float]:
+        """How many more nats a token each draft takes than its original."""
+        texts = list(dict.fromkeys(text for draft in drafts for text in (draft.sentence.text, draft.text)))
+        if not texts:
+            return []
+        (scores,) = self.checker.score(["\n"], [texts])
+        nats = {t: -score / self.checker.count_tokens(t) for t, score in zip(texts, scores, strict=True)}
+        return [float(nats[draft.text] - nats[draft.sentence.text]) for draft in drafts]
+
+    def _banned(self, sentence: Marked) -> list[str]:
+        """The content words that the finder is sure of, unless they also stand unmarked."""
+        rest = set(marks.folded(pieces.join(sentence.text, sentence.spans, [" "] * len(sentence.spans))))
+        sure = (w for w in sentence.words if w.probability >= self.finder.hiding.limit)
+        words = dict.fromkeys(sentence.text[word.start : word.end] for word in sure)
+        return [
+            word for word in words if not marks.is_function_word(word) and rest.isdisjoint(marks.folded(word))
+        ]

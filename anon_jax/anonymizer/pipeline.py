@@ -1,0 +1,211 @@
+"""The anonymizer: mask the identifiers, find the cues, and rewrite the sentences that hold them."""
+
+import bisect
+import dataclasses
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+
+from anon_jax.anonymization import checks, identifiers, language, marks, pieces
+from anon_jax.anonymizer import generalizer, verbatim
+from anon_jax.anonymizer.finder import Cue, Finder, Reading
+from anon_jax.anonymizer.generalizer import Generalizer, Marked
+from anon_jax.inference.text_encoder import Entity
+
+MAX_CHARACTERS = 200_000  # Of one text.
+_PASSAGE_WORDS = 150  # For a first pass.
+_PIECE_WORDS, _LONGEST_PIECE = 24, 1000  # Prose stays well under so many characters.
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """`status` is "rewritten", "unchanged" or "withheld". A withheld result has no text, and a reason.
+
+    Leakage is the finder's highest probability that a word is a cue. It is None where it was not measured.
+    """
+
+    text: str = dataclasses.field(repr=False)
+    status: str
+    reason: str | None = None
+    leakage_before: float | None = None
+    leakage_after: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Pipeline:
+    finder: Finder
+    generalizer: Generalizer | None  # None puts a tag in place of every cue.
+    # Another method, which rewrites whole passages before the finder reads them. None is a failure.
+    first_pass: Callable[[Sequence[str]], Sequence[str | None]] | None = None
+    tag_names: Callable[[Sequence[str]], Sequence[list[Entity]]] | None = None  # Beside the finder.
+    languages: tuple[str, ...] = ("en",)
+    repairs: bool = True  # Otherwise a text is withheld if the first pass fails on a passage.
+
+    def anonymize(self, texts: Sequence[str]) -> list[Result]:
+        results = [self._unreadable(text) for text in texts]
+        originals = [text for text, result in zip(texts, results, strict=True) if result is None]
+        known = dict(zip(originals, self.finder.read(originals), strict=True))
+
+        def read(wanted: Sequence[str]) -> list[Reading]:
+            new = [text for text in wanted if text not in known]
+            known.update(zip(new, self.finder.read(new), strict=True))
+            return [known[text] for text in wanted]
+
+        masks = self.mask(originals, read(originals))
+        drafts = self._after_first_pass([mask.text for mask in masks])
+        edited = self.generalize(drafts, read(drafts))
+        finals = [mask.scrub(text) for mask, text in zip(masks, edited, strict=True)]
+        done = map(_result, originals, finals, read(originals), read(finals))
+        return [result or next(done) for result in results]
+
+    def mask(self, texts: Sequence[str], readings: Sequence[Reading]) -> list[identifiers.Masked]:
+        names = self.tag_names(texts) if self.tag_names else [[] for _ in texts]
+        return [
+            identifiers.mask(text, [*reading.identifiers, *more])
+            for text, reading, more in zip(texts, readings, names, strict=True)
+        ]
+
+    def generalize(self, texts: Sequence[str], readings: Sequence[Reading]) -> list[str]:
+        """A sentence without a mark comes through byte for byte."""
+        limit = self.finder.hiding.limit
+        return self._edit(texts, [r.words if r.leakage >= limit else [] for r in readings])
+
+    def explain(self, texts: Sequence[str]) -> list[tuple[list[Entity], list[Cue]]]:
+        """Each text's identifiers, and the cues that the finder marks once those are masked."""
+        masks = self.mask(texts, self.finder.read(texts))
+        readings = self.finder.read([mask.text for mask in masks])
+        return [
+            (mask.found, [_unmasked(cue, mask.found) for cue in self.finder.cues(mask.text, reading)])
+            for mask, reading in zip(masks, readings, strict=True)
+        ]
+
+    def together(self, results: Sequence[Result]) -> list[Result]:
+        """Reads one author's results side by side, and edits the words that only then reach the limit."""
+        texts = [result.text for result in results]
+        if sum(bool(text.strip()) for text in texts) < 2:
+            return list(results)
+        (reading,) = self.finder.read(["\n".join(texts)])
+        sure = [word for word in reading.words if word.probability >= self.finder.hiding.limit]
+        starts = itertools.accumulate((len(text) + 1 for text in texts[:-1]), initial=0)
+        words = [_within(sure, start, start + len(text)) for start, text in zip(starts, texts, strict=True)]
+        changed = {i: new for i, new in enumerate(self._edit(texts, words)) if new != texts[i]}
+        results = list(results)
+        for (i, text), after in zip(changed.items(), self.finder.read([*changed.values()]), strict=True):
+            results[i] = Result(text, "rewritten", None, results[i].leakage_before, after.leakage)
+        return results
+
+    def _edit(self, texts: Sequence[str], words: Sequence[list[Cue]]) -> list[str]:
+        each = list(map(marked_sentences, texts, words))
+        sentences = [sentence for own in each for sentence in own.values()]
+        if self.generalizer:
+            rewrites = iter(self.generalizer.rewrite(sentences))
+        else:
+            rewrites = map(generalizer.tagged, sentences)
+        return [
+            pieces.join(text, list(own), [next(rewrites) for _ in own])
+            for text, own in zip(texts, each, strict=True)
+        ]
+
+    def _unreadable(self, text: str) -> Result | None:
+        if not text.strip():
+            return Result(text, "unchanged")
+        if len(text) > MAX_CHARACTERS:
+            return Result("", "withheld", "too_long")
+        if language.foreign(verbatim.blanked(text), self.languages):
+            return Result("", "withheld", "language")
+        prose = " ".join(filter(None, verbatim.blanked(identifiers.mask(text, []).text).split(" ")))
+        if any(end - start > _LONGEST_PIECE for start, end in pieces.cut(prose, _PIECE_WORDS)):
+            return Result("", "withheld", "not_prose")
+        return None
+
+    def _after_first_pass(self, texts: list[str]) -> list[str]:
+        """A passage whose rewrite is of no use stays as it was. Without repairs, its text is left empty."""
+        if not self.first_pass:
+            return texts
+        spans = [_passages(text) for text in texts]
+        passages = [text[start:end] for text, own in zip(texts, spans, strict=True) for start, end in own]
+        drafts = self._usable(passages, self.first_pass(passages))
+        if self.repairs:
+            if failed := drafts.count(None):
+                _log.warning(
+                    "%d of the model's %d rewrites were of no use; the default edits those.",
+                    failed,
+                    len(drafts),
+                )
+            drafts = [new or old for old, new in zip(passages, drafts, strict=True)]
+        remaining = iter(drafts)
+        parts = ([next(remaining) or "" for _ in own] for own in spans)
+        return [
+            pieces.join(text, own, new) if all(new) else ""
+            for text, own, new in zip(texts, spans, parts, strict=True)
+        ]
+
+    def _usable(self, passages: list[str], rewrites: Sequence[str | None]) -> list[str | None]:
+        """None for a rewrite that is unsound, or that no longer shows an attribute that is to be kept."""
+        drafts = [
+            new if new and _is_sound(old, new) else None for old, new in zip(passages, rewrites, strict=True)
+        ]
+        for attribute in self.finder.hiding.keep:
+            hiding = dataclasses.replace(self.finder.hiding, hide=(attribute,), keep=())
+            reader = dataclasses.replace(self.finder, hiding=hiding)
+            before, after = reader.read(passages), reader.read([draft or "" for draft in drafts])
+            drafts = [
+                None if old.leakage >= hiding.limit > new.leakage else draft
+                for draft, old, new in zip(drafts, before, after, strict=True)
+            ]
+        return drafts
+
+
+def marked_sentences(text: str, words: Sequence[Cue]) -> dict[pieces.Span, Marked]:
+    """The sentences that hold any of these words, by their place in the text."""
+    spans = [verbatim.after_bullet(text, span) for span in marks.sentences(text)] if words else []
+    found = {span: _within(words, *span) for span in spans}
+    return {span: Marked(text[slice(*span)], tuple(own)) for span, own in found.items() if own}
+
+
+def _within(words: Sequence[Cue], start: int, end: int) -> list[Cue]:
+    """The words in a span, cut to it and counted from its start."""
+    first = bisect.bisect_right(words, start, key=lambda word: word.end)
+    last = bisect.bisect_left(words, end, key=lambda word: word.start)
+    return [
+        word._replace(start=max(word.start, start) - start, end=min(word.end, end) - start)
+        for word in words[first:last]
+    ]
+
+
+def _unmasked(cue: Cue, placeholders: Sequence[Entity]) -> Cue:
+    """A cue of the masked text, at its place in the original."""
+    shift = 0
+    for start, end, label in placeholders:
+        if start > cue.start + shift:
+            break
+        shift += end - start - len(label)
+    return cue._replace(start=cue.start + shift, end=cue.end + shift)
+
+
+def _passages(text: str) -> list[pieces.Span]:
+    """Without the lines of code blocks."""
+    prose = verbatim.blanked(text)
+    return [span for span in pieces.cut(text, _PASSAGE_WORDS) if prose[slice(*span)].strip()]
+
+
+def _result(text: str, final: str, before: Reading, after: Reading) -> Result:
+    if not final:
+        return Result("", "withheld", "failed", before.leakage)
+    if final.split() == text.split():
+        return Result(text, "unchanged", None, before.leakage, after.leakage)
+    return Result(final, "rewritten", None, before.leakage, after.leakage)
+
+
+def _is_sound(original: str, rewrite: str) -> bool:
+    """It invents nothing, stays on its line, and neither makes up nor garbles a placeholder."""
+    found = [{match[0] for match in identifiers.PLACEHOLDER.finditer(text)} for text in (original, rewrite)]
+    brackets = [identifiers.PLACEHOLDER.sub("", text).count("[") for text in (original, rewrite)]
+    return (
+        not checks.invents(original, rewrite)
+        and not checks.appeals(original, rewrite)
+        and "\n" not in rewrite
+        and found[1] <= found[0]
+        and brackets[1] <= brackets[0]
+    )
