@@ -40,6 +40,17 @@ def foreign(text: str, languages: Sequence[str] = ("en",)) -> bool:
     return any(_margin(words, languages) > least for words, least in _passages(text, "en" in languages))
 
 
+def mostly_foreign(text: str, languages: Sequence[str] = ("en",)) -> bool:
+    """Whether most of the text is in none of `languages`, and not just a saying or a dish's name."""
+    if not foreign(text, languages):
+        return False
+    words = _WORD.findall(_NOISE.sub(" ", text))
+    if "en" in languages:
+        return sum(map(_is_english, words)) < len(words) / 4
+    sentences = [sentence for sentence in _SENTENCE_END.split(text) if not foreign(sentence, languages)]
+    return sum(map(len, sentences)) < len(text) / 2
+
+
 def require_known(languages: Sequence[str]) -> None:
     """Codes are those of ISO 639, such as en and de."""
     require(languages and not isinstance(languages, str), "languages must be a list of codes, such as ['en']")

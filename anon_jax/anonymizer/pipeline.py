@@ -4,6 +4,7 @@ import bisect
 import dataclasses
 import itertools
 import logging
+import re
 from collections.abc import Callable, Sequence
 
 from anon_jax.anonymization import checks, identifiers, language, marks, pieces
@@ -13,6 +14,7 @@ from anon_jax.anonymizer.generalizer import Generalizer, Marked
 from anon_jax.inference.text_encoder import Entity
 
 MAX_CHARACTERS = 200_000  # Of one text.
+FOREIGN = "[OTHER_LANGUAGE]"
 _PASSAGE_WORDS = 150  # For a first pass.
 _PIECE_WORDS, _LONGEST_PIECE = 24, 1000  # Prose stays well under so many characters.
 _log = logging.getLogger(__name__)
@@ -55,7 +57,7 @@ class Pipeline:
         masks = self.mask(originals, read(originals))
         drafts = self._after_first_pass([mask.text for mask in masks])
         edited = self.generalize(drafts, read(drafts))
-        finals = [mask.scrub(text) for mask, text in zip(masks, edited, strict=True)]
+        finals = [self._without_foreign(mask.scrub(text)) for mask, text in zip(masks, edited, strict=True)]
         done = map(_result, originals, finals, read(originals), read(finals))
         return [result or next(done) for result in results]
 
@@ -112,12 +114,26 @@ class Pipeline:
             return Result(text, "unchanged")
         if len(text) > MAX_CHARACTERS:
             return Result("", "withheld", "too_long")
-        if language.foreign(verbatim.blanked(text), self.languages):
+        if language.mostly_foreign(verbatim.blanked(text), self.languages):
             return Result("", "withheld", "language")
         prose = " ".join(filter(None, verbatim.blanked(identifiers.mask(text, []).text).split(" ")))
         if any(end - start > _LONGEST_PIECE for start, end in pieces.cut(prose, _PIECE_WORDS)):
             return Result("", "withheld", "not_prose")
         return None
+
+    def _without_foreign(self, text: str) -> str:
+        """A sentence that is still in another language cannot be checked, so a tag takes its place."""
+        prose = verbatim.blanked(text)
+        if not language.foreign(prose, self.languages):
+            return text
+        lines = [line.span() for line in re.finditer(r"\S(?:[^\r\n]*\S)?", prose)]
+        for spans in (
+            marks.sentences(prose),
+            lines,
+        ):  # Short sentences may show their language only together.
+            if found := [span for span in spans if language.foreign(prose[slice(*span)], self.languages)]:
+                return self._without_foreign(pieces.join(text, found, [FOREIGN] * len(found)))
+        return text
 
     def _after_first_pass(self, texts: list[str]) -> list[str]:
         """A passage whose rewrite is of no use stays as it was. Without repairs, its text is left empty."""
