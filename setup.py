@@ -23,7 +23,8 @@ setup(
         "absl-py>=2.1",
         "array-record>=0.7",
         "defusedxml>=0.7",  # openpyxl uses it against XML bombs.
-        "dp-accounting>=0.6",
+        # 0.7.0 needs typing-extensions 4.9, which openai and others rule out. Old pips backtrack over it.
+        "dp-accounting>=0.6,<0.7",
         "etils[epath]>=1.12",
         "filelock>=3.16",
         "flax>=0.12.8",

@@ -1,5 +1,5 @@
-# Sourced by the other scripts. `environment DIR REQUIREMENT...` makes a virtual environment, installs into
-# it. PYTHON chooses the interpreter.
+# Sourced by the other scripts. `environment DIR REQUIREMENT...` makes a virtual environment, and installs into
+# it at the versions in constraints.txt. PYTHON chooses the interpreter.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 environment() {
@@ -14,5 +14,5 @@ environment() {
   fi
   echo "Installing into $folder" >&2
   # Python compiles the few modules that are used on first import, which is faster than compiling them all.
-  "$folder/bin/pip" install --quiet --no-compile "$@"
+  "$folder/bin/pip" install --quiet --no-compile -c "$root/constraints.txt" "$@"
 }

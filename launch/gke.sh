@@ -36,7 +36,8 @@ require_portable_job
 require_tool gcluster
 [[ $hf_secret || ! ${HF_TOKEN:-} ]] || say "HF_TOKEN stays on this machine; a gated model needs --hf-secret"
 
-command="$unpack_line && $(quote pip install --quiet '.[tpu,gcs]' ${hf_secret:+google-cloud-secret-manager})"
+install=(pip install --quiet -c constraints.txt '.[tpu,gcs]' ${hf_secret:+google-cloud-secret-manager})
+command="$unpack_line && $(quote "${install[@]}")"
 if [[ $hf_secret ]]; then
   reader="from google.cloud.secretmanager import SecretManagerServiceClient as Client"
   reader+="; print(Client().access_secret_version(name=\"$hf_secret\").payload.data.decode())"

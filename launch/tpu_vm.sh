@@ -40,9 +40,9 @@ require_portable_job
 require_tool gcloud
 
 # The images have Python 3.10, so uv fetches a newer one.
-install="$unpack_line && python3 -m pip install --quiet --upgrade --target=../tools uv &&
+install="$unpack_line && python3 -m pip install --quiet --upgrade --target=../tools -c constraints.txt uv &&
 ../tools/bin/uv venv --quiet --allow-existing --python=3.12 ../venv &&
-../tools/bin/uv pip install --quiet --python=../venv '.[tpu,gcs]'"
+../tools/bin/uv pip install --quiet --python=../venv -c constraints.txt '.[tpu,gcs]'"
 
 # The first connection starts the job, detached and holding a lock. Each follows the log until the lock is free,
 # and then prints the job's status, which gcloud's own would not tell apart from a failure to connect.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-LAUNCH = Path(__file__).parent.parent / "launch"
+ROOT = Path(__file__).parent.parent
 TOOLS = "bash sh cat cp date dirname env flock git gzip mkdir printenv rm sed setsid tail tar touch wc"
 TOKEN = "hf_notARealToken"
 AWKWARD = [
@@ -55,7 +55,9 @@ MOCKS = {
     "nvidia-smi": "",
     "sleep": "",
     "scontrol": "",
-    "pip": "",
+    "pip": r"""
+        while [[ $# -gt 0 ]]; do [[ $1 != -c ]] || cat "$2" >"$MOCKS/lock" || exit; shift; done
+        next pip 0; exit "$answer" """,
     "squeue": 'next job RUNNING; echo "$answer"',
     "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
     "sbatch": r"""
@@ -148,9 +150,12 @@ def checkout(tmp_path_factory):
             pytest.skip(f"needs {tool}")
     base = tmp_path_factory.mktemp("launchers")
     root = base / "it's a $checkout"
-    shutil.copytree(LAUNCH, root / "launch")
-    for folder in (base / "bin", root / ".venv/bin", root / "runs"):
-        folder.mkdir(parents=True)
+    shutil.copytree(ROOT / "launch", root / "launch")
+    for folder in (".venv/bin", ".venv-test/bin", ".ci", "benchmarks", "runs"):
+        (root / folder).mkdir(parents=True)
+    for name in ("constraints.txt", ".ci/run", "benchmarks/run.sh"):
+        shutil.copy(ROOT / name, root / name)
+    (base / "bin").mkdir()
     for tool in TOOLS.split():
         (base / "bin" / tool).symlink_to(shutil.which(tool))
     for name, body in MOCKS.items():
@@ -158,9 +163,10 @@ def checkout(tmp_path_factory):
         (base / "bin" / name).chmod(0o755)
     for name in ("pip", "anon-jax"):
         (root / ".venv/bin" / name).symlink_to(base / "bin" / name)
+    (root / ".venv-test/bin/pip").symlink_to(base / "bin/pip")
     for name in ("mine.py", "untracked.py", "runs/private.txt"):
         (root / name).write_text("staged")
-    git = ["sh", "-c", "git init -q && git add launch mine.py"]
+    git = ["sh", "-c", "git init -q && git add launch constraints.txt mine.py"]
     subprocess.run(git, cwd=root, env={"PATH": str(base / "bin")}, check=True)
     (root / "mine.py").write_text("edited")
     return root
@@ -238,8 +244,25 @@ def test_a_mistake_gives_one_line(site, launcher, line, cause):
 @pytest.mark.parametrize("launcher", ["tpu_vm", "gke"])
 def test_only_tracked_files_are_shipped_with_their_edits(site, launcher):
     assert site.launch(launcher, job=[*TRAIN, "--config=mine.py"]).returncode == 0
-    assert {path.name for path in (site.mocks / "machine/checkout").iterdir()} == {"launch", "mine.py"}
+    shipped = {path.name for path in (site.mocks / "machine/checkout").iterdir()}
+    assert shipped == {"launch", "constraints.txt", "mine.py"}
     assert site.read("machine/checkout/mine.py") == "edited"
+
+
+@pytest.mark.parametrize("launcher", REQUIRED)
+def test_a_launcher_installs_only_from_the_lock(site, launcher):
+    assert site.launch(launcher, *[SECRET] * (launcher == "gke")).returncode == 0
+    installs = [call for call in site.calls() if "install" in call]
+    assert installs and all(call[call.index("-c") + 1].endswith("constraints.txt") for call in installs)
+    assert site.read("lock") == (ROOT / "constraints.txt").read_text()
+
+
+@pytest.mark.parametrize("script", ["launch/quickstart.sh", "launch/test.sh", "benchmarks/run.sh", ".ci/run"])
+def test_a_script_installs_from_the_lock_and_stops_if_that_fails(site, script):
+    site.queue(pip=9)
+    assert site.execute([site.root / script]).returncode == 9
+    assert [call[:2] for call in site.calls()] == [["pip", "install"]]
+    assert site.read("lock") == (ROOT / "constraints.txt").read_text()
 
 
 def test_gpu_chooses_devices_and_extras(site):
