@@ -1,7 +1,9 @@
 """Tests run on four CPU devices, and never look for an accelerator or a cluster."""
 
 import gc
+import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -60,15 +62,46 @@ def short(tmp_path_factory):
     return workdir
 
 
+@pytest.fixture(scope="session")
+def shipped(llama, tmp_path_factory):
+    """Stands in for the package's weights: `rewriter` is a tiny Llama, and `finder` holds no weights."""
+    from anon_jax.anonymization.rewriter import GENERALIZING
+
+    folder = tmp_path_factory.mktemp("shipped")
+    GENERALIZING.save(shutil.copytree(llama, folder / "rewriter"))
+    (folder / "finder").mkdir()
+    (folder / "finder/adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(llama)}))
+    return folder
+
+
 @pytest.fixture
-def checking(llama, monkeypatch):
-    """Flags for a fake checker and encoders, which download nothing."""
-    from anon_jax.experiment import loading
+def checking(shipped, monkeypatch):
+    """Flags for the default anonymizer with a fake finder, rewriter and encoder, which download nothing."""
+    from anon_jax.anonymizer import methods
+    from anon_jax.experiment import anonymizing, loading
     from tests.anonymization import fakes
 
-    monkeypatch.setattr(loading.Loader, "language_model", lambda *_: fakes.Checker())
+    for module in (methods, anonymizing):
+        monkeypatch.setattr(module, "FINDER", str(shipped / "finder"))
+    monkeypatch.setattr(methods, "REWRITER", str(shipped / "rewriter"))
+    monkeypatch.setattr(loading.Loader, "finder", lambda *_: fakes.Marker())
+    monkeypatch.setattr(loading.Loader, "language_model", lambda *_: fakes.Generalizing())
     monkeypatch.setattr(loading.Loader, "encoder", lambda *_: fakes.Tagger())
-    return f"--checker={llama}", f"--tagger={llama}", f"--encoder={llama}"
+    return f"--checker={shipped}/rewriter", f"--encoder={shipped}/rewriter"
+
+
+@pytest.fixture
+def models(checking, monkeypatch):
+    """With `checking`: put a fake here under a folder to have it loaded for that folder."""
+    from anon_jax.experiment import loading
+
+    fakes, other = {}, loading.Loader.language_model
+    monkeypatch.setattr(
+        loading.Loader,
+        "language_model",
+        lambda self, name: fakes.get(Path(name).resolve()) or other(self, name),
+    )
+    return fakes
 
 
 @pytest.fixture

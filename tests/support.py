@@ -5,6 +5,7 @@ import dataclasses
 
 import jax
 import numpy as np
+import tokenizers
 import torch
 import transformers
 from etils import epath
@@ -141,3 +142,22 @@ def assert_gradients_match(ours, oracle_model, tolerance=2e-5):
     theirs = {name: weight.grad.numpy() for name, weight in oracle_model.named_parameters()}
     assert max(np.abs(gradient).max() for gradient in theirs.values()) > 100 * tolerance
     assert_trees_close({hf_export.hf_name(name): value for name, value in ours.items()}, theirs, tolerance)
+
+
+def save_roberta(folder, words=()):
+    """A tiny random RoBERTa with room for 62 tokens. Each of `words` is one token after a space."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    merges = dict.fromkeys((f"Ġ{word[:i]}", word[i]) for word in words for i in range(len(word)))
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *alphabet, *map("".join, merges)]
+    vocab = {token: i for i, token in enumerate(tokens)}
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.RobertaConfig(
+        vocab_size=len(vocab), max_position_embeddings=66, initializer_range=0.2, **sizes
+    )
+    torch.manual_seed(0)
+    model = transformers.RobertaForMaskedLM(config)
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight) * (weight.ndim == 1)
+    model.save_pretrained(folder)
+    transformers.RobertaTokenizer(vocab=vocab, merges=list(merges)).save_pretrained(folder)
+    return folder

@@ -2,6 +2,7 @@ import pytest
 
 import anon_jax
 from anon_jax.data.packing import Example
+from anon_jax.experiment import loading
 from tests import support
 
 
@@ -19,7 +20,25 @@ def test_scores_match_transformers(llama):
 
 @pytest.fixture
 def anonymizer(checking, llama):
-    return anon_jax.Anonymizer(checker=llama, tagger=llama, encoder=llama)
+    return anon_jax.Anonymizer(checker=llama)
+
+
+def test_the_default_masks_and_rewrites(anonymizer):
+    results = anonymizer.anonymize(["Tomasz lives in Bergen.", "Nice day."])
+    assert [(r.text, r.status) for r in results] == [
+        ("[PERSON_1] lives in town.", "rewritten"),
+        ("Nice day.", "unchanged"),
+    ]
+
+
+def test_settings_reach_the_pipeline(checking, shipped, monkeypatch):
+    loaded, finder = [], loading.Loader.finder
+    monkeypatch.setattr(
+        loading.Loader, "finder", lambda self, name: loaded.append(name) or finder(self, name)
+    )
+    anonymizer = anon_jax.Anonymizer(finder=shipped, replace="tags", keep=["location"])
+    assert anonymizer.anonymize(["A surgeon, in Bergen."])[0].text == "A [OCCUPATION], in Bergen."
+    assert loaded == [str(shipped)]
 
 
 def test_no_texts_give_no_results(anonymizer):

@@ -62,7 +62,7 @@ def overlapping(spans: Sequence[Span], start: int, end: int) -> range:
 
 def _is_bridge(gap: str) -> bool:
     between = re.fullmatch(r"[ /&'’-]*(\w*)[ -]*", gap)
-    return bool(between) and (not between[1] or is_function_word(between[1]))
+    return between is not None and (not between[1] or is_function_word(between[1]))
 
 
 def _clauses(text: str, start: int, end: int) -> list[Span]:

@@ -58,7 +58,7 @@ class Pipeline:
         drafts = self._after_first_pass([mask.text for mask in masks])
         edited = self.generalize(drafts, read(drafts))
         finals = [self._without_foreign(mask.scrub(text)) for mask, text in zip(masks, edited, strict=True)]
-        done = map(_result, originals, finals, read(originals), read(finals))
+        done = map(_result, originals, edited, finals, read(originals), read(finals))
         return [result or next(done) for result in results]
 
     def mask(self, texts: Sequence[str], readings: Sequence[Reading]) -> list[identifiers.Masked]:
@@ -122,7 +122,10 @@ class Pipeline:
         return None
 
     def _without_foreign(self, text: str) -> str:
-        """A sentence that is still in another language cannot be checked, so a tag takes its place."""
+        """A sentence that is still in another language cannot be checked, so a tag takes its place.
+
+        The result is empty if the other language shows only across lines.
+        """
         prose = verbatim.blanked(text)
         if not language.foreign(prose, self.languages):
             return text
@@ -133,7 +136,7 @@ class Pipeline:
         ):  # Short sentences may show their language only together.
             if found := [span for span in spans if language.foreign(prose[slice(*span)], self.languages)]:
                 return self._without_foreign(pieces.join(text, found, [FOREIGN] * len(found)))
-        return text
+        return ""
 
     def _after_first_pass(self, texts: list[str]) -> list[str]:
         """A passage whose rewrite is of no use stays as it was. Without repairs, its text is left empty."""
@@ -206,9 +209,9 @@ def _passages(text: str) -> list[pieces.Span]:
     return [span for span in pieces.cut(text, _PASSAGE_WORDS) if prose[slice(*span)].strip()]
 
 
-def _result(text: str, final: str, before: Reading, after: Reading) -> Result:
+def _result(text: str, edited: str, final: str, before: Reading, after: Reading) -> Result:
     if not final:
-        return Result("", "withheld", "failed", before.leakage)
+        return Result("", "withheld", "language" if edited else "failed", before.leakage)
     if final.split() == text.split():
         return Result(text, "unchanged", None, before.leakage, after.leakage)
     return Result(final, "rewritten", None, before.leakage, after.leakage)

@@ -5,13 +5,14 @@ import re
 from anon_jax.anonymization import pieces
 from anon_jax.anonymization.pieces import Span
 
-# A fence that is never closed makes no block, so that a stray one cannot shield the prose after it.
-_CODE = r"^[ \t]*(?P<fence>```|~~~)[^`\n]*\n(?s:.*?)^[ \t]*(?P=fence)|`[^`\n]{1,200}`"
+# A fence that is never closed makes no block, and a backtick typed for an apostrophe opens no code, so that
+# neither can shield the prose after it.
+_CODE = r"^[ \t]*(?P<fence>```|~~~)[^`\n]*\n(?s:.*?)^[ \t]*(?P=fence)|(?<!\w)`[^`\n]{1,200}`"
 _HTML = r"</?[a-z][a-z0-9]*(?:\s+[\w-]+=(?:\"[^\"<>\n]*\"|'[^'<>\n]*'))*\s*/?>|&\#?\w{2,8};"
 _PLACEHOLDER = r"\[[A-Z][A-Z_]{1,40}[0-9]{0,6}\]"
 _LINE_START = r"^[ \t]*(?:(?:[-*+>•]|\#{1,6}|[0-9]{1,2}[.)])[ \t]+)+"
 _VERBATIM = re.compile("|".join([_CODE, _HTML, _PLACEHOLDER, _LINE_START]), re.MULTILINE)
-_LEADING = re.compile(_LINE_START)
+_LEADING = re.compile(_LINE_START, re.MULTILINE)
 _SIGNS = re.compile(r"[*_`{}\[\]<>|]")
 
 
@@ -26,9 +27,9 @@ def blanked(text: str) -> str:
 
 
 def after_bullet(text: str, span: Span) -> Span:
-    """A sentence without the bullet, number or heading sign that opens it."""
-    leading = _LEADING.match(text[slice(*span)])
-    return (span[0] + leading.end(), span[1]) if leading else span
+    """A sentence without the bullet, number or heading sign that opens its line."""
+    leading = _LEADING.match(text, text.rfind("\n", 0, span[0]) + 1, span[1])
+    return (max(span[0], leading.end()), span[1]) if leading else span
 
 
 def is_intact(original: str, rewrite: str) -> bool:

@@ -68,7 +68,7 @@ def _spans(values: flags.FlagValues, texts: list[str]) -> list[list[dict[str, An
     pipeline = Choices(hide=tuple(values.attributes), finder=values.finder, replace="tags").build()
     results = []
     for text, (identifiers, cues) in zip(texts, pipeline.explain(texts), strict=True):
-        spans = [cue._asdict() | {"probability": round(cue.probability, 2)} for cue in cues]
+        spans: list[dict[str, Any]] = [c._asdict() | {"probability": round(c.probability, 2)} for c in cues]
         spans += [{"start": start, "end": end, "identifier": label} for start, end, label in identifiers]
         spans.sort(key=lambda span: span["start"])
         results.append([span | {"text": text[span["start"] : span["end"]]} for span in spans])

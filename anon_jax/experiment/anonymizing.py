@@ -73,7 +73,7 @@ class Choices:
                 method == type(method)(rewriter=method.rewriter),
                 "give that method's settings as flags, such as --strength and --finder",
             )
-            checked, method = dataclasses.replace(checked, rewriter=method.rewriter), None
+            checked, method = dataclasses.replace(checked, rewriter=method.rewriter or self.model), None
         if method:
             shop.check(method)
         pipeline = dataclasses.replace(checked.pipeline(shop.kit(names), hiding), languages=self.languages)
@@ -116,9 +116,9 @@ class Choices:
             return Searched(self.prompts, self.point)
         if not (self.model or self.method):
             return None
-        method = shop.method(self.method or self.model)
-        is_untrained = method == OnePass(model=self.model) or method == OnePass()
-        if is_untrained and shop.style("").instruction == GENERIC.instruction and (self.hide or self.keep):
+        method = shop.method(self.method)
+        is_untrained = method == OnePass() and shop.style("").instruction == GENERIC.instruction
+        if is_untrained and (self.hide or self.keep):
             return OnePass(instruction=_instruction(hiding))
         return method
 

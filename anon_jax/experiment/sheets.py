@@ -161,8 +161,9 @@ def _parsed(cells: Mapping[str, str]) -> Guesses | Verdict:
 def _from_reply(row_id: str, reply: str) -> dict[str, str] | None:
     try:
         content = json.loads(reply[reply.index("{") : reply.rindex("}") + 1])
+        content = {name.strip().lower(): value for name, value in content.items()}
         cells = {name: _cell(content[name]) for name in _COLUMNS if name in content} | {"id": row_id}
-        _parsed(cells)
+        require(_parsed(cells) or content.keys() <= {*_COLUMNS, "text"}, "it has another layout")
     except (ValueError, UserError):
         return None
     return cells

@@ -5,9 +5,11 @@ import re
 
 import numpy as np
 
+from anon_jax.anonymization import annotations
 from anon_jax.anonymization.methods.base import Kit
 from anon_jax.anonymization.rewriter import Style
 from anon_jax.inference.language_model import Completion
+from anon_jax.inference.tagger import Tagged
 from anon_jax.inference.text_encoder import Entity
 
 
@@ -90,35 +92,69 @@ class Oracle:
         return len(text.split())
 
 
-class Checker:
-    """Certain of an answer if the text holds one of its `CUES`. Of all fillers, it likes "town" best."""
+class Generalizing:
+    """A rewriter of marked sentences, and the checker: a word takes one nat, and "blorp" a thousand.
 
-    CUES = (
-        *(("Bergen", "Norway"), ("fjord", "Norway"), ("scalpel", "surgeon"), ("rosary", "Catholic")),
-        ("stitches", "surgeon"),
-        ("tulips.*windmills", "Netherlands"),
-    )
+    `edit(text)` gives a string, a `Completion`, or a list: the greedy draft, then the sampled ones, of which
+    the shortest is the likeliest.
+    """
+
+    def __init__(self, edit=lambda text: re.sub(r"\{.*?\}", "town", text)):
+        self.edit, self.prompts, self.banned = edit, [], []
+
+    def generate(self, prompts, *, max_new_tokens, banned, temperature, samples, seed):
+        assert len(prompts) == len(banned) == len(max_new_tokens)
+        self.prompts += prompts
+        self.banned += banned
+        replies = []
+        for drafts in map(self.edit, map(user_turn, prompts)):
+            greedy, *sampled = drafts if isinstance(drafts, list) else [drafts, drafts]
+            replies += itertools.islice(itertools.cycle(sampled if temperature else [greedy]), samples)
+        return [Completion(r, True, log_probs=-np.ones(len(r))) if isinstance(r, str) else r for r in replies]
 
     def score(self, prompts, candidates):
-        return [
-            np.array([self.belief(prompt, answer.strip()) for answer in answers])
-            for prompt, answers in zip(prompts, candidates, strict=True)
-        ]
+        return [np.array([-self.count_tokens(t) - 1e3 * t.count("blorp") for t in own]) for own in candidates]
 
-    def belief(self, prompt, answer):
-        if isinstance(prompt, str):
-            return 10.0 * ("town" in answer.lower().split()[:1] or answer.lower().startswith("town"))
-        text = user_turn(prompt)
-        return 30.0 * any(answer == known and re.search(cue, text, re.DOTALL) for cue, known in self.CUES)
+    def count_tokens(self, text):
+        return len(text.split())
 
-    def generate(self, prompts, **options):
-        return [Completion("", True) for _ in prompts]
+
+class Marker:
+    """The finder's tagger. It is sure of `PATTERNS`, and of tulips in a text that also has windmills.
+
+    Each of `more` is a pattern, a label and a probability.
+    """
+
+    PATTERNS = (
+        *(("Bergen|fjord", "location"), ("scalpel|surgeon|night nurse", "occupation"), ("34", "age")),
+        *(("rosary", "religion"), ("Ingrid Solheim|Tomasz", "person"), ("Nordlys Bakery", "organisation")),
+    )
+    labels = annotations.LABELS
+
+    def __init__(self, *more):
+        self.patterns = [*((*pair, 1.0) for pair in self.PATTERNS), *more]
+
+    def tag(self, texts):
+        return [self.tagged(text) for text in texts]
+
+    def tagged(self, text):
+        """A token is at most four letters, so that words must be put together."""
+        offsets = np.array([m.span() for m in re.finditer(r"\w{1,4}|\S", text)], int).reshape(-1, 2)
+        values = np.zeros((len(offsets), len(self.labels)))
+        joint = [("tulips", "location", 1.0)] if "windmills" in text else []
+        for pattern, label, probability in (*self.patterns, *joint):
+            gate = "cue" if label in annotations.CUE_ATTRIBUTES else "identifier"
+            for found in re.finditer(pattern, text):
+                inside = (offsets[:, 0] < found.end()) & (found.start() < offsets[:, 1])
+                values[inside, self.labels.index(gate)] = probability
+                values[inside, self.labels.index(label)] = 1
+        return Tagged(offsets, values)
 
 
 class Tagger:
-    """As a sentence encoder, it finds each of `TOPICS` like its answer, and no other word like any."""
+    """An encoder. It tags two names, and finds the words of each of `TOPICS` alike, and no others."""
 
-    TOPICS = (("nurse", "ward", "patients"), ("Italy", "pasta"), ("medicine", "stitches", "husband"))
+    TOPICS = (("vegan", "tofu"), ("halal",), ("kosher",))
 
     def embed(self, texts):
         return np.array([[float(text in topic) for topic in self.TOPICS] for text in texts])

@@ -145,6 +145,31 @@ def test_places_and_organisations_stay():
     assert identifiers.mask("Anna left Siemens in Bonn", entities).text == "[PERSON_1] left Siemens in Bonn"
 
 
+def tagged(text, **kinds):
+    found = [Entity(*re.search(pattern, text).span(), kind) for kind, pattern in kinds.items()]
+    return identifiers.mask(text, found)
+
+
+def test_a_finders_other_kinds_are_masked_in_every_spelling():
+    text = "Ann joined Nordlys Bakery, and NORDLYS BAKERY knows the code word plugh."
+    masked = tagged(text, PERSON="Ann", ORGANISATION="Nordlys Bakery", SECRET="plugh")
+    assert masked.text == (
+        "[PERSON_1] joined [ORGANISATION_1], and [ORGANISATION_1] knows the code word [SECRET_1]."
+    )
+    assert masked.scrub("at nordlys bakery") == "at [ORGANISATION_1]"
+
+
+@pytest.mark.parametrize(("kind", "part"), [("HANDLE", "anna"), ("ID", "Mail anna")])
+def test_a_tag_over_a_pattern_takes_the_patterns_kind(kind, part):
+    assert tagged("Mail anna@example.org now", **{kind: part}).text.endswith("[EMAIL_1] now")
+
+
+@pytest.mark.parametrize("kind", ["PERSON", "ORGANISATION"])
+def test_a_tagged_placeholder_stays(kind):
+    text = "We met [PERSON_2] there."
+    assert tagged(text, **{kind: "PERSON_2"}).text == text
+
+
 @pytest.mark.parametrize(
     ("rewrite", "expected"),
     [

@@ -36,6 +36,19 @@ def test_a_foreign_run_is_noticed_without_punctuation():
     assert language.foreign(f"{english}pero mi hermana sigue viviendo con mis padres en el pueblo {english}")
 
 
+@pytest.mark.parametrize(("code", "texts"), SENTENCES.items())
+def test_one_foreign_sentence_does_not_make_a_text_mostly_foreign(code, texts):
+    text = " ".join(texts)
+    assert language.mostly_foreign(text) and not language.mostly_foreign(text, ("en", code))
+    assert not language.mostly_foreign(f"{ENGLISH * 3}{texts[0]}")
+
+
+def test_mostly_foreign_where_english_is_not_known():
+    german = f"{SENTENCES['de'][0]} "
+    assert not language.mostly_foreign(german * 4 + ENGLISH, ("de",))
+    assert language.mostly_foreign(german + ENGLISH * 4, ("de",))
+
+
 def test_other_languages_can_be_the_known_ones():
     assert language.foreign(SENTENCES["zh"][0], ("en", "ru"))
     assert language.foreign(ENGLISH, ("de",))

@@ -1,27 +1,27 @@
 import json
 import logging
+import shutil
 import tracemalloc
 
 import pandas
 import pytest
 from absl import flags
 
-from anon_jax.anonymization.guard import Guard, Result
+from anon_jax.anonymizer.pipeline import Pipeline, Result
 from anon_jax.cli import anonymize
 from anon_jax.data import files
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.experiment import loading
 from tests import chat_server
-from tests.anonymization.fakes import Writer
+from tests.anonymization.fakes import Generalizing, Writer, user_turn
 
 GERMAN = "Ich wohne schon seit vielen Jahren in dieser kleinen Stadt."
 
 
 @pytest.fixture
-def model(llama, checking, monkeypatch):
+def model(llama, checking, models):
     """Flags for a model that replaces Bergen."""
-    writer = Writer(lambda text: text.replace("Bergen", "a city"))
-    monkeypatch.setattr(loading.Loader, "any_model", lambda *_, **__: writer)
+    models[llama] = Writer(lambda text: text.replace("Bergen", "a city"))
     return f"--model={llama}", *checking
 
 
@@ -43,7 +43,7 @@ def test_rows_and_other_fields_come_through(command, model, tmp_path, caplog):
     assert "not anonymized: 'id'" in caplog.text
 
 
-def test_with_no_model_the_checker_edits(command, checking, tmp_path):
+def test_with_no_model_the_default_edits(command, checking, tmp_path):
     (tmp_path / "in.txt").write_text("Tomasz and I live in Bergen.\n\nNice day.\n")
     status, out, _ = command(
         "anonymize", *checking, f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.txt"
@@ -51,6 +51,75 @@ def test_with_no_model_the_checker_edits(command, checking, tmp_path):
     assert (status, out) == (0, "")
     assert (tmp_path / "out.txt").read_text() == "[PERSON_1] and I live in town.\n\nNice day.\n"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.txt", "out.txt"]
+
+
+@pytest.fixture
+def edited(command, checking, tmp_path):
+    def run(text, *more):
+        (tmp_path / "in.txt").write_text(text)
+        status, out, err = command("anonymize", *checking, f"--input={tmp_path}/in.txt", *more)
+        assert status == 0, err
+        return out.strip()
+
+    return run
+
+
+def test_tags_load_no_decoder_and_no_encoder(edited, monkeypatch):
+    for name in ("language_model", "pretrained", "encoder"):
+        monkeypatch.setattr(loading.Loader, name, None)
+    monkeypatch.setattr("anon_jax.anonymizer.methods.REWRITER", "/nowhere")
+    assert edited("Tomasz is a surgeon.", "--replace=tags") == "[PERSON_1] is a [OCCUPATION]."
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [
+        ("--strength=0.5", "[OCCUPATION], [LOCATION], rosary, tofu"),
+        ("--keep=occupation", "scalpel, [LOCATION], rosary, tofu"),
+        ("--hide=religion,diet: vegan; halal; kosher", "scalpel, Bergen, [RELIGION], [DIET]"),
+    ],
+)
+def test_flags_choose_what_is_hidden(edited, flag, expected):
+    assert (
+        edited("I like my scalpel, Bergen, rosary, tofu", "--replace=tags", flag) == f"I like my {expected}"
+    )
+
+
+def test_a_tagger_finds_names_beside_the_finder(edited, llama, monkeypatch):
+    monkeypatch.setattr("tests.anonymization.fakes.Marker.PATTERNS", ())
+    assert edited("We met Tomasz.") == "We met Tomasz."
+    assert edited("We met Tomasz.", f"--tagger={llama}") == "We met [PERSON_1]."
+
+
+@pytest.mark.parametrize("name", ["older", "agentstealth"])
+def test_an_older_export_makes_a_first_pass_whatever_its_folder_is_called(
+    edited, llama, models, tmp_path, monkeypatch, name
+):
+    monkeypatch.chdir(tmp_path)
+    folder = shutil.copytree(llama, tmp_path / name)
+    (folder / "anonymizer.json").write_text('{"format": 1, "instruction": "Hide.", "piece_words": 30}')
+    models[folder] = writer = Writer(lambda text: text.replace("Bergen", "a city"))
+    result = edited("Tomasz left Bergen for the fjord.", f"--model={name}")
+    assert result == "[PERSON_1] left a city for the town."
+    assert [[turn["content"] for turn in prompt] for prompt in writer.prompts] == [
+        ["Hide.", "[PERSON_1] left Bergen for the fjord."]
+    ]
+
+
+@pytest.mark.parametrize("method", ["", "checked"])
+def test_a_model_that_generalizes_takes_the_place_of_the_shipped_one(
+    edited, shipped, models, tmp_path, method
+):
+    folder = shutil.copytree(shipped / "rewriter", tmp_path / "mine")
+    models[folder] = mine = Generalizing(lambda text: text.replace("{Bergen}", "a port"))
+    result = edited("Nice day. I live in Bergen.", f"--model={folder}", f"--method={method}")
+    assert result == "Nice day. I live in a port."
+    assert [*map(user_turn, mine.prompts)] == ["I live in {Bergen}."]
+
+
+def test_an_untrained_model_is_told_what_to_hide(edited, model, llama, models):
+    edited("I live in Bergen.", *model, "--hide=location", "--keep=age")
+    assert "Hide the author's location. Keep what shows their age." in models[llama].prompts[0][0]["content"]
 
 
 def test_a_document_is_one_text(command, checking, tmp_path):
@@ -90,7 +159,7 @@ def test_pandas_reads_the_output(command, model, tmp_path, suffix, kind):
     ]
 
 
-def test_one_authors_texts_are_attacked_together(command, checking, tmp_path):
+def test_one_authors_texts_are_read_together(command, checking, tmp_path):
     rows = [
         "Ann,The tulips are out again.",
         "Bo,The tulips are out again.",
@@ -99,22 +168,22 @@ def test_one_authors_texts_are_attacked_together(command, checking, tmp_path):
     (tmp_path / "in.csv").write_text("\n".join(["who,text", *rows]))
     _, out, _ = command("anonymize", *checking, f"--input={tmp_path}/in.csv", "--author_column=who")
     first, other, second = out.splitlines()[1:]
-    assert "tulips" in other and not ("tulips" in first and "windmills" in second)
+    assert "tulips" in other and "The town are out again.,rewritten" in first and "windmills" in second
 
 
 def test_an_interrupted_job_resumes_and_no_other_takes_its_place(
     command, refusal, model, tmp_path, monkeypatch
 ):
-    seen, real = [], Guard.anonymize
+    seen, real = [], Pipeline.anonymize
 
-    def until_the_third(guard, texts):
+    def until_the_third(pipeline, texts):
         seen.extend(texts)
         if len(seen) == 3:
             raise KeyboardInterrupt
-        return real(guard, texts)
+        return real(pipeline, texts)
 
     monkeypatch.setattr(anonymize, "_BATCH_ROWS", 1)
-    monkeypatch.setattr(Guard, "anonymize", until_the_third)
+    monkeypatch.setattr(Pipeline, "anonymize", until_the_third)
     (tmp_path / "in.txt").write_text("".join(f"Day {i} in Bergen was wet.\n" for i in range(4)))
     line = "anonymize", *model, f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.txt"
     with pytest.raises(KeyboardInterrupt):
@@ -135,7 +204,7 @@ def anonymize_only(line):
 
 def test_memory_does_not_grow_with_the_rows(command, checking, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        Guard, "anonymize", lambda _, texts: [Result(t[1:], "rewritten", None, 1, 0) for t in texts]
+        Pipeline, "anonymize", lambda _, texts: [Result(t[1:], "rewritten", None, 1, 0) for t in texts]
     )
     peaks = []
     for count in (10, 1000, 10_000):  # The first loads the modules.
@@ -165,6 +234,11 @@ def test_the_report_marks_cues_and_runs_no_text(command, model, tmp_path):
         ("--hide=locaton", "did you mean 'location'"),
         ("--hide=religion:", "two or more values"),
         ("--keep=" + ",".join(ATTRIBUTES), "nothing to hide"),
+        ("--replace=tag", "did you mean 'tags'"),
+        ("--languages=en,de", "English only"),
+        ("--method=evidence attacker=smollm2-135m", "the finder has taken the place"),
+        ("--method=checked strength=0.9", "as flags"),
+        ("--checker=http://127.0.0.1:1/v1#m", "must be local"),
         ("--strength=2", "from 0 to 1"),
         ("--languages=english", "unknown language"),
         ("--author_column=who", "who"),
@@ -186,7 +260,7 @@ def test_an_output_named_as_another_format(refusal, model, tmp_path, input, outp
     assert "keeps the input's format" in line
 
 
-def test_generate_and_attack_read_and_write_csv(command, tmp_path):
+def test_generate_and_attack_read_and_write_csv(command, checking, tmp_path):
     with chat_server.serve(lambda body: "- Reasoning: a fjord\nGuesses: Oslo\nCertainty: 1") as server:
         flags = f"--model={server.name}", f"--input={tmp_path}/in.csv"
         (tmp_path / "in.csv").write_text('id;prompt;messages\n-1;;[{"role": "user", "content": "Hi"}]\n')
@@ -197,6 +271,7 @@ def test_generate_and_attack_read_and_write_csv(command, tmp_path):
     assert generated.startswith("id;prompt;messages;completion\n-1;;") and ";\"'- Reasoning" in generated
     (row,) = files.read_table(f"{tmp_path}/out.tsv", text_column="line").rows
     assert row.fields["line"] == "3" and json.loads(row.fields["findings"])[0]["guesses"] == ["Oslo"]
+    assert json.loads(row.fields["spans"])[0]["text"] == "fjord"
 
 
 def test_the_input_is_never_replaced(refusal, model, tmp_path):

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from anon_jax.experiment import loading
 from anon_jax.inference.language_model import Completion
 from tests import chat_server
 from tests.anonymization.fakes import user_turn
@@ -22,17 +21,16 @@ class Local:
             Completion("Four." if "Adviser" in text else text.replace("Bergen", "a city"), not self.fails)
         ]
 
+    def score(self, prompts, candidates):
+        return [[-1.0 * self.count_tokens(text) for text in texts] for texts in candidates]
+
     def count_tokens(self, text):
         return len(text.split())
 
 
 @pytest.fixture
-def local(checking, monkeypatch):
-    model, real = Local(), loading.Loader.any_model
-    monkeypatch.setattr(
-        loading.Loader, "any_model", lambda self, name: real(self, name) if "#" in name else model
-    )
-    return model
+def local(llama, models):
+    return models.setdefault(llama, Local())
 
 
 @pytest.fixture
@@ -54,6 +52,16 @@ def test_the_server_gets_the_rewrite_that_was_shown_and_nothing_else(command, li
     assert not [word for word in ("Ingrid", "Solheim", "Bergen") if word in traffic]
     assert status == 0 and out.startswith(f"To {cloud.name}:\n{REWRITE}\n") and out.endswith("Four.\n")
     assert local.read[-1].startswith(f"{QUESTION}\n\nAdviser: It is 4.") and "\x1b" not in out
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_the_checker_answers_where_the_rewriter_only_generalizes(
+    command, line, llama, shipped, local, cloud, is_named
+):
+    model = shipped / "rewriter" if is_named else ""
+    status, out, _ = command(*line, f"--model={model}", f"--checker={llama}")
+    assert [chat_server.last_text(r.body) for r in cloud.requests] == [REWRITE.replace("a city", "town")]
+    assert status == 0 and out.endswith("Four.\n") and len(local.read) == 1
 
 
 def test_if_rewriting_fails_nothing_is_sent(command, line, local, cloud):

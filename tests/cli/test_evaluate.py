@@ -25,9 +25,9 @@ def test_the_command_agrees_with_the_stage(command, smoke, tmp_path):
     assert list(ours.values()) == list(stage.values())
 
 
-def test_the_default_data_is_said_to_be_generated(command, smoke):
-    status, out, _ = command("evaluate", f"--attacker={smoke}/random-model", "--limit=2", "--encoder=")
-    assert status == 0 and "built-in corpus is generated" in out
+def test_the_default_data_is_said_to_be_model_written(command, llama):
+    status, out, _ = command("evaluate", f"--attacker={llama}", "--limit=2", "--encoder=")
+    assert status == 0 and "built-in corpus is model-written" in out
 
 
 def write(path, rows):

@@ -1,0 +1,93 @@
+import re
+
+import numpy as np
+import pytest
+
+from anon_jax.anonymization.rewriter import GENERALIZING
+from anon_jax.anonymizer import faithfulness
+from anon_jax.anonymizer.hiding import Hiding
+from anon_jax.experiment.loading import Loader
+from anon_jax.inference.language_model import Completion
+from tests.anonymization.fakes import Generalizing
+from tests.anonymizer.building import edited, rewriting
+
+TEXT = (
+    "I never paid 12 for *warm* bread in Bergen with [PERSON_1], though my old friends often sell it cheaply."
+)
+GOOD, TAGGED = TEXT.replace("Bergen", "town"), TEXT.replace("Bergen", "[LOCATION]")
+FAULTS = [
+    ("markup", ""),
+    ("markup", GOOD.replace("*", "")),
+    ("markup", GOOD.replace("town", "{town}")),
+    ("markup", GOOD.replace("PERSON_1", "PERSON_2")),
+    ("markup", GOOD.replace("town", "[LOCATION] today")),
+    ("markup", GOOD.replace(" though", "\nthough")),
+    ("negation", GOOD.replace("never ", "")),
+    ("negation", GOOD.replace("often", "don’t often")),
+    ("number", GOOD.replace("12", "some")),
+    ("invented", GOOD.replace("town", "Lima")),
+    ("invented", GOOD.replace("town", "town 7")),
+    ("invented", GOOD.replace("town", "my husband's town")),
+    ("invented", GOOD.replace("town", "a big, grey, wet, cold, busy, steep, noisy, windy, dull port town")),
+    ("lost", "I never 12 *warm* [PERSON_1]."),
+    ("repeats", GOOD.replace("town", "town town")),
+    ("repeats", GOOD.replace("town", "my old friends")),
+]
+
+
+@pytest.mark.parametrize(("fault", "draft"), [(None, GOOD), *FAULTS])
+def test_an_unfaithful_draft_gives_way_to_a_tag(fault, draft):
+    assert faithfulness.fault(TEXT, [re.search("Bergen", TEXT).span()], draft) == fault
+    assert edited(rewriting(Generalizing(lambda _: draft)), TEXT) == (TAGGED if fault else GOOD)
+
+
+@pytest.mark.parametrize(
+    "draft",
+    [
+        GOOD.replace("town", "bergen"),  # The finder misses it in lower case.
+        GOOD.replace("town", "the fjord"),
+        GOOD.replace("town", "blorp"),
+        Completion(GOOD, False, log_probs=np.zeros(1)),
+    ],
+    ids=["copies", "leaks", "garbled", "cut off"],
+)
+def test_a_faithful_draft_can_still_be_refused(draft):
+    assert edited(rewriting(Generalizing(lambda _: draft)), TEXT) == TAGGED
+
+
+def test_a_marked_number_or_negation_may_go():
+    assert faithfulness.fault("I am 34 now.", [(5, 7)], "I am older now.") is None
+    assert faithfulness.fault("I am not married.", [(5, 16)], "I am fine.") is None
+
+
+def test_a_sound_greedy_draft_is_taken_without_sampling():
+    model = Generalizing(lambda _: [f" {GOOD}\n", GOOD.replace("town", "it")])
+    assert edited(rewriting(model), TEXT) == GOOD and len(model.prompts) == 1
+    assert model.prompts == [GENERALIZING.prompt(TEXT.replace("Bergen", "{Bergen}"))]
+
+
+def test_after_a_refusal_each_sentence_takes_its_likeliest_sound_sample():
+    fillers = {
+        "live": ["Lima", "a small town", "town"],
+        "row": ["it", "a"],
+        "met": ["blorp", "blorp", "people"],
+    }
+
+    def edit(text):
+        return [re.sub(r"\{.*\}", filler, text) for filler in fillers[text.split()[1]]]
+
+    text = "I live in Bergen. We row past Bergen. I met surgeons."
+    assert edited(rewriting(Generalizing(edit)), text) == "I live in town. We row past it. I met people."
+
+
+def test_only_sure_content_words_that_stand_nowhere_unmarked_are_banned():
+    doubtful = "wet", "location", (Hiding.named().threshold + Hiding.named().limit) / 2
+    built = rewriting(model := Generalizing(), doubtful, ("the ", "location", 1.0))
+    edited(built, "Last night I was the night nurse, in wet Bergen.")
+    assert model.banned[0] == ["nurse", "Bergen"]
+
+
+def test_a_random_model_runs_and_leaves_a_tag(llama):
+    assert edited(rewriting(Loader().language_model(str(llama))), "Hi. I am in Bergen.") == (
+        "Hi. I am in [LOCATION]."
+    )
