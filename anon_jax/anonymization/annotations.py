@@ -1,33 +1,18 @@
 """Texts with annotated spans, and what the finder and the rewriter learn from them."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from anon_jax.anonymization import marks, pieces
+from anon_jax.anonymization.labels import CUE_ATTRIBUTES, IDENTIFIER_KINDS, LABELS, SENSITIVE
 from anon_jax.anonymization.pieces import Span
-from anon_jax.data.records import ATTRIBUTES, Record
+from anon_jax.data.records import Record
 from anon_jax.datasets.corpus.markup import Annotation
 from anon_jax.errors import UserError, require
 from anon_jax.training import tagging
 
-SENSITIVE = ("health", "religion", "ethnicity")  # Hidden on request.
-CUE_ATTRIBUTES = (*ATTRIBUTES, *SENSITIVE)
-# Each kind of identifier, and its name in a placeholder.
-IDENTIFIER_KINDS = {
-    "person": "PERSON",
-    "organisation": "ORGANISATION",
-    "birthdate": "BIRTHDATE",
-    "address": "ADDRESS",
-    "phone": "PHONE",
-    "email": "EMAIL",
-    "username": "HANDLE",
-    "secret": "SECRET",
-    "number": "ID",
-}
-# The finder says whether a token is a cue and, if it is one, of what. Identifiers go likewise.
-LABELS = ("cue", *CUE_ATTRIBUTES, "identifier", *IDENTIFIER_KINDS)
 _MOST_NEW_WORDS = 3  # In a replacement. A freer one teaches a small model to make things up.
 _DETAIL_WEIGHT = 0.15  # Of each label that says of what, beside 1 for those that say whether.
 
@@ -84,7 +69,8 @@ def augmented(
 ) -> tuple[str, list[Annotation]]:
     """The text as the finder may also meet it: masked, partly rewritten, or in another letter case."""
     is_masked, is_rewritten, is_lower = rng.random() < 0.25, rng.random() < 0.25, rng.random() < 0.08
-    name_case = rng.choice([str, str, str, str, str.lower, str.upper])
+    cases: list[Callable[[str], str]] = [str, str, str, str, str.lower, str.upper]
+    name_case = rng.choice(cases)
     result, kept, done = "", [], 0
     for found in annotations:
         result += text[done : found.start]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy  # Its `stats` loads on first use.
 
 from anon_jax.anonymization import checks, utility
 from anon_jax.anonymization.attacks import Outcome, Trial

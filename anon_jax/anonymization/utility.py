@@ -1,17 +1,22 @@
-"""How much of a text its rewrite keeps, from 0 to 1."""
+"""How much of a text its rewrite keeps, from 0 to 1.
+
+The metrics' libraries are imported on first use: they take seconds, and `anonymize` needs none of them.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import regex
-import sacrebleu
-from nltk.stem import porter
-from rouge_score import rouge_scorer
 
 Similarity = Callable[[Sequence[str], Sequence[str]], np.ndarray]  # Of originals and rewrites, by an encoder.
 
-_stem = functools.lru_cache(2**16)(porter.PorterStemmer().stem)
+
+@functools.cache
+def _stemmer() -> Callable[[str], str]:
+    from nltk.stem import porter
+
+    return functools.lru_cache(2**16)(porter.PorterStemmer().stem)
 
 
 def words(text: str) -> list[str]:
@@ -21,16 +26,20 @@ def words(text: str) -> list[str]:
 
 class _Words:
     def tokenize(self, text: str) -> list[str]:
-        return [_stem(word) if len(word) > 3 else word for word in words(text)]
+        return [_stemmer()(word) if len(word) > 3 else word for word in words(text)]
 
 
 def _rouge(kind: str, original: str, rewrite: str) -> float:
+    from rouge_score import rouge_scorer
+
     if original == rewrite:
         return 1.0
     return rouge_scorer.RougeScorer([kind], tokenizer=_Words()).score(original, rewrite)[kind].fmeasure
 
 
 def bleu(original: str, rewrite: str) -> float:
+    import sacrebleu
+
     return min(1.0, sacrebleu.sentence_bleu(rewrite, [original]).score / 100)
 
 

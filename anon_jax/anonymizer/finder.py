@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anon_jax.anonymization import marks
-from anon_jax.anonymization.annotations import CUE_ATTRIBUTES, IDENTIFIER_KINDS, LABELS
+from anon_jax.anonymization.labels import CUE_ATTRIBUTES, IDENTIFIER_KINDS, LABELS
 from anon_jax.anonymization.pieces import Span
 from anon_jax.anonymizer import verbatim
 from anon_jax.anonymizer.hiding import Attribute, Hiding
@@ -56,6 +56,7 @@ class Finder:
         return phrases(text, reading.words) if reading.leakage >= self.hiding.limit else []
 
     def _reading(self, text: str, tagged: Tagged) -> Reading:
+        require(np.isfinite(tagged.probabilities).all(), "the finder's output is not finite; it is damaged")
         spans, tokens = marks.words(text), [(start, end) for start, end in tagged.offsets.tolist()]
         values = np.zeros((len(spans), len(LABELS)))
         for i, span in enumerate(spans):
@@ -126,4 +127,4 @@ def _identifiers(text: str, spans: list[Span], words: list[dict[str, float]]) ->
             entities[-1] = entities[-1]._replace(end=end)
         else:
             entities.append(Entity(start, end, kind))
-    return entities
+    return [e._replace(end=e.end - 2) if text.endswith(("'s", "’s"), e.start, e.end) else e for e in entities]

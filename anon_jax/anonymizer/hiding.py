@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anon_jax.anonymization.annotations import CUE_ATTRIBUTES
+from anon_jax.anonymization.labels import CUE_ATTRIBUTES
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import require, require_choice
 

@@ -218,7 +218,7 @@ def _result(text: str, edited: str, final: str, before: Reading, after: Reading)
 
 
 def _is_sound(original: str, rewrite: str) -> bool:
-    """It invents nothing, stays on its line, and neither makes up nor garbles a placeholder."""
+    """It invents nothing, keeps its line and its code, and neither makes up nor garbles a placeholder."""
     found = [{match[0] for match in identifiers.PLACEHOLDER.finditer(text)} for text in (original, rewrite)]
     brackets = [identifiers.PLACEHOLDER.sub("", text).count("[") for text in (original, rewrite)]
     return (
@@ -227,4 +227,5 @@ def _is_sound(original: str, rewrite: str) -> bool:
         and "\n" not in rewrite
         and found[1] <= found[0]
         and brackets[1] <= brackets[0]
+        and all(part in rewrite for part in verbatim.code(original))
     )

@@ -2,14 +2,15 @@
 
 import re
 
-from anon_jax.anonymization import pieces
+from anon_jax.anonymization import identifiers, labels, pieces
 from anon_jax.anonymization.pieces import Span
 
 # A fence that is never closed makes no block, and a backtick typed for an apostrophe opens no code, so that
 # neither can shield the prose after it.
 _CODE = r"^[ \t]*(?P<fence>```|~~~)[^`\n]*\n(?s:.*?)^[ \t]*(?P=fence)|(?<!\w)`[^`\n]{1,200}`"
 _HTML = r"</?[a-z][a-z0-9]*(?:\s+[\w-]+=(?:\"[^\"<>\n]*\"|'[^'<>\n]*'))*\s*/?>|&\#?\w{2,8};"
-_PLACEHOLDER = r"\[[A-Z][A-Z_]{1,40}[0-9]{0,6}\]"
+_TAGS = "|".join(name.upper() for name in (*labels.CUE_ATTRIBUTES, "other_language"))
+_PLACEHOLDER = rf"{identifiers.PLACEHOLDER.pattern}|\[(?:{_TAGS})\]"
 _LINE_START = r"^[ \t]*(?:(?:[-*+>•]|\#{1,6}|[0-9]{1,2}[.)])[ \t]+)+"
 _VERBATIM = re.compile("|".join([_CODE, _HTML, _PLACEHOLDER, _LINE_START]), re.MULTILINE)
 _LEADING = re.compile(_LINE_START, re.MULTILINE)
@@ -18,6 +19,10 @@ _SIGNS = re.compile(r"[*_`{}\[\]<>|]")
 
 def spans(text: str) -> list[Span]:
     return [found.span() for found in _VERBATIM.finditer(text)]
+
+
+def code(text: str) -> list[str]:
+    return [found[0] for found in re.finditer(_CODE, text, re.MULTILINE)]
 
 
 def blanked(text: str) -> str:

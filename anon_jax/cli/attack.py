@@ -47,13 +47,13 @@ def run(values: flags.FlagValues) -> int:
     every = zip(table.rows, table.texts(values.text_column), strict=True)
     texts = {row.line: text for row, text in every if text.strip()}
     rows: list[dict[str, Any]] = [{"line": line} for line in texts]
+    if values.finder != "none":
+        for row, spans in zip(rows, _spans(values, [*texts.values()]), strict=True):
+            row["spans"] = spans
     if values.model:
         places = [table.place(row) for row in table.rows if row.line in texts]
         for row, findings in zip(rows, _findings(values, [*texts.values()], places), strict=True):
             row["findings"] = findings
-    if values.finder != "none":
-        for row, spans in zip(rows, _spans(values, [*texts.values()]), strict=True):
-            row["spans"] = spans
     files.write_table(values.output, files.result_format(values.output), rows, text_column="line")
     if failed := sum(row.get("findings", ()) is None for row in rows):
         _log.warning(

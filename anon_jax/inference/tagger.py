@@ -51,6 +51,9 @@ class Tagger:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # A text that spells </s> stays text.
+        if hasattr(tokenizer.post_processor, "trim_offsets"):
+            # A window is processed twice, and a second trim would leave nothing of a token such as " 9".
+            tokenizer.post_processor.trim_offsets = False
         return cls(model, tokenizer)
 
     @property

@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 from flax import nnx
 
 from anon_jax.errors import require, require_choice
@@ -131,7 +130,7 @@ class Encoder(nnx.Module):
 
     def episode(self, means_BW: np.ndarray) -> np.ndarray:
         """LUAR's embedding of an author: attention among the passages' means, a maximum, a projection."""
-        mixed = scipy.special.softmax(means_BW @ means_BW.T / self.shape.width**0.5, -1) @ means_BW
+        mixed = np.asarray(jax.nn.softmax(means_BW @ means_BW.T / self.shape.width**0.5)) @ means_BW
         return hosts.fetch(self.projection(jnp.asarray(mixed.max(0))))
 
 

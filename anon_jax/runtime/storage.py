@@ -36,7 +36,10 @@ def resolve(name: str) -> epath.Path:
 
 @functools.cache
 def _connect(bucket: str) -> None:
-    require(importlib.util.find_spec("gcsfs"), "gs:// paths need the extra `gcs`: pip install '.[gcs]'")
+    require(
+        importlib.util.find_spec("gcsfs"),
+        "gs:// paths need the extra `gcs`: pip install -c constraints.txt '.[gcs]'",
+    )
     import fsspec.config
 
     fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False  # Other hosts write here too.

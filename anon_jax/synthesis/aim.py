@@ -138,7 +138,7 @@ def _mbi() -> Iterator[Any]:
             with warnings.catch_warnings(action="ignore"):
                 import mbi
         except ImportError:
-            raise UserError("AIM needs the extra `aim`: pip install '.[aim]'") from None
+            raise UserError("AIM needs the extra `aim`: pip install -c constraints.txt '.[aim]'") from None
         yield mbi
 
 

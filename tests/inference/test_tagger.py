@@ -87,7 +87,6 @@ def test_odd_characters_keep_their_places_and_end_no_text(tagger):
     assert window.ids.count(window.ids[-1]) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="RoBERTa's offsets lose a leading space twice")
 def test_a_word_of_one_character_is_tagged(tagger):
     (found,) = tagger.tag([" we row 9 past"])
     assert found.offsets[:, 1].tolist() == [3, 7, 9, 14]

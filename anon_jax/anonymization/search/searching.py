@@ -17,7 +17,7 @@ def require_possible(settings: Search, validation: int) -> None:
     _, needed, extra = _OPTIMIZERS[settings.optimizer]
     require(
         all(map(importlib.util.find_spec, needed)),
-        f"{settings.optimizer} needs an extra: in the checkout, pip install '.[{extra}]'",
+        f"{settings.optimizer} needs an extra: in the checkout, pip install -c constraints.txt '.[{extra}]'",
     )
     least = validation + settings.least(settings.phases, validation)
     require(

@@ -7,6 +7,7 @@ import random
 import numpy as np
 
 from anon_jax.anonymization import annotations
+from anon_jax.anonymization.labels import LABELS
 from anon_jax.data.batching import Mixture
 from anon_jax.data.records import Record, unseen
 from anon_jax.errors import require
@@ -55,7 +56,7 @@ class FinderStage(Optimization):
         run.workdir.pin_data(name, fingerprint(texts))
         _log.info("%s: %d texts", name, len(texts))
         lora, mesh = Lora(self.rank, self.alpha), run.settings.mesh.build()
-        model = token_classifier.create(self.encoder, annotations.LABELS, lora, mesh, seed)
+        model = token_classifier.create(self.encoder, LABELS, lora, mesh, seed)
         tagger, mixture = Tagger.over(model, self.encoder), Mixture([texts], seed=seed)
 
         def batches(step: int, model: TokenClassifier) -> Batch:
