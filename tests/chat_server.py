@@ -16,9 +16,11 @@ import threading
 class Reply:
     """A completion. A script that returns a string returns this. Usage counts a token for each word."""
 
-    text: str | None
+    text: str | list | None
     finish_reason: str = "stop"
     refusal: str | None = None
+    usage: dict = dataclasses.field(default_factory=dict)  # Replaces these counts.
+    fields: dict = dataclasses.field(default_factory=dict)  # Further fields of the message.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +65,9 @@ def completion(body, reply):
     else:
         read = " ".join(message["content"] for message in body["messages"])
         choice = {"message": {"role": "assistant", "content": reply.text, "refusal": reply.refusal}}
-    usage = {"prompt_tokens": len(read.split()), "completion_tokens": len((reply.text or "").split())}
+        choice["message"] |= reply.fields
+    usage = {"prompt_tokens": len(read.split()), "completion_tokens": len(str(reply.text or "").split())}
+    usage |= reply.usage
     return {"choices": [{"index": 0, "finish_reason": reply.finish_reason, **choice}], "usage": usage}
 
 

@@ -34,6 +34,7 @@ class Loader:
     loaded: dict[str, hf_import.Pretrained] = dataclasses.field(default_factory=dict)
     encoders: dict[str, TextEncoder] = dataclasses.field(default_factory=dict)
     finders: dict[str, Tagger] = dataclasses.field(default_factory=dict)
+    servers: dict[str, RemoteModel] = dataclasses.field(default_factory=dict)
 
     def pretrained(self, name: str) -> hf_import.Pretrained:
         source = canonical(require_local(name))
@@ -48,7 +49,14 @@ class Loader:
         return LocalModel(pretrained.model, pretrained.tokenizer, self.batching)
 
     def any_model(self, name: str) -> LanguageModel:
-        return RemoteModel(name, self.remote, self.replies) if is_server(name) else self.language_model(name)
+        return self._server(name) if is_server(name) else self.language_model(name)
+
+    def _server(self, name: str) -> RemoteModel:
+        """One for all roles, because it remembers what the server takes, and whether it has ever answered."""
+        kept = self.servers.get(name)
+        if kept is None or (kept.settings, kept.cache) != (self.remote, self.replies):
+            self.servers[name] = RemoteModel(name, self.remote, self.replies)
+        return self.servers[name]
 
     def check(self, name: str) -> None:
         if is_server(name):

@@ -19,7 +19,7 @@ import pytest
 from etils import epath
 
 from anon_jax.errors import Preempted, UserError
-from anon_jax.inference import remote
+from anon_jax.inference import remote, remote_client
 from anon_jax.inference.language_model import PromptError
 from anon_jax.inference.remote import Remote, RemoteModel
 from anon_jax.runtime import hosts
@@ -119,7 +119,7 @@ def test_a_reply_is_paid_for_once(tmp_path):
     assert [(c.text, c.cost) for c in again] == [("B", (1, 1)), (SECRET.upper(), (4, 4))]
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
     saved = [path.read_text() for path in tmp_path.iterdir()]
-    assert [json.loads(text)["version"] for text in saved] == [1] * 4
+    assert [json.loads(text)["version"] for text in saved] == [2] * 4
     assert not any(KEY in text or SECRET in text for text in saved)
 
 
@@ -135,7 +135,7 @@ def test_samples_are_drawn_and_cached_apart(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"version": 2}', "version 1"), ('{"version": 1}', "damaged"), ("{", "cannot read")],
+    [('{"version": 3}', "version 1 or 2"), ('{"version": 1}', "damaged"), ("{", "cannot read")],
 )
 def test_a_cached_reply_in_another_format_is_refused(tmp_path, content, message):
     with serve(shout) as server:
@@ -145,7 +145,7 @@ def test_a_cached_reply_in_another_format_is_refused(tmp_path, content, message)
             model(server, tmp_path).generate(["a"])
 
 
-def test_failures_are_counted_and_only_those_paid_for_are_cached(tmp_path, logs):
+def test_failures_are_counted_and_never_cached(tmp_path, logs):
     replies = {
         "fine": "yes",
         "blank": " \n",
@@ -164,12 +164,14 @@ def test_failures_are_counted_and_only_those_paid_for_are_cached(tmp_path, logs)
             assert [c.finished for c in done] == [True] + [False] * 8
             assert texts(done)[3:] == [SECRET] + [""] * 5
     assert ours.failures == {"empty": 4, "cut_off": 2, "refused": 6, "too_long": 4}
-    assert sorted(asked(server)[9:]) == ["blocked", "large", "long"]
+    assert sorted(asked(server)[9:]) == sorted(set(replies) - {"fine"})
+    assert len(list(tmp_path.iterdir())) == 1
     line = f"{server.name}: 8 of 9 replies failed (1 cut_off, 2 empty, 3 refused, 2 too_long)"
     assert logs.messages == [line] * 2
 
 
-def test_passing_errors_are_retried():
+def test_passing_errors_are_retried(monkeypatch):
+    monkeypatch.setattr(remote_client.Client, "_wait", lambda self, seconds: None)
     replies = iter([error(429), error(503), "at last"])
     with serve(lambda body: next(replies)) as server:
         assert texts(model(server, retries=2).generate(["a"])) == ["at last"]
@@ -358,6 +360,10 @@ def test_refused_servers(name, message, monkeypatch):
         {"retries": -1},
         {"timeout": float("nan")},
         {"key_variable": KEY},
+        {"extra_body": KEY},
+        {"extra_body": "[]"},
+        {"extra_body": '{"stream": true}'},
+        {"reasoning_tokens": -1},
     ],
 )
 def test_bad_settings(settings):
