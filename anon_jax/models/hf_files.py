@@ -99,6 +99,21 @@ def tokenizer(folder: Path) -> Any:
     return found
 
 
+def has_whole_tokenizer(folder: Path) -> bool:
+    """Whether it can be read with no config.json, which an adapter lacks."""
+    return (folder / "tokenizer_config.json").exists() and any((folder / n).exists() for n in _TOKENIZERS)
+
+
+def chat_template(folder: Path) -> Any:
+    """The template of a folder that holds no whole tokenizer, or None."""
+    if (path := folder / "chat_template.jinja").exists():
+        return path.read_text(encoding="utf-8")
+    for name in ("tokenizer_config.json", "chat_template.json"):
+        if (folder / name).exists() and (found := storage.read_json(folder / name).get("chat_template")):
+            return {entry["name"]: entry["template"] for entry in found} if isinstance(found, list) else found
+    return None
+
+
 class Tensors:
     """The tensors of a folder under our names. A layer's experts, stored apart, are read as one stack."""
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from anon_jax.data.chat import ChatTokenizer
 from anon_jax.errors import require, require_choice
-from anon_jax.models import attention, families, hf_files
+from anon_jax.models import attention, families, hf_files, peft_config
 from anon_jax.models.architecture import NO_LORA, Architecture, Lora
 from anon_jax.models.model import Model, is_adapter, layout
 from anon_jax.models.sharding import AnyMesh, MeshShape
@@ -21,8 +21,6 @@ from anon_jax.models.spec import Spec
 from anon_jax.runtime import storage
 
 DTYPES = ("float32", "bfloat16")
-# PEFT options that change what an adapter computes without adding tensors.
-_UNSUPPORTED_LORA = ("use_dora", "rank_pattern", "alpha_pattern", "alora_invocation_tokens", "fan_in_fan_out")
 _PREFIXES = re.compile(r"^(?:(?:base_model|model|language_model)\.)+")
 _IGNORED = re.compile(r"(?:vision_tower|visual|multi_modal_projector|mtp)\..*|.*rotary_emb\.inv_freq")
 
@@ -64,21 +62,44 @@ class Stored:
         return weight.astype(np.float32) + self.lora.alpha / self.lora.rank * (b @ a)
 
     def tokenizer(self) -> ChatTokenizer:
-        generation = self.root.folder / "generation_config.json"
-        stop_ids: list[Any] = []
-        for settings in (
-            families.text_config(self.config),
-            storage.read_json(generation) if generation.exists() else {},
-        ):
-            ids = settings.get("eos_token_id")
-            stop_ids += ids if isinstance(ids, list) else [ids]
-        return ChatTokenizer(hf_files.tokenizer(self.root.folder), stop_ids)
+        return ChatTokenizer(self._hf_tokenizer(), self._stop_ids())
+
+    def _hf_tokenizer(self) -> Any:
+        """An adapter's own tokenizer and chat template come before those of the model under it."""
+        if not self.under:
+            return hf_files.tokenizer(self.folder)
+        if not hf_files.has_whole_tokenizer(self.folder):
+            inherited = self.under._hf_tokenizer()
+            inherited.chat_template = hf_files.chat_template(self.folder) or inherited.chat_template
+            return inherited
+        own = hf_files.tokenizer(self.folder)
+        if len(own) > self.root.tensors.shapes["embed_tokens.weight"][0]:  # Some base tokenizers do so too.
+            require(
+                len(own) <= len(self.under._hf_tokenizer()),
+                f"the tokenizer of the adapter in {self.name} adds tokens that have no embeddings",
+            )
+        own.chat_template = own.chat_template or self.under._hf_tokenizer().chat_template
+        return own
+
+    def _stop_ids(self) -> list[Any]:
+        inherited = self.under._stop_ids() if self.under else _end_ids(families.text_config(self.config))
+        generation = self.folder / "generation_config.json"
+        return inherited + (_end_ids(storage.read_json(generation)) if generation.exists() else [])
+
+
+def _end_ids(settings: dict[str, Any]) -> list[Any]:
+    ids = settings.get("eos_token_id")
+    return ids if isinstance(ids, list) else [ids]
 
 
 def examine(source: str) -> Stored:
     name, folder = hf_files.canonical(source), hf_files.locate(source)
     if not (folder / "config.json").exists():
         return _examine_adapter(name, folder)
+    require(
+        not (folder / "adapter_config.json").exists(),
+        f"{name} holds both config.json and adapter_config.json; keep model and adapter in two folders",
+    )
     config = storage.read_json(folder / "config.json")
     arch, tensors = families.architecture(config), hf_files.Tensors(folder, "model", _our_name)
     has_spare_head = arch.tied and "lm_head.weight" in tensors.shapes
@@ -98,15 +119,9 @@ def base_of(name: str, folder: Path) -> str:
 
 
 def _examine_adapter(name: str, folder: Path) -> Stored:
-    config = storage.read_json(folder / "adapter_config.json")
-    require_choice("adapter type", str(config.get("peft_type")), ["LORA"])
-    for option in _UNSUPPORTED_LORA:
-        require(not config.get(option), f"the adapter in {name} uses {option}, which is not supported")
-    rank, targets = config["r"], config["target_modules"]
-    require(isinstance(targets, list), f"the adapter in {name} must list its target_modules by name")
+    rank, alpha, targets = peft_config.read(name, folder)
     under = examine(base_of(name, folder))
-    alpha = config["lora_alpha"] * (rank**0.5 if config.get("use_rslora") else 1.0)
-    lora = Lora(rank, alpha, tuple(target.rpartition(".")[2] for target in targets)).within(under.arch)
+    lora = Lora(rank, alpha, targets).within(under.arch)
     tensors = hf_files.Tensors(folder, "adapter_model", _our_name)
     tensors.require({key: shape for key, shape in shapes(under.arch, lora).items() if is_adapter(key)})
     return Stored(name, folder, under.config, under.arch, tensors, lora, under)
@@ -149,4 +164,4 @@ def load(
         return Pretrained(Model(weights, spec), stored.tokenizer(), stored.config, stored.name)
     base = (load_base or (lambda name: load(name, mesh, dtype, remat, kernel=kernel)))(stored.under.name)
     model = Model(base.model.merged().weights | weights, spec)
-    return dataclasses.replace(base, model=model, base=stored.under.name)
+    return Pretrained(model, stored.tokenizer(), base.config, stored.under.name)

@@ -16,7 +16,7 @@ import safetensors.numpy
 from flax import nnx
 
 from anon_jax.errors import require
-from anon_jax.models import encoder, hf_files, hf_import
+from anon_jax.models import encoder, hf_files, hf_import, peft_config
 from anon_jax.models.architecture import NO_LORA, Lora
 from anon_jax.models.model import Weights, is_adapter
 from anon_jax.models.sharding import AnyMesh, sharding
@@ -103,8 +103,8 @@ def load(folder: Path, mesh: AnyMesh) -> TokenClassifier:
     base, stored = base_of(folder), storage.read_json(folder / LABELS_FILE)
     require(stored.get("format") == FORMAT, f"{folder} is not in format {FORMAT}; upgrade anon_jax")
     shape, weights = _read_base(base, stored["labels"])
-    settings = storage.read_json(folder / "adapter_config.json")
-    lora = Lora(settings["r"], settings["lora_alpha"])
+    rank, alpha, _ = peft_config.read(str(folder), folder)
+    lora = Lora(rank, alpha)
     params = _skeleton(Spec(shape, mesh, lora))[1]
     adapter = hf_files.Tensors(folder, "adapter_model", functools.partial(_our_name, shape))
     adapter.require({name: p.get_value().shape for name, (_, p) in params.items() if _is_trained(name)})
