@@ -43,6 +43,7 @@ def run(values: flags.FlagValues) -> int:
     require(values.model or values.finder != "none", "with --finder=none, name a --model")
     require(values.model or not values.free_form, "--free_form goes with --model")
     files.check_output(values.output, values.input)
+    output_format = files.result_format(values.output)
     table = files.read_table(values.input, text_column=values.text_column)
     every = zip(table.rows, table.texts(values.text_column), strict=True)
     texts = {row.line: text for row, text in every if text.strip()}
@@ -54,7 +55,7 @@ def run(values: flags.FlagValues) -> int:
     if values.finder != "none":
         for row, spans in zip(rows, _spans(values, [*texts.values()]), strict=True):
             row["spans"] = spans
-    files.write_table(values.output, files.result_format(values.output), rows, text_column="line")
+    files.write_table(values.output, output_format, rows, text_column="line")
     if failed := sum(row.get("findings", ()) is None for row in rows):
         _log.warning(
             "%d of %d attacks could not be read; that does not make their texts safe", failed, len(rows)

@@ -73,6 +73,8 @@ def run(values: flags.FlagValues) -> None:
     require(
         not values.report or values.report not in ("-", values.output), "--report needs a file of its own"
     )
+    files.check_suffix(values.output, "JSON", (".json", ".jsonl", ".ndjson"))
+    files.check_suffix(values.report, "an HTML page", (".html", ".htm"))
     for name in _NOT_FOR_TASKS if values.task else ():
         require(not values[name].present, f"--{name} does not go with --task; a task has settings of its own")
     is_blind = values.sheets or values.readings

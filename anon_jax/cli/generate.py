@@ -30,6 +30,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     files.check_output(values.output, values.input)
+    output_format = files.result_format(values.output)
     table = files.read_table(values.input, text_column="prompt")
     rows = [row for row in table.rows if table.format != "text" or row.fields["prompt"].strip()]
     places = [table.place(row) for row in rows]
@@ -52,7 +53,7 @@ def run(values: flags.FlagValues) -> None:
         model = load_model(values.model, dtype=values.dtype, allow_remote=values.allow_remote)
         completions = model.generate(prompts, **options)
     done = (row.fields | {"completion": c.text} for row, c in zip(rows, completions, strict=True))
-    files.write_table(values.output, files.result_format(values.output), done, text_column=text, source=table)
+    files.write_table(values.output, output_format, done, text_column=text, source=table)
     if cut_off := sum(not completion.finished for completion in completions):
         _log.info("%d of %d completions reached --max_new_tokens, or failed", cut_off, len(completions))
 

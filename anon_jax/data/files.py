@@ -12,6 +12,7 @@ from anon_jax.data import inputs, outputs
 from anon_jax.data.formats import choice, delimited, json_values, plain
 from anon_jax.data.formats.base import Reader
 from anon_jax.data.outputs import check_output as check_output
+from anon_jax.data.outputs import check_suffix as check_suffix
 from anon_jax.data.streaming import Source as Source
 from anon_jax.data.tables import Layout, Row, Table
 from anon_jax.data.tables import fold as fold
@@ -96,7 +97,9 @@ def format_of(path: str) -> str:
 
 
 def result_format(path: str) -> str:
-    """The format for rows of results: CSV or TSV if the suffix says so, and JSON Lines under any other."""
+    """The format for rows of results: CSV or TSV if the suffix says so, and otherwise JSON Lines."""
+    suffixes = (".jsonl", ".ndjson", ".json", ".txt", ".text", ".csv", ".tsv")
+    check_suffix(path, "JSON Lines, CSV or TSV", suffixes)
     format = choice.SUFFIXES.get(Path(path).suffix.lower(), "")
     return format if format in delimited.SEPARATORS else "jsonl"
 

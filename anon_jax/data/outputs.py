@@ -11,6 +11,26 @@ from typing import IO
 
 from anon_jax.errors import UserError, require
 
+# Suffixes that promise a format. Any other, as in `qwen2.5-1.5b` or `report.v2`, is just part of a name.
+_FORMAT_SUFFIXES = (
+    *(".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".text", ".md", ".tex", ".html", ".htm"),
+    *(".xml", ".yaml", ".yml", ".toml", ".parquet", ".pq", ".arrow", ".feather", ".db", ".sqlite"),
+    *(".xlsx", ".xls", ".xlsb", ".xlsm", ".ods", ".doc", ".docx", ".odt", ".rtf", ".pdf", ".png", ".svg"),
+    *(".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".pkl", ".pickle", ".npy", ".npz"),
+    *(".gguf", ".ggml", ".llamafile", ".safetensors", ".onnx", ".pt", ".pth", ".bin", ".ckpt"),
+    *(".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".mlpackage"),
+)
+
+
+def check_suffix(output: str, written: str, suffixes: tuple[str, ...] = ()) -> None:
+    """Refuses a name that promises another format than the one `written`, which goes by `suffixes`."""
+    suffix = Path(output).suffix.lower()
+    advice = f"name it {suffixes[0]}" if suffixes else f"leave out {suffix}"
+    require(
+        suffix in suffixes or suffix not in _FORMAT_SUFFIXES,
+        f"cannot write {output} as {suffix}: this output is {written}; {advice}",
+    )
+
 
 def check_output(output: str, input: str) -> None:
     """Refuses, before any work is done, an output that cannot be written or that would replace the input."""

@@ -7,6 +7,7 @@ import huggingface_hub
 
 from anon_jax.anonymization import rewriter
 from anon_jax.anonymization.search import front
+from anon_jax.data import outputs
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.experiment import card, loading
 from anon_jax.models import hf_export, hf_files, hf_import
@@ -30,6 +31,7 @@ class Export:
     def write(self, name: str, output: str) -> None:
         """Goes from file to file, a tensor at a time, so it needs no accelerator and little memory."""
         require(output, "the output path is empty")
+        outputs.check_suffix(output, "a Hugging Face folder")
         target = storage.resolve(output)
         is_free = not target.is_file() and not storage.entries(target)
         require(is_free, f"{output} already exists and is not empty; choose another --output")
