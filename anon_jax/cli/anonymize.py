@@ -85,6 +85,7 @@ def run(values: flags.FlagValues) -> int:
         is_apart = values.report != "-" and os.path.realpath(values.report) != os.path.realpath(values.output)
         require(is_apart, "--report needs a file of its own")
         files.check_output(values.report, values.input)
+        outputs.check_suffix(values.report, "HTML", (".html", ".htm"))
     counts = _document(values) if values.document else _rows(values)
     return EXIT_WITHHELD if counts["withheld"] else 0
 
