@@ -1,6 +1,7 @@
 """ACTG-ARL at the paper's scale, on bioRxiv abstracts. It was planned, not run.
 
-Name the files: corpus.data, fidelity.real, and corpus.schema for the paper's own. Name a privacy.ledger too.
+Name the files: corpus.data, fidelity.real, and corpus.schema for the paper's own. Name a privacy.ledger too
+or, if the corpus is public, its file in privacy.public.
 """
 
 from typing import Any
@@ -40,7 +41,7 @@ def get_config() -> ConfigDict:
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    """Every method at each epsilon, and then the rest of the design space. Public data has no cap."""
+    """Every method at each epsilon, and then the rest of the design space. Public data needs no cap."""
     no_rl = methods()["ACTG"]
     space = [
         {"corpus.features": "summary", "features.method": "dpft"},

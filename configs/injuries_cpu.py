@@ -2,40 +2,17 @@
 
 from typing import Any
 
-from anon_jax.configs import actg, base
+from anon_jax.configs import actg, synthesis
 from ml_collections import ConfigDict
-
-from anon_jax.inference import text_encoder
 
 
 def get_config() -> ConfigDict:
-    config = base.get_config(*actg.STAGES, "evolve")
-    config.stages = actg.STAGES
-    config.model.dtype = "bfloat16"
-    config.batching.sequences = 32
-    config.privacy.update(epsilon=4.0, size=34_000, public=True)
-    config.corpus.update(data="injuries/injuries.csv", schema="injuries", hold_out=0.1)
-    config.corpus.heading = "Mine injury report"
+    config = synthesis.get_config()
+    config.privacy.size = 34_000
+    config.corpus.update(data="injuries/injuries.csv", schema="injuries", heading="Mine injury report")
     config.corpus.description = "a report, in two sentences, of how a mine worker was injured"
-
-    config.features.share = 0.03
-    config.generator.update(steps=24, batch_size=128, learning_rate=3e-3, max_length=96, checkpoint_every=5)
-    # Adam's steps are mostly noise here, so the adapter needs a large scale to move the model far enough.
-    config.generator.lora.update(rank=8, alpha=96.0)
-
-    config.anchors.update(count=120, best_of=4)
-    steer = config.steer
-    steer.update(
-        steps=30, batch_size=8, group_size=4, learning_rate=6e-4, schedule="linear", checkpoint_every=5
-    )
-    steer.update(variant="dapo", beta=0.01, anchor_start=0.5, anchor_end=0.1, max_new_tokens=96)
-    steer.lora.update(rank=8, alpha=16.0)
-
-    config.synthesize.count = config.fidelity.limit = 400
-    config.evolve.update(count=400, rounds=4, variations=1, max_tokens=80)
-    # On training texts it agrees with the labels more often than SmolLM2-360M does.
-    config.fidelity.update(extractor=f"encoder {text_encoder.DEFAULT}", max_tokens=96)
-    config.fidelity.learning.steps = 12
+    config.generator.max_length = config.steer.max_new_tokens = config.fidelity.max_tokens = 96
+    config.evolve.max_tokens = 80
     return config
 
 

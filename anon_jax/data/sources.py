@@ -46,6 +46,15 @@ SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
     "reanon": _reanon,
     "toy": _toy,
 }
+# The data sets above are public. So are these files of texts, which a user saves under `data_dir`.
+PUBLIC_FILES = ("injuries/injuries.csv",)
+
+
+def located(path: str, data_dir: str) -> str:
+    """A file's absolute path. A relative one that does not exist is looked for under `data_dir`."""
+    found = storage.resolve(path)
+    other = storage.resolve(data_dir) / path if data_dir and not storage.is_remote(path) else found
+    return str(other if not found.exists() and other.exists() else found)
 
 
 def exists(source: str) -> bool:

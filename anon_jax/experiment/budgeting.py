@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anon_jax.errors import UserError, require
 from anon_jax.experiment.schema import Unbounded
@@ -21,18 +21,15 @@ class Privacy:
     delta: float = 0.0  # 0 is 1 / (size ln size).
     user_column: str = ""  # If set, the unit is a user with all their records.
     data: str = ""  # The source that SFT stages protect. Empty is whatever they read.
-    ledger: str = ""  # A folder outside the workdir, for all runs on this data.
-    cap: float = (
-        0.0  # The most epsilon for all those runs. 0 is the ledger's own, or for a new one `epsilon`.
-    )
-    public: bool = False  # The data is public, as in a benchmark: there is no cap, and no ledger is needed.
-    public_start: bool = False  # The starting model, though trained with anon_jax, never saw this data.
+    ledger: str = ""  # The folder that `anon-jax budget --create` made for all runs on this data.
+    cap: float = 0.0  # If set, the ledger must have this cap.
+    public: tuple[str, ...] = ()  # Files, models and plug-ins that the user declares public, each by name.
+    public_start: bool = False  # No model that the run starts from or loads has seen this data.
     seeded: bool = False  # Draw batches and noise from `seed`, which voids the guarantee.
 
     def __post_init__(self) -> None:
         require(self.epsilon > 0, "epsilon must be above 0; inf turns privacy off")
         require(min(self.size, self.delta, self.cap) >= 0, "size, delta and cap must be 0 or more")
-        require(not (self.public and self.cap), "public data has no cap")
         if self.is_on:
             require(self.size > 2, "set size to about the number of units, as a figure that may be published")
             accounting.safe_delta(self.size, self.delta)
@@ -51,8 +48,7 @@ class Privacy:
 
     def terms(self, ledger: Ledger) -> Terms:
         saved = ledger.terms()
-        cap = 0.0 if self.public else self.cap or (saved and saved.cap) or self.epsilon
-        return Terms(self.unit, saved.delta if saved else self.safe_delta, cap)
+        return Terms(self.unit, saved.delta or self.safe_delta, self.cap or saved.cap)
 
 
 class Spend(NamedTuple):
@@ -93,3 +89,26 @@ def plan(privacy: Privacy, spends: Mapping[str, Spend]) -> dict[str, Mechanism]:
         except UserError as error:
             raise UserError(f"{name}: {error}; raise privacy.epsilon") from None
     return {name: made[name] for name in spends}
+
+
+def forecast(privacy: Privacy, spends: Mapping[str, Spend]) -> dict[str, Any]:
+    """What a new run would spend, and where that would leave its ledger. It charges nothing."""
+    require(privacy.is_on, "this recipe has no privacy.epsilon, so it gives no guarantee and has no budget")
+    require(not privacy.seeded, "with privacy.seeded, a run gives no guarantee and has no budget")
+    planned = plan(privacy, spends)
+    mechanisms = list(planned.values())
+    result = {
+        "epsilon": accounting.epsilon(mechanisms, privacy.safe_delta),
+        "delta": privacy.safe_delta,
+        "unit": privacy.unit,
+        "accountant": accounting.accountant(mechanisms),
+        "stages": {name: accounting.to_json(m) | {"use": spends[name].use} for name, m in planned.items()},
+    }
+    if not privacy.ledger:
+        return result | {"ledger": None}
+    ledger = Ledger(privacy.ledger)
+    terms = privacy.terms(ledger)
+    ledger.require_room(terms, [])
+    before, after = (ledger.epsilon(terms.delta, more) for more in ([], mechanisms))
+    standing = {"path": str(ledger.path), "cap": terms.cap, "epsilon_before": before, "epsilon_after": after}
+    return result | {"ledger": standing | {"fits": not terms.cap or after <= terms.cap}}

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.experiment import schema
+from anon_jax.experiment.budgeting import Spend
 from anon_jax.experiment.protection import Protection
 from anon_jax.experiment.run import Settings
 from anon_jax.experiment.stages import KINDS, Spending, Stage
@@ -24,12 +25,13 @@ class Recipe:
     settings: Settings
     stages: dict[str, Stage]  # In the order they run.
 
+    def spends(self) -> dict[str, Spend]:
+        """What each stage releases of the protected data, for those that release any."""
+        asked = {name: s.spend(self.settings) for name, s in self.stages.items() if isinstance(s, Spending)}
+        return {name: spend for name, spend in asked.items() if spend}
+
     def protection(self, workdir: Workdir) -> Protection:
-        privacy, stages = self.settings.privacy, self.stages
-        asked = {
-            name: stage.spend(self.settings) for name, stage in stages.items() if isinstance(stage, Spending)
-        }
-        return Protection(privacy, workdir, stages, {k: v for k, v in asked.items() if v}, self.settings.seed)
+        return Protection(self.settings.privacy, workdir, self.stages, self.spends(), self.settings.seed)
 
     def to_dict(self) -> dict[str, Any]:
         kinds = {cls: kind for kind, cls in KINDS.items()}
@@ -61,6 +63,7 @@ def overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str
 
 
 def resolve(values: Mapping[str, Any]) -> Recipe:
+    values = _without_public_flag(values)
     sections = {k: dict(v) for k, v in values.items() if isinstance(v, Mapping) and "kind" in v}
     for key in values:
         require_choice("config key", key, [*sections, *vars(Settings())])
@@ -96,6 +99,14 @@ def read(name: str) -> tuple[dict[str, Any], Any]:
         return ConfigDict(module["get_config"]()).to_dict(), module.get("get_sweep", lambda: None)()
     except Exception as error:  # The file is the user's own code.
         raise UserError(f"cannot get a config from {name}: {type(error).__name__}: {error}") from error
+
+
+def _without_public_flag(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A workdir of format 1 saved privacy.public as true or false. Neither names any data."""
+    privacy = values.get("privacy")
+    if isinstance(privacy, Mapping) and str(privacy.get("public")).lower() in ("true", "false"):
+        return {**values, "privacy": {**privacy, "public": ()}}
+    return values
 
 
 def _plain(value: Any) -> Any:

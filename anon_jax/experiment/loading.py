@@ -1,6 +1,7 @@
 """Loads models by any name that a user may give, onto one mesh."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class Loader:
     loaded: dict[str, hf_import.Pretrained] = dataclasses.field(default_factory=dict)
     encoders: dict[str, TextEncoder] = dataclasses.field(default_factory=dict)
     finders: dict[str, Tagger] = dataclasses.field(default_factory=dict)
+    admit: Callable[[str], None] | None = None  # It may refuse a model before that is handed out.
 
     def pretrained(self, name: str) -> hf_import.Pretrained:
         source = canonical(require_local(name))
@@ -44,11 +46,15 @@ class Loader:
         return self.loaded[source]
 
     def language_model(self, name: str) -> LocalModel:
+        self._admit(name)
         pretrained = self.pretrained(name)
         return LocalModel(pretrained.model, pretrained.tokenizer, self.batching)
 
     def any_model(self, name: str) -> LanguageModel:
-        return RemoteModel(name, self.remote, self.replies) if is_server(name) else self.language_model(name)
+        if not is_server(name):
+            return self.language_model(name)
+        self._admit(name)
+        return RemoteModel(name, self.remote, self.replies)
 
     def check(self, name: str) -> None:
         if is_server(name):
@@ -57,14 +63,20 @@ class Loader:
             examine(name)
 
     def encoder(self, name: str) -> TextEncoder:
+        self._admit(name)
         if name not in self.encoders:
             self.encoders[name] = TextEncoder.load(name, self.mesh.build())
         return self.encoders[name]
 
     def finder(self, name: str) -> Tagger:
+        self._admit(name)
         if name not in self.finders:
             self.finders[name] = Tagger.load(name, self.mesh.build())
         return self.finders[name]
+
+    def _admit(self, name: str) -> None:
+        if self.admit:
+            self.admit(name)
 
 
 def canonical(name: str) -> str:

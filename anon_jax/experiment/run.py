@@ -64,6 +64,8 @@ class Run:
         self.loader = Loader(model.dtype, model.remat, settings.mesh, settings.batching, model.attention)
         self.loader.remote = settings.remote
         self._read = functools.cache(functools.partial(sources.load, data_dir=settings.data_dir))
+        # While a stage runs under a privacy claim, the (source, split) pairs that it declared.
+        self.readable: set[tuple[str, str]] | None = None
         # What `check` has learned from the stages so far.
         self.trained_stages: list[str] = []
         self.adapters: list[Lora] = []
@@ -111,6 +113,8 @@ class Run:
 
     def records(self, source: str, split: str) -> list[Record]:
         """`source` is a data set, a file, or a stage that leaves data."""
+        if self.readable is not None and (source, split) not in self.readable:
+            raise RuntimeError(f"a stage read the {split} split of {source}, which it did not declare")
         if source in self.built:
             path = str(self.workdir.path / source / BUILT_FILE)
             return self._read(path, split) if source in self.workdir.finished() else self.built[source][split]

@@ -37,6 +37,13 @@ def donor(recipe: Recipe, name: str, workdir: Workdir) -> Workdir | None:
     return found if name in found.finished() else None
 
 
+def offer(recipe: Recipe, workdir: Workdir) -> None:
+    """A workdir of format 1 left its claims under other identities. Its stages must not be paid for twice."""
+    for name in workdir.finished():
+        if not (claim := _claim(recipe, name, workdir)).exists():
+            storage.write(claim, workdir.path.name.encode())
+
+
 def _claim(recipe: Recipe, name: str, workdir: Workdir) -> epath.Path:
     return workdir.path.parent / "stages" / f"{name}-{identity(recipe, name)}"
 

@@ -106,6 +106,9 @@ class Sweep:
     def create(self) -> None:
         if not (self.path / "sweep.json").exists():
             storage.write_json(self.path / "sweep.json", {"format": FORMAT})
+        for workdir in map(self.workdir, self.points):
+            if workdir.is_format_1():
+                sharing.offer(config.resolve(workdir.read()["config"]), workdir)
 
     def workdir(self, point: Point) -> Workdir:
         return Workdir(str(self.path / point.name))
@@ -122,18 +125,14 @@ class Sweep:
         """The points that share a ledger must fit in it together. A shared stage is paid for once."""
         books: dict[str, tuple[Protection, dict[str, Any]]] = {}
         for point in self.points:
-            if (
-                point.recipe
-                and point.recipe.settings.privacy.is_on
-                and not point.recipe.settings.privacy.public
-            ):
+            if point.recipe and point.recipe.settings.privacy.is_on and point.recipe.settings.privacy.ledger:
                 protection = point.recipe.protection(self.workdir(point))
                 _, wanted = books.setdefault(str(protection.ledger.path), (protection, {}))
                 unpaid = protection.unpaid()
                 for name in protection.plan:
                     key = sharing.identity(point.recipe, name)
                     wanted[key] = wanted.get(key, True) and unpaid.get(name)
-        for first, wanted in (book for book in books.values() if book[0].privacy.ledger):
+        for first, wanted in books.values():
             first.ledger.require_room(first.privacy.terms(first.ledger), [*filter(None, wanted.values())])
 
     def failure(self, point: Point) -> str:

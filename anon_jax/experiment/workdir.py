@@ -3,7 +3,7 @@
 import contextlib
 import importlib.metadata
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from etils import epath
@@ -11,7 +11,7 @@ from etils import epath
 from anon_jax.errors import require
 from anon_jax.runtime import hosts, locks, storage
 
-FORMAT = 1
+FORMAT = 2  # In format 1, privacy.public is a flag, and a claim was judged by comparing texts.
 _PACKAGES = ("anon_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
 
 
@@ -29,7 +29,9 @@ class Workdir:
 
     def read(self) -> dict[str, Any]:
         content = storage.read_json(self._file)
-        require(content.get("format") == FORMAT, f"{self._file} is not in format {FORMAT}; upgrade anon_jax")
+        require(
+            content.get("format") in (1, FORMAT), f"{self._file} is not in format {FORMAT}; upgrade anon_jax"
+        )
         return content
 
     def require_ours_or_empty(self) -> None:
@@ -49,6 +51,17 @@ class Workdir:
             p: importlib.metadata.version(p) for p in _PACKAGES
         }
         self._write({"format": FORMAT, "config": config, "versions": versions, "data": {}, "finished": []})
+
+    def is_format_1(self) -> bool:
+        return self.exists() and self.read()["format"] == 1
+
+    def declare_public(self, names: Sequence[str]) -> None:
+        """Saves a `privacy.public` that has grown on resuming, so that the next line cannot leave it out."""
+        content = self.read()
+        privacy = content["config"].setdefault("privacy", {})
+        if names and privacy.get("public") != list(names):
+            privacy["public"] = list(names)
+            self._write(content | {"format": FORMAT})
 
     def finished(self) -> list[str]:
         return self.read()["finished"] if self.exists() else []

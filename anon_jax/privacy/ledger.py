@@ -1,13 +1,13 @@
 """What has been spent on one data set, by all runs. It is a folder outside any workdir, and is private.
 
 ledger.json holds the terms. charges/ holds a file for each stage: its whole mechanism, which counts from the
-moment that the stage begins, and how much of it has been used.
+moment that the stage begins, and how much of it has been used. Only `create` makes a ledger.
 """
 
 import contextlib
 import dataclasses
-import logging
 import secrets
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,15 +18,17 @@ from anon_jax.privacy import accounting
 from anon_jax.privacy.accounting import Mechanism
 from anon_jax.runtime import hosts, locks, storage
 
-FORMAT = 1
-_log = logging.getLogger(__name__)
+FORMAT = 2  # Format 1 was written at the first charge, so it always has a unit and a delta.
 
 
 @dataclasses.dataclass(frozen=True)
 class Terms:
-    unit: str  # record or user
-    delta: float
+    unit: str  # record or user. Empty until the first charge.
+    delta: float  # 0 until the first charge.
     cap: float  # The most epsilon for all runs together. 0, for public data, is no limit.
+
+
+_UNSET = Terms("", 0.0, 0.0)
 
 
 class Account:
@@ -58,15 +60,50 @@ class Ledger:
         self.path = storage.resolve(path)
         self._head, self._charges = self.path / "ledger.json", self.path / "charges"
 
-    def terms(self) -> Terms | None:
-        """None until the first charge."""
-        if not self._head.exists():
+    def exists(self) -> bool:
+        return self._head.exists() or bool(storage.entries(self._charges))
+
+    def create(self, cap: float) -> None:
+        """Makes the ledger, or gives a cap to one that has none. What it has spent still counts."""
+
+        def prepare() -> None:
             others = [entry for entry in storage.entries(self.path) if entry.name not in (".lock", "charges")]
-            require(not others and not self.path.is_file(), f"{self.path} is neither empty nor a ledger")
-            return None
+            is_usable = self._head.exists() or not (others or self.path.is_file())
+            require(is_usable, f"{self.path} is neither empty nor a ledger")
+            storage.make_private(self.path)
+
+        def write() -> None:
+            saved = self.terms() if self.exists() else _UNSET
+            require(
+                not saved.cap,
+                f"the ledger {self.path} exists, with a cap of {saved.cap:g}; a ledger's terms do not change",
+            )
+            self._save(dataclasses.replace(saved, cap=cap))
+
+        hosts.lead(prepare)
+        with locks.hold(self.path / ".lock", wait=True):
+            hosts.lead(write)
+
+    def terms(self) -> Terms:
+        require(
+            self.exists(),
+            f"there is no ledger at {self.path}; check the path or, if this data has never had one,"
+            f" make it with: {self.creating_command()}",
+        )
+        if not self._head.exists():  # In format 1, one that has only noted unprotected uses.
+            return _UNSET
         with _readable(self._head) as content:
-            require(content["format"] == FORMAT, f"{self._head} is not in format {FORMAT}; upgrade anon_jax")
+            is_known = content["format"] in (1, FORMAT)
+            require(is_known, f"{self._head} is not in format {FORMAT}; upgrade anon_jax")
             return Terms(**content["terms"])
+
+    def creating_command(self) -> str:
+        return shlex.join(["anon-jax", "budget", f"--ledger={self.path}", "--create", "--cap=EPSILON"])
+
+    def epsilon(self, delta: float, more: Sequence[Mechanism] = ()) -> float:
+        """Of all that has been charged, together with `more`."""
+        mechanisms = [*self.mechanisms(), *more]
+        return accounting.epsilon(mechanisms, delta) if mechanisms else 0.0
 
     def has(self, entry: str) -> bool:
         return self._file(entry).exists()
@@ -79,7 +116,9 @@ class Ledger:
         return self._entries().count(None)
 
     def require_room(self, terms: Terms, wanted: Sequence[Mechanism]) -> None:
-        saved = self.terms() or terms
+        saved = self.terms()
+        if not saved.unit:
+            saved = dataclasses.replace(terms, cap=saved.cap)
         for key, value in vars(saved).items():
             require(
                 getattr(terms, key) == value,
@@ -87,12 +126,11 @@ class Ledger:
                 " a ledger's terms do not change",
             )
         if terms.cap and wanted:
-            spent = self.mechanisms()
-            total = accounting.epsilon([*spent, *wanted], terms.delta)
+            total = self.epsilon(terms.delta, wanted)
             require(
                 total <= terms.cap,
                 f"this would take the ledger {self.path} past its cap of {terms.cap:g}:"
-                f" from epsilon {accounting.epsilon(spent, terms.delta):.3f} to {total:.3f}",
+                f" from epsilon {self.epsilon(terms.delta):.3f} to {total:.3f}",
             )
 
     @contextlib.contextmanager
@@ -120,7 +158,6 @@ class Ledger:
     def note_unprotected(self, entry: str) -> None:
         def write() -> None:
             self.terms()
-            storage.make_private(self.path)
             storage.write_json(self._file(entry), {"mechanism": None})
 
         hosts.lead(write)
@@ -129,15 +166,17 @@ class Ledger:
         def write() -> None:
             if not self.has(entry):
                 self.require_room(terms, [cost])
-                if not self.terms():
-                    storage.write_json(self._head, {"format": FORMAT, "terms": vars(terms)})
-                    _log.info("began a new ledger in %s", self.path)
+                if not self.terms().unit:
+                    self._save(terms)
                 storage.write_json(self._file(entry), content)
 
-        hosts.lead(lambda: storage.make_private(self.path))
+        hosts.lead(self.terms)  # Taking the lock would make the folder.
         with locks.hold(self.path / ".lock", wait=True):
             hosts.lead(write)
         return self._file(entry)
+
+    def _save(self, terms: Terms) -> None:
+        storage.write_json(self._head, {"format": FORMAT, "terms": vars(terms)})
 
     def _file(self, entry: str) -> epath.Path:
         return self._charges / f"{entry}.json"

@@ -11,7 +11,7 @@ import safetensors.numpy
 import transformers
 
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, runner, sweep
+from anon_jax.experiment import config, graph, runner, sharing, sweep
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.inference.language_model import Completion
 from anon_jax.privacy import accounting, ledger, randomness
@@ -41,12 +41,18 @@ def write_corpus(folder, more=()):
     (folder / "schema.json").write_text(json.dumps(SCHEMA))
 
 
+def ledger_in(folder, cap):
+    if not (book := ledger.Ledger(str(folder / "ledger"))).exists():
+        book.create(cap)
+    return str(book.path)
+
+
 def synthesis(llama, folder, encoder="", **changes):
     values = {
         "stages": ["label", "features", "generator"],
         "model": {"source": str(llama)},
         "batching": {"row_length": 64, "draft": 0},
-        "privacy": {"epsilon": 3.0, "size": 100, "ledger": str(folder / "ledger"), "user_column": "who"},
+        "privacy": {"epsilon": 3.0, "size": 100, "ledger": ledger_in(folder, 3.0), "user_column": "who"},
         "corpus": {
             "data": str(folder / "mine.csv"),
             "schema": str(folder / "schema.json"),
@@ -258,7 +264,11 @@ def test_the_design_space(llama, encoder, tmp_path, changes, uses, fields):
         ({"privacy.size": 0}, "set size"),
         ({"privacy.size": 3}, "batch_size must not exceed"),
         ({"privacy.ledger": ""}, r"set privacy\.ledger"),
-        ({"privacy.cap": 1}, "past its cap"),
+        ({"privacy.ledger": "", "privacy.public": "true"}, r"set privacy\.ledger"),
+        ({"privacy.ledger": "ledgre"}, "no ledger at"),
+        ({"privacy.ledger": "ledgre", "privacy.epsilon": "inf"}, "no ledger at"),
+        ({"privacy.cap": 1}, "terms do not change"),
+        ({"privacy.epsilon": 4}, "past its cap"),
         ({"privacy.user_column": "patient"}, "no column 'patient'"),
         ({"corpus.text_column": "body"}, "body"),
         ({"corpus.features": "summary"}, "method=dpft"),
@@ -268,11 +278,13 @@ def test_the_design_space(llama, encoder, tmp_path, changes, uses, fields):
         ({"stages": ["label", "features", "generator", "synthesize", "fidelity"]}, "hold_out"),
     ],
 )
-def test_refusals_come_before_any_work(llama, tmp_path, changes, message):
+def test_refusals_come_before_any_work(llama, tmp_path, monkeypatch, changes, message):
+    monkeypatch.chdir(tmp_path)
     write_corpus(tmp_path)
     with pytest.raises(UserError, match=message) as caught:
         run(synthesis(llama, tmp_path, **changes), tmp_path / "run")
-    assert SECRET not in str(caught.value) and not {*tmp_path.glob("run"), *tmp_path.glob("ledger")}
+    assert SECRET not in str(caught.value) and not {*tmp_path.glob("run"), *tmp_path.glob("ledgre")}
+    assert not (tmp_path / "ledger/charges").exists()
 
 
 def test_a_sweep_is_refused_whole_but_pays_once_for_a_shared_stage(llama, tmp_path):
@@ -312,8 +324,7 @@ def anonymizer(source, folder, **changes):
             "epsilon": 2.0,
             "size": 6,
             "user_column": "author",
-            "ledger": str(folder / "ledger"),
-            "cap": 9,
+            "ledger": ledger_in(folder, 9.0),
         },
         "sft": {"kind": "sft", "data": [str(data)], **SHORT},
         "grpo": {
@@ -363,17 +374,15 @@ def test_a_stage_that_reads_the_data_without_privacy_voids_all_that_follows(llam
 
 def exposing(recipe, folder):
     state = runner.Run(recipe.settings, workdir := Workdir(str(folder / "run")), recipe.protection(workdir))
-    runner._check(recipe, state)
-    return state.protection.exposing
+    runner._check(recipe, state, graph.fold(recipe.settings, recipe.stages))
+    return {leak.stage for leak in state.protection.leaks}
 
 
 @pytest.mark.parametrize(("author", "found"), [(" U0", {"grpo"}), ("another", set())])
 def test_other_texts_by_a_protected_user_count_as_the_data(llama, tmp_path, author, found):
     (other := tmp_path / "other.jsonl").write_text(json.dumps({"text": "the sea", "author": author}))
-    assert (
-        exposing(anonymizer(llama, tmp_path, stages=["sft", "grpo"], **{"grpo.data": str(other)}), tmp_path)
-        == found
-    )
+    changes = {"stages": ["sft", "grpo"], "grpo.data": str(other), "privacy.public": str(other)}
+    assert exposing(anonymizer(llama, tmp_path, **changes), tmp_path) == found
 
 
 def test_training_on_a_synthesis_runs_corpus_voids_it(llama, tmp_path):
@@ -402,6 +411,80 @@ def test_a_run_with_no_epsilon_is_noted_and_an_evaluation_is_kept_apart(actg, ll
         "private",
         ".lock",
     }
+
+
+def test_public_belongs_to_a_file_and_not_to_the_recipe_that_reads_it(tmp_path, monkeypatch):
+    def accepted(*_):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(runner, "_check", accepted)
+    (tmp_path / "injuries").mkdir()
+    (tmp_path / "injuries/injuries.csv").write_text("text\nA cut.")
+    write_corpus(tmp_path)
+    quick = {"data_dir": str(tmp_path), "stages": "label,features", "features.method": "histogram"}
+    mine = {"corpus.data": "mine.csv"}
+    for changes in ({}, mine | {"privacy.public": str(tmp_path / "mine.csv")}):
+        with pytest.raises(ZeroDivisionError):
+            run(config.load("injuries_cpu", quick | changes), tmp_path / "run")
+    for changes, message in (
+        ({}, r"set privacy\.ledger"),
+        ({"privacy.public": "injuries/injuries.csv"}, r"set privacy\.ledger"),
+        ({"privacy.ledger": ledger_in(tmp_path, 0.0)}, "has no cap"),
+    ):
+        with pytest.raises(UserError, match=message):
+            run(config.load("injuries_cpu", quick | mine | changes), tmp_path / "run")
+
+
+def as_format_1(workdir, public=False, **changes):
+    saved = json.loads((workdir / "run.json").read_text())
+    saved["config"]["privacy"]["public"] = public
+    (workdir / "run.json").write_text(json.dumps(saved | {"format": 1} | changes))
+
+
+def test_a_workdir_of_format_1_on_data_that_it_called_public_resumes(llama, tmp_path):
+    write_corpus(tmp_path)
+    changes = {"stages": ["label", "features"], "privacy.ledger": ""}
+    run(
+        synthesis(llama, tmp_path, **changes, **{"privacy.public": str(tmp_path / "mine.csv")}),
+        tmp_path / "a",
+    )
+    with pytest.raises(UserError, match=r"different config: privacy\.public"):
+        run(synthesis(llama, tmp_path, **changes), tmp_path / "a")
+    as_format_1(tmp_path / "a", public=True, finished=["label"])
+    assert "epsilon 3 " in run(synthesis(llama, tmp_path, **changes), tmp_path / "a")
+
+
+@pytest.mark.parametrize("finished", [["teach", "sft"], ["teach", "sft", "export"]])
+def test_a_false_claim_in_a_workdir_of_format_1_is_taken_back(llama, tmp_path, monkeypatch, finished):
+    teach = {"kind": "teach", "data": [str(tmp_path / "mine.jsonl")], "labelled": False, "in_pieces": True}
+    teach["method"] = f"file path={tmp_path / 'mine.jsonl'}"
+    recipe, workdir = (
+        anonymizer(llama, tmp_path, stages=["teach", "sft", "export"], teach=teach),
+        tmp_path / "a",
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr("anon_jax.experiment.exposure.leaks", lambda *_: [])
+        assert "Differentially private" in run(recipe, workdir)
+    as_format_1(workdir, finished=finished)
+    assert "NOT PRIVATE: the stage teach" in run(recipe, workdir)
+    assert [statement(file.parent)["is_private"] for file in workdir.rglob("privacy.json")] == [False] * 3
+    assert "NOT PRIVATE" in (workdir / "export/README.md").read_text()
+
+
+def test_a_sweep_of_format_1_does_not_pay_again_for_a_shared_stage(llama, tmp_path, monkeypatch):
+    write_corpus(tmp_path)
+    stages = ["label", "features", "export"]
+    points = [
+        sweep.Point({"n": n}, synthesis(llama, tmp_path, stages=stages, **{"export.shard_gb": n}))
+        for n in (1, 2)
+    ]
+    runs = sweep.Sweep(str(tmp_path / "sweep"), points)
+    with monkeypatch.context() as patch:
+        patch.setattr(sharing, "identity", lambda *_: "of-format-1")
+        runs.run(points[0], print)
+    as_format_1(tmp_path / "sweep" / points[0].name)
+    runs.run(points[1], print)
+    assert len(ledger.Ledger(str(tmp_path / "ledger")).mechanisms()) == 1
 
 
 def test_two_hosts_draw_the_same_bits_and_charge_once(llama, tmp_path):

@@ -125,6 +125,6 @@ def test_an_over_long_example_is_named_and_can_be_mended(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text('{"format": 2}')
+    (tmp_path / "run.json").write_text('{"format": 3}')
     with pytest.raises(UserError, match="upgrade anon_jax"):
         train(tmp_path)

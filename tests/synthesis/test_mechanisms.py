@@ -40,7 +40,8 @@ def test_aim_spends_its_rho_exactly_resumes_and_learns_a_dependence(tmp_path, mo
         if len(progress.measurements) == 3:
             raise KeyboardInterrupt
 
-    with Ledger(str(tmp_path)).account(Terms("record", 1e-5, 0), "aim", Zcdp(RHO), {}) as account:
+    (ledger := Ledger(str(tmp_path))).create(cap=0.0)
+    with ledger.account(Terms("record", 1e-5, 0), "aim", Zcdp(RHO), {}) as account:
         with pytest.raises(KeyboardInterrupt):
             aim.run(rows, SIZES, progress, account, Entropy(0), crash)
         progress = aim.Progress.of(vars(progress))

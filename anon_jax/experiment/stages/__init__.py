@@ -3,6 +3,7 @@
 from typing import Protocol, runtime_checkable
 
 from anon_jax.experiment.budgeting import Spend
+from anon_jax.experiment.graph import Declaring
 from anon_jax.experiment.run import Run, Settings
 from anon_jax.experiment.stages.assess import AssessStage
 from anon_jax.experiment.stages.dpo import DpoStage
@@ -23,7 +24,7 @@ from anon_jax.experiment.stages.synthesize import SynthesizeStage
 from anon_jax.experiment.stages.teach import TeachStage
 
 
-class Stage(Protocol):
+class Stage(Declaring, Protocol):
     def check(self, run: Run, name: str) -> None:
         """Refuses what it can before any stage runs."""
 

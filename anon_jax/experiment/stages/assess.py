@@ -3,7 +3,9 @@
 import dataclasses
 
 from anon_jax.experiment import loading, task_benchmark
+from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import UNTRAINED, Run
+from anon_jax.experiment.stages import declaring
 from anon_jax.experiment.stages.evaluate import require_unseen
 from anon_jax.runtime import hosts, storage
 
@@ -11,6 +13,17 @@ from anon_jax.runtime import hosts, storage
 @dataclasses.dataclass(frozen=True)
 class AssessStage(task_benchmark.TaskBenchmark):
     """Empty `methods` takes the untrained model and each training stage that came before."""
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        reads = [earlier.records(task_benchmark.parse(self.task).data, (self.split,), Use.CONFINED)]
+        loads = declaring.task_loads(self.task, earlier, earlier.start)
+        for text in self._filled(earlier.producers(Product.MODEL)).methods:
+            method, _, settings = text.partition(" ")
+            if method == task_benchmark.TASK_PROMPT:
+                text = f"rewrite {settings}"
+            reads += declaring.method_reads(text, earlier, Use.CONFINED)
+            loads += declaring.method_loads(text, earlier, earlier.start)
+        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.REPORT,))
 
     def check(self, run: Run, name: str) -> None:
         require_unseen(self.select(run.records), self.split, run, name)

@@ -8,6 +8,7 @@ from anon_jax.anonymization.lessons import Lesson
 from anon_jax.data.batching import Mixture
 from anon_jax.data.records import Record
 from anon_jax.errors import require
+from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.training import TrainingStage, fingerprint
 from anon_jax.inference.local import LocalModel
@@ -23,6 +24,13 @@ class DpoStage(TrainingStage):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.beta > 0, "beta must be above 0")
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        return Node(
+            reads=tuple(earlier.records(source, ("train",), Use.OPEN) for source in self.data),
+            loads=(earlier.latest,),
+            produces=(Product.MODEL,),
+        )
 
     def check(self, run: Run, name: str) -> None:
         super().check(run, name)

@@ -2,11 +2,14 @@
 
 import dataclasses
 
+from anon_jax.anonymization.attacks import FreeForm, Options
 from anon_jax.data.records import Record, unseen
 from anon_jax.errors import require
 from anon_jax.experiment import page, report
 from anon_jax.experiment.benchmark import Benchmark
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import UNTRAINED, Run
+from anon_jax.experiment.stages import declaring
 from anon_jax.runtime import hosts, storage
 
 
@@ -15,6 +18,20 @@ class EvaluateStage(Benchmark):
     """A model may be "untrained" or a training stage. Empty `methods` takes all of those that came before."""
 
     show: int = 0  # Texts to print beside the last method's rewrites.
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        is_fitted = not all(type(attack) in (Options, FreeForm) for attack in self.attacks().values())
+        splits = (self.split, "train") if is_fitted and self.split != "train" else (self.split,)
+        reads = [earlier.records(source, splits, Use.CONFINED) for source in self.data]
+        loads = [earlier.model(judge, earlier.start) for judge in self.judges]
+        for text in self._filled(earlier.producers(Product.MODEL)).methods:
+            reads += declaring.method_reads(text, earlier, Use.CONFINED)
+            loads += declaring.method_loads(text, earlier, earlier.start)
+        for text, attack in self.attacks().items():
+            loads += declaring.loads(text, attack, earlier, earlier.start)
+        if self.encoder:
+            loads.append(Load(self.encoder, Kind.ENCODER))
+        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.REPORT,))
 
     def check(self, run: Run, name: str) -> None:
         require_unseen(self.select(run.records), self.split, run, name)

@@ -10,6 +10,7 @@ import numpy as np
 from anon_jax.errors import require
 from anon_jax.experiment import exposure, loading
 from anon_jax.experiment.budgeting import Spend
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run, Settings
 from anon_jax.experiment.stages import label
 from anon_jax.experiment.stages.synthesize import SynthesizeStage, release
@@ -37,6 +38,13 @@ class EvolveStage(SynthesizeStage):
     def spend(self, settings: Settings) -> Spend:
         return Spend(lambda noise: Gaussian(noise, self.rounds), "Aug-PE's votes", self.share)
 
+    def declare(self, earlier: Graph, name: str) -> Node:
+        return Node(
+            reads=(earlier.last(Product.LABELS, Use.NOISED, name, "label"),),
+            loads=(earlier.outside_model(self.model), Load(self.encoder, Kind.ENCODER)),
+            produces=(Product.SYNTHETIC,),
+        )
+
     def check(self, run: Run, name: str) -> None:
         run.before(name, "labels", "label")
         run.made.setdefault("synthetic", []).append(name)
@@ -44,8 +52,6 @@ class EvolveStage(SynthesizeStage):
         loading.encoder_shape(self.encoder)
         if self.model:
             exposure.check_helper(run, self.model)
-        if not run.settings.privacy.is_on:
-            run.protection.exposing.add(name)
 
     def run(self, run: Run, name: str) -> None:
         model, encoder = run.loader.any_model(self.model or run.start), run.loader.encoder(self.encoder)

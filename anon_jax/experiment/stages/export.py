@@ -10,6 +10,7 @@ from pathlib import Path
 from anon_jax.anonymization.search import front
 from anon_jax.errors import require
 from anon_jax.experiment.exporting import Export
+from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.runtime import hosts, storage
 from anon_jax.synthesis import generator
@@ -17,6 +18,13 @@ from anon_jax.synthesis import generator
 
 @dataclasses.dataclass(frozen=True)
 class ExportStage(Export):
+    def declare(self, earlier: Graph, name: str) -> Node:
+        return Node(
+            reads=(earlier.file(self.prompts, Use.OPEN, Product.PROMPTS),) if self.prompts else (),
+            loads=(earlier.latest,),
+            produces=(Product.EXPORT,),
+        )
+
     def check(self, run: Run, name: str) -> None:
         if self.prompts and self.prompts not in run.searches:
             front.Front.load(self.prompts).choose(self.point)

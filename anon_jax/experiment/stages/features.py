@@ -9,6 +9,7 @@ import numpy as np
 
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.budgeting import Spend
+from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run, Settings
 from anon_jax.experiment.stages import label
 from anon_jax.experiment.stages.private import PrivateTraining
@@ -45,6 +46,15 @@ class FeaturesStage(PrivateTraining):
             return Spend(Gaussian, "a histogram", self.share, self.noise_multiplier)
         return self.sgd_spend(settings.privacy)
 
+    def declare(self, earlier: Graph, name: str) -> Node:
+        reads = [earlier.last(Product.SCHEMA, Use.OPEN, name, "label")]
+        loads = []
+        if earlier.settings.corpus.features != "none":
+            reads.append(earlier.last(Product.LABELS, Use.NOISED, name, "label"))
+            if self.method == "dpft":
+                loads.append(earlier.start)
+        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.FEATURES,))
+
     def check(self, run: Run, name: str) -> None:
         run.before(name, "labels", "label")
         run.made.setdefault("features", []).append(name)
@@ -55,17 +65,15 @@ class FeaturesStage(PrivateTraining):
                 aim.require_mbi()
             if self.method == "histogram" and kind == "schema":
                 _require_few_cells(label.given_schema(run))
-        elif kind != "none" and not run.settings.privacy.is_on:
-            run.protection.exposing.add(name)
 
     def run(self, run: Run, name: str) -> None:
-        schema, rows = label.schema_of(run, name), label.rows_of(run, name)
-        drawn: Sequence[Features] = [row["features"] for row in corpus.one_each(rows)]
-        if not run.protection.is_private(name):
-            drawn = drawn if run.settings.corpus.features != "none" else [{}]
-        elif self.method == "dpft":
+        schema = label.schema_of(run, name)
+        drawn: Sequence[Features] = [{}]
+        if run.settings.corpus.features != "none":
+            drawn = [row["features"] for row in corpus.one_each(label.rows_of(run, name))]
+        if run.protection.is_private(name) and self.method == "dpft":
             drawn = self._written(run, name, schema, drawn)
-        else:
+        elif run.protection.is_private(name):
             coded = [[f.values.index(row[f.name]) for f in schema] for row in drawn]
             table = self._tabled(run, name, schema, np.array(coded, int).reshape(-1, len(schema)))
             drawn = [{f.name: f.values[i] for f, i in zip(schema, row, strict=True)} for row in table]

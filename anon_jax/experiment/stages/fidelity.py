@@ -10,6 +10,7 @@ from anon_jax.data import files
 from anon_jax.data.records import identity
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment import fidelity_report, loading
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages import label, synthesize
 from anon_jax.inference import text_encoder
@@ -39,6 +40,19 @@ class FidelityStage:
             self.limit >= _FEWEST and self.max_tokens >= 0,
             f"limit must be {_FEWEST} or more, and max_tokens 0 or more",
         )
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        settings = earlier.settings.corpus
+        reads = [earlier.corpus(self.real or settings.data, Use.CONFINED)]
+        for source in self.synthetic or earlier.producers(Product.SYNTHETIC):
+            reads.append(earlier.file(source, Use.CONFINED, Product.SYNTHETIC))
+        if earlier.producers(Product.SCHEMA):
+            reads.append(earlier.last(Product.SCHEMA, Use.CONFINED, name, "label"))
+        loads = [label.reader_load(earlier, reader) for reader in (self.extractor, settings.extractor)]
+        loads.append(Load(self.encoder, Kind.ENCODER))
+        if self.max_tokens:
+            loads.append(earlier.outside_model(self.learner))
+        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.REPORT,))
 
     def check(self, run: Run, name: str) -> None:
         if name in run.workdir.finished():

@@ -11,6 +11,7 @@ from anon_jax.data.batching import Mixture
 from anon_jax.data.records import Record, unseen
 from anon_jax.errors import require
 from anon_jax.experiment import loading
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.training import fingerprint
 from anon_jax.inference.tagger import Tagger
@@ -38,6 +39,13 @@ class FinderStage(Optimization):
         require(self.data, "data must name at least one data set or file")
         require(self.rank > 0 and self.alpha > 0, "rank and alpha must be positive")
         require(self.validation_size >= 0, "validation_size must be 0 or more")
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        return Node(
+            reads=tuple(earlier.records(source, ("train", "validation"), Use.OPEN) for source in self.data),
+            loads=(Load(self.encoder, Kind.ENCODER),),
+            produces=(Product.FINDER,),
+        )
 
     def check(self, run: Run, name: str) -> None:
         loading.encoder_shape(self.encoder)

@@ -4,6 +4,7 @@ import dataclasses
 
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.budgeting import Spend
+from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run, Settings
 from anon_jax.experiment.stages import features, label
 from anon_jax.experiment.stages.private import PrivateTraining
@@ -26,6 +27,15 @@ class GeneratorStage(ModelStage, PrivateTraining):
     def spend(self, settings: Settings) -> Spend | None:
         return self.sgd_spend(settings.privacy) if self.method == "dpft" else None
 
+    def declare(self, earlier: Graph, name: str) -> Node:
+        reads = [
+            earlier.last(Product.FEATURES, Use.OPEN, name, "features"),
+            earlier.last(Product.SCHEMA, Use.OPEN, name, "label"),
+        ]
+        if self.method == "dpft":
+            reads.append(earlier.last(Product.LABELS, Use.NOISED, name, "label"))
+        return Node(reads=tuple(reads), loads=(earlier.latest,), produces=(Product.MODEL,))
+
     def check(self, run: Run, name: str) -> None:
         super().check(run, name)
         run.before(name, "features", "features")
@@ -33,8 +43,6 @@ class GeneratorStage(ModelStage, PrivateTraining):
         require(
             self.method == "dpft" or run.settings.corpus.description, "prompting needs corpus.description"
         )
-        if self.method == "dpft" and not run.settings.privacy.is_on:
-            run.protection.exposing.add(name)
 
     def run(self, run: Run, name: str) -> None:
         settings, policy = run.settings.corpus, self.policy(run)

@@ -14,7 +14,9 @@ from anon_jax.data.packing import Example
 from anon_jax.data.records import ATTRIBUTES, Record, Round
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment import loading, task_benchmark
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run
+from anon_jax.experiment.stages import declaring
 from anon_jax.experiment.stages.sft import require_rewrites
 from anon_jax.experiment.stages.training import TrainingStage, fingerprint, interleave
 from anon_jax.inference.local import LocalModel
@@ -42,6 +44,21 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         require(has_anchor == bool(self.anchor_data), "set anchor_data and an anchor weight together")
         for name in self.attributes:
             require_choice("attribute", name, ATTRIBUTES)
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        reward = self.reward
+        splits = ("train", "validation") if self.validate_every and self.validation_size else ("train",)
+        reads = [earlier.records(source, splits, Use.OPEN) for source in self.data]
+        reads += [earlier.records(source, ("train",), Use.OPEN) for source in self.anchor_data]
+        loads = [earlier.latest, earlier.outside_model(reward.attacker)]
+        if reward.critic:
+            loads.append(earlier.outside_model(reward.critic))
+        if "similarity" in reward.terms:
+            loads.append(Load(reward.encoder, Kind.ENCODER))
+        if reward.task:
+            loads += declaring.task_loads(reward.task, earlier, earlier.start)
+        loads += [Load(term, Kind.PLUGIN) for term in reward.terms if term not in rewards.TERMS]
+        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.MODEL,))
 
     def check(self, run: Run, name: str) -> None:
         super().check(run, name)

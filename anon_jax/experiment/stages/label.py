@@ -5,9 +5,10 @@ import importlib.resources
 from collections.abc import Sequence
 from typing import Any
 
-from anon_jax.data import files
+from anon_jax.data import files, sources
 from anon_jax.errors import require
 from anon_jax.experiment import exposure, loading
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.inference import text_encoder
 from anon_jax.runtime import hosts, storage
@@ -34,6 +35,21 @@ class LabelStage:
     def __post_init__(self) -> None:
         require(0 < self.fields <= schemas.MOST_FIELDS, f"fields must be from 1 to {schemas.MOST_FIELDS}")
         require(1 < self.topics <= schemas.MOST_VALUES, f"topics must be from 2 to {schemas.MOST_VALUES}")
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        settings, loads = earlier.settings.corpus, []
+        reads = [earlier.corpus(settings.data, Use.CONFINED)]
+        if settings.features in ("schema", "summary"):
+            loads.append(reader_load(earlier, settings.extractor))
+        if settings.features == "schema" and not settings.schema:
+            loads.append(earlier.outside_model(self.writer))
+        if settings.features == "topic":
+            loads.append(Load(self.encoder, Kind.ENCODER))
+            if self.public:
+                reads.append(dataclasses.replace(earlier.corpus(self.public, Use.OPEN), is_public=True))
+            else:
+                loads.append(earlier.outside_model(self.writer))
+        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.LABELS, Product.SCHEMA))
 
     def check(self, run: Run, name: str) -> None:
         run.made.setdefault("labels", []).append(name)
@@ -92,10 +108,7 @@ class LabelStage:
 
 
 def located(run: Run, path: str) -> str:
-    """A relative path that does not exist is looked for under `data_dir`."""
-    found, data_dir = storage.resolve(path), run.settings.data_dir
-    other = storage.resolve(data_dir) / path if data_dir and not storage.is_remote(path) else found
-    return str(other if not found.exists() and other.exists() else found)
+    return sources.located(path, run.settings.data_dir)
 
 
 def documents(run: Run, path: str, schema: Schema) -> list[Document]:
@@ -135,6 +148,13 @@ def reader(run: Run, name: str) -> extractors.Reader:
     if name.startswith(_ENCODER):
         return lambda *asked: extractors.by_embedding(run.loader.encoder(name.removeprefix(_ENCODER)))(*asked)
     return lambda *asked: extractors.by_options(run.loader.language_model(name or run.start))(*asked)
+
+
+def reader_load(earlier: Graph, name: str) -> Load:
+    """What `reader` loads."""
+    if name.startswith(_ENCODER):
+        return Load(name.removeprefix(_ENCODER), Kind.ENCODER)
+    return earlier.outside_model(name)
 
 
 def check_reader(run: Run, name: str) -> None:

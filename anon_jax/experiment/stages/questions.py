@@ -5,6 +5,7 @@ import dataclasses
 from anon_jax.data import reanon, sources, user_records
 from anon_jax.data.chat import Message
 from anon_jax.data.records import SPLITS, Record
+from anon_jax.experiment.graph import Graph, Node, Product, Read, Use
 from anon_jax.experiment.run import BUILT_FILE, Run
 from anon_jax.runtime import hosts, storage
 
@@ -17,6 +18,13 @@ class QuestionsStage:
     size: int = 2200
     seed: int = 0  # Not the run's, so that runs of other seeds face the same questions.
     writer: str = ""  # Empty keeps the built-in phrasings.
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        return Node(
+            reads=tuple(Read(source, SPLITS, Use.OPEN) for source in self.sets),
+            loads=(earlier.model(self.writer, earlier.start),) if self.writer else (),
+            produces=(Product.RECORDS,),
+        )
 
     def check(self, run: Run, name: str) -> None:
         """Until the stage has run, the built-in phrasings stand in. They have the same people and answers."""

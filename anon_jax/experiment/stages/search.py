@@ -15,7 +15,9 @@ from anon_jax.anonymization.search.trials import Search, Trials
 from anon_jax.data.records import ATTRIBUTES, Record, unseen
 from anon_jax.errors import require
 from anon_jax.experiment import report, task_benchmark
+from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
+from anon_jax.experiment.stages import declaring
 from anon_jax.experiment.stages.training import fingerprint
 from anon_jax.inference.remote import is_server
 from anon_jax.runtime import hosts, storage
@@ -35,6 +37,15 @@ class SearchStage(Search):
         super().__post_init__()
         require(
             min(self.train_size, self.validation_size) > 0, "train_size and validation_size must be positive"
+        )
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        rewriter, task = earlier.model(self.model, earlier.latest), task_benchmark.parse(self.task)
+        proposer = earlier.model(self.proposer, rewriter)
+        return Node(
+            reads=(earlier.records(task.data, ("train", "validation"), Use.OPEN),),
+            loads=(rewriter, proposer, *declaring.task_loads(self.task, earlier, rewriter)),
+            produces=(Product.PROMPTS,),
         )
 
     def check(self, run: Run, name: str) -> None:

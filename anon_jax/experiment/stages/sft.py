@@ -13,6 +13,7 @@ from anon_jax.data.packing import Example
 from anon_jax.data.records import Record, identity
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.budgeting import Spend
+from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run, Settings
 from anon_jax.experiment.stages.private import PrivateTraining
 from anon_jax.experiment.stages.training import ModelStage, TrainingStage, fingerprint, interleave
@@ -47,6 +48,18 @@ class SftStage(TrainingStage, PrivateTraining):
         )
         require(privacy.user_column in ("", "author"), "an SFT stage finds its users in the column 'author'")
         return self.sgd_spend(privacy)
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        splits: tuple[str, ...]
+        if self.spend(earlier.settings):
+            splits, use = ("train",), Use.NOISED
+        else:
+            splits, use = ("train", "validation"), Use.OPEN
+        return Node(
+            reads=tuple(earlier.records(source, splits, use) for source, _ in self._sources()),
+            loads=(earlier.latest,),
+            produces=(Product.MODEL,),
+        )
 
     def check(self, run: Run, name: str) -> None:
         if run.protection.is_private(name):

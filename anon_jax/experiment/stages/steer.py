@@ -5,6 +5,7 @@ import dataclasses
 from anon_jax.data.batching import Mixture
 from anon_jax.errors import require
 from anon_jax.experiment import loading
+from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages import label, synthesize
 from anon_jax.experiment.stages.training import ModelStage
@@ -25,6 +26,10 @@ class AnchorsStage(Drawing):
         super().__post_init__()
         require(min(self.count, self.best_of) > 0, "count and best_of must be positive")
 
+    def declare(self, earlier: Graph, name: str) -> Node:
+        extractor = label.reader_load(earlier, earlier.settings.corpus.extractor)
+        return Node(reads=(), loads=(earlier.latest, extractor), produces=(Product.ANCHORS,))
+
     def check(self, run: Run, name: str) -> None:
         _check_control(run, name)
         run.made.setdefault("anchors", []).append(name)
@@ -44,6 +49,14 @@ class AnchorsStage(Drawing):
 @dataclasses.dataclass(frozen=True)
 class SteerStage(ModelStage, grpo.Grpo):
     """With both anchor weights at 0, it is plain RL."""
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        is_anchored = self.anchor_start or self.anchor_end
+        return Node(
+            reads=(earlier.last(Product.ANCHORS, Use.OPEN, name, "anchors"),) if is_anchored else (),
+            loads=(earlier.latest, label.reader_load(earlier, earlier.settings.corpus.extractor)),
+            produces=(Product.MODEL,),
+        )
 
     def check(self, run: Run, name: str) -> None:
         super().check(run, name)

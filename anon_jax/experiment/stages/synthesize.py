@@ -6,6 +6,7 @@ from typing import Any
 
 from anon_jax.errors import require
 from anon_jax.experiment import loading
+from anon_jax.experiment.graph import Graph, Node, Product
 from anon_jax.experiment.run import RANDOM, Run
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.privacy.statement import Statement
@@ -24,6 +25,9 @@ class SynthesizeStage(Drawing):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 < self.count <= MOST_TEXTS, f"count must be from 1 to {MOST_TEXTS:,}")
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        return Node(reads=(), loads=(earlier.latest,), produces=(Product.SYNTHETIC,))
 
     def check(self, run: Run, name: str) -> None:
         starting_generator(run, name)

@@ -9,7 +9,9 @@ from anon_jax.data import user_records
 from anon_jax.data.records import Record
 from anon_jax.errors import require
 from anon_jax.experiment import loading, workshop
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import TAUGHT_FILE, Run
+from anon_jax.experiment.stages import declaring
 from anon_jax.experiment.stages.training import interleave
 from anon_jax.runtime import hosts, storage
 
@@ -28,6 +30,14 @@ class TeachStage:
 
     def __post_init__(self) -> None:
         require(self.data and self.limit >= 0, "data must not be empty, and limit must be 0 or more")
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        reads = [earlier.records(source, ("train",), Use.OPEN) for source in self.data]
+        reads += declaring.method_reads(self.method, earlier, Use.OPEN)
+        loads = declaring.method_loads(self.method, earlier, earlier.model(self.model, earlier.latest))
+        if self.tagger:
+            loads.append(Load(self.tagger, Kind.ENCODER))
+        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.RECORDS, Product.MEMORY))
 
     def check(self, run: Run, name: str) -> None:
         records = self._records(run)

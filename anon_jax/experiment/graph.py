@@ -1,0 +1,152 @@
+"""What each stage reads, loads and produces, folded into one graph.
+
+The graph follows from the config alone: building it reads no data and downloads no model.
+"""
+
+import dataclasses
+import enum
+from collections.abc import Mapping
+from typing import Protocol
+
+from anon_jax.data import sources
+from anon_jax.errors import require
+from anon_jax.experiment.run import UNTRAINED, Settings
+
+
+class Product(enum.Enum):
+    """What a stage leaves in the workdir."""
+
+    MODEL = "model"
+    FINDER = "finder"
+    RECORDS = "records"
+    MEMORY = "memory"
+    PROMPTS = "prompts"
+    SCHEMA = "schema"
+    LABELS = "labels"
+    FEATURES = "features"
+    ANCHORS = "anchors"
+    SYNTHETIC = "synthetic"
+    REPORT = "report"
+    EXPORT = "export"
+
+
+# A run with a privacy statement keeps these in private/. Every other product may be released.
+CONFIDENTIAL = frozenset({Product.LABELS, Product.REPORT})
+
+
+class Use(enum.Enum):
+    """Where the data that a stage reads can end up."""
+
+    OPEN = "open"  # In any of its products, logs or samples.
+    NOISED = "noised"  # Only in its privacy mechanism. In a stage that has none, this is OPEN.
+    CONFINED = "confined"  # Only in its confidential products.
+
+
+class Kind(enum.Enum):
+    """What a stage can load."""
+
+    LANGUAGE_MODEL = "language model"
+    ENCODER = "encoder"
+    FINDER = "finder"
+    PLUGIN = "plug-in"  # The user's own code, which may read anything.
+
+
+@dataclasses.dataclass(frozen=True)
+class Read:
+    source: str  # A data set, a file or, with `product`, an earlier stage.
+    splits: tuple[str, ...]  # Empty for what is read whole.
+    use: Use
+    product: Product | None = None
+    is_public: bool = False  # The config key that names it is for public text alone.
+
+
+@dataclasses.dataclass(frozen=True)
+class Load:
+    name: str  # As the user gave it or, with `is_stage`, the earlier stage that trained it.
+    kind: Kind
+    is_stage: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Node:
+    """A stage's declaration. No field has a default, so that none can be forgotten."""
+
+    reads: tuple[Read, ...]
+    loads: tuple[Load, ...]
+    produces: tuple[Product, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """A stage is handed the graph of those before it, and resolves its names with these methods."""
+
+    settings: Settings
+    nodes: tuple[tuple[str, Node], ...] = ()  # With their stages' names, in the order they run.
+
+    def __getitem__(self, stage: str) -> Node:
+        return dict(self.nodes)[stage]
+
+    def producers(self, product: Product) -> list[str]:
+        return [stage for stage, node in self.nodes if product in node.produces]
+
+    @property
+    def start(self) -> Load:
+        return Load(self.settings.model.source, Kind.LANGUAGE_MODEL)
+
+    @property
+    def latest(self) -> Load:
+        trained = self.producers(Product.MODEL)
+        return Load(trained[-1], Kind.LANGUAGE_MODEL, is_stage=True) if trained else self.start
+
+    def model(self, name: str, default: Load, kind: Kind = Kind.LANGUAGE_MODEL) -> Load:
+        """For a key that may name a stage or "untrained", as a `Workshop` reads it."""
+        if not name:
+            return default
+        if name == UNTRAINED:
+            return self.start
+        is_stage = name in [*self.producers(Product.MODEL), *self.producers(Product.FINDER)]
+        return Load(name, kind, is_stage)
+
+    def outside_model(self, name: str) -> Load:
+        """For a key that cannot name a stage. Empty is the starting model."""
+        return Load(name, Kind.LANGUAGE_MODEL) if name else self.start
+
+    def records(self, source: str, splits: tuple[str, ...], use: Use) -> Read:
+        """As `Run.records` reads them."""
+        is_stage = source in self.producers(Product.RECORDS)
+        return Read(source, splits, use, Product.RECORDS if is_stage else None)
+
+    def file(self, name: str, use: Use, product: Product | None = None) -> Read:
+        """A file that is read whole, unless `name` is a stage that left `product`."""
+        if product and name in self.producers(product):
+            return Read(name, (), use, product)
+        return Read(sources.located(name, ""), (), use)
+
+    def corpus(self, path: str, use: Use) -> Read:
+        """A file of texts, which is looked for under `data_dir` too."""
+        return Read(sources.located(path, self.settings.data_dir), (), use)
+
+    def last(self, product: Product, use: Use, reader: str, kind: str) -> Read:
+        """What the latest stage of this `kind` left, which the stage `reader` cannot do without."""
+        found = self.producers(product)
+        require(found, f"{reader} needs a stage of the kind {kind} before it")
+        return Read(found[-1], (), use, product)
+
+
+class Declaring(Protocol):
+    def declare(self, earlier: Graph, name: str) -> Node:
+        """Every source and split that the stage reads, every model that it loads, and what it produces."""
+
+
+def fold(settings: Settings, stages: Mapping[str, Declaring]) -> Graph:
+    graph = Graph(settings)
+    for name, stage in stages.items():
+        kind = type(stage).__name__
+        if "declare" not in vars(type(stage)):
+            raise TypeError(f"{kind} must define declare() itself; an inherited one may leave something out")
+        node = stage.declare(graph, name)
+        if any(read.use is Use.CONFINED for read in node.reads) and CONFIDENTIAL.isdisjoint(node.produces):
+            raise TypeError(f"{kind} declares a confined read, but no confidential product to hold it")
+        once = Node(tuple(dict.fromkeys(node.reads)), tuple(dict.fromkeys(node.loads)), node.produces)
+        graph = Graph(settings, (*graph.nodes, (name, once)))
+    return graph

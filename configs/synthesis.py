@@ -1,0 +1,38 @@
+"""ACTG-ARL on your own corpus, for SmolLM2-135M-Instruct on a CPU.
+
+Set corpus.data, privacy.size and privacy.ledger, and corpus.description or corpus.schema.
+"""
+
+from anon_jax.configs import actg, base
+from ml_collections import ConfigDict
+
+from anon_jax.inference import text_encoder
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config(*actg.STAGES, "evolve")
+    config.stages = actg.STAGES
+    config.model.dtype = "bfloat16"
+    config.batching.sequences = 32
+    config.privacy.epsilon = 4.0
+    config.corpus.hold_out = 0.1
+
+    config.features.share = 0.03
+    config.generator.update(steps=24, batch_size=128, learning_rate=3e-3, max_length=256, checkpoint_every=5)
+    # Adam's steps are mostly noise here, so the adapter needs a large scale to move the model far enough.
+    config.generator.lora.update(rank=8, alpha=96.0)
+
+    config.anchors.update(count=120, best_of=4)
+    steer = config.steer
+    steer.update(
+        steps=30, batch_size=8, group_size=4, learning_rate=6e-4, schedule="linear", checkpoint_every=5
+    )
+    steer.update(variant="dapo", beta=0.01, anchor_start=0.5, anchor_end=0.1, max_new_tokens=256)
+    steer.lora.update(rank=8, alpha=16.0)
+
+    config.synthesize.count = config.fidelity.limit = 400
+    config.evolve.update(count=400, rounds=4, variations=1, max_tokens=256)
+    # On injury narratives it agrees with the labels more often than SmolLM2-360M does.
+    config.fidelity.update(extractor=f"encoder {text_encoder.DEFAULT}", max_tokens=256)
+    config.fidelity.learning.steps = 12
+    return config
