@@ -53,7 +53,7 @@ def run(arguments: list[str], environment: Mapping[str, str]) -> Measured:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", required=True, type=Path)
+    parser.add_argument("--model", type=Path, help="Without one, the default.")
     parser.add_argument("--data_dir", default="")
     parser.add_argument("--rows", type=int, default=100)
     flags = parser.parse_args()
@@ -61,7 +61,8 @@ def main() -> None:
     table = []
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/xla"}
-        arguments = ["anonymize", f"--model={flags.model.resolve()}", f"--input={folder}/in.jsonl"]
+        arguments = ["anonymize", f"--input={folder}/in.jsonl"]
+        arguments += [f"--model={flags.model.resolve()}"] if flags.model else []
         for count in (1, flags.rows, 10 * flags.rows):
             files.write_table(f"{folder}/in.jsonl", "jsonl", texts[:count])
             table += [(count, which, *run(arguments, environment)) for which in ("first", "second")]

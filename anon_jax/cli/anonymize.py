@@ -96,8 +96,6 @@ def _document(values: flags.FlagValues) -> collections.Counter[str]:
     choice.check_name(values.output, "text")
     text = files.read_text(values.input)
 
-    from anon_jax.experiment import explanation
-
     pipeline = choices(values).build()
     (result,) = pipeline.anonymize([text])
     rows = [(values.input, text, result)]
@@ -105,6 +103,8 @@ def _document(values: flags.FlagValues) -> collections.Counter[str]:
         file.write(result.text.encode(errors="replace"))
     counts = _summarize(rows, [], 1)
     if values.report:
+        from anon_jax.experiment import explanation
+
         files.write_private(values.report, explanation.render(pipeline, rows, counts))
     return counts
 
@@ -117,7 +117,6 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
         require(author != column, "--author_column is the text column")
 
         from anon_jax.anonymizer import progress
-        from anon_jax.experiment import explanation
 
         chosen = choices(values)
         pipeline, job = chosen.build(), [source.digest, source.format, column, author, chosen.identity()]
@@ -130,6 +129,8 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
             named = _MOST_NAMED if source.has_columns else source.count
             counts = _summarize(_texts(source, done), source.notices(COLUMNS), named)
             if values.report:
+                from anon_jax.experiment import explanation
+
                 rows = itertools.islice(_texts(source, done), explanation.MOST_TEXTS)
                 files.write_private(values.report, explanation.render(pipeline, rows, counts))
     return counts

@@ -12,12 +12,12 @@ from anon_jax.models import hf_files, sharding, token_classifier
 from anon_jax.models.token_classifier import TokenClassifier
 from anon_jax.runtime import hosts
 
-ROW_LENGTH = 256
+ROW_LENGTH, _SHORT_ROW = 256, 64
 _OVERLAP = 64  # Tokens that a long text's windows share.
 
 
 class Rows(NamedTuple):
-    """Several windows to a row. Each array is [rows, ROW_LENGTH]."""
+    """Several windows to a row. Each array is [rows, tokens]."""
 
     tokens: Any
     positions: Any
@@ -108,7 +108,8 @@ class Tagger:
 def _lay_out(
     windows: Sequence[tokenizers.Encoding], bins: list[list[int]], size: int
 ) -> tuple[Rows, list[Place]]:
-    rows, places = Rows(*np.zeros((3, size, ROW_LENGTH), np.int32)), []
+    is_short = all(sum(len(windows[index]) for index in members) <= _SHORT_ROW for members in bins)
+    rows, places = Rows(*np.zeros((3, size, _SHORT_ROW if is_short else ROW_LENGTH), np.int32)), []
     for row, members in enumerate(bins):
         start = 0
         for segment, index in enumerate(members, 1):

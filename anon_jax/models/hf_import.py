@@ -1,5 +1,6 @@
 """Loads a Hugging Face model or PEFT adapter, from the hub or a folder, without PyTorch."""
 
+import concurrent.futures
 import dataclasses
 import functools
 import re
@@ -155,11 +156,14 @@ def load(
             jnp.dtype("float32" if stored.under else dtype), copy=False
         )
 
-    weights = {
-        name: jax.make_array_from_callback(*slot, functools.partial(read, name)).block_until_ready()
-        for name, slot in layout(spec).items()
-        if name in stored.tensors.shapes
-    }
+    def place(name: str) -> jax.Array:
+        return jax.make_array_from_callback(
+            *layout(spec)[name], functools.partial(read, name)
+        ).block_until_ready()
+
+    names = [name for name in layout(spec) if name in stored.tensors.shapes]
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        weights = dict(zip(names, pool.map(place, names), strict=True))
     if not stored.under:
         return Pretrained(Model(weights, spec), stored.tokenizer(), stored.config, stored.name)
     base = (load_base or (lambda name: load(name, mesh, dtype, remat, kernel=kernel)))(stored.under.name)
