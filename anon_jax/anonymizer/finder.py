@@ -16,7 +16,7 @@ from anon_jax.errors import require
 from anon_jax.inference.tagger import Tagged, Tagger
 from anon_jax.inference.text_encoder import Entity
 
-_IDENTIFIER_THRESHOLD = 0.5
+_IDENTIFIER_THRESHOLD = 0.3  # A miss costs more than a needless placeholder.
 _LEAST_SHARE = 0.5  # A hidden attribute counts if it is at least half as likely as the word's likeliest.
 _WITHIN_IDENTIFIER = re.compile(r"[ .'’@_/+()-]{0,2}")
 _WITHIN_ADDRESS = re.compile(r"[ ,.#/-]{0,3}")
@@ -51,10 +51,6 @@ class Finder:
         found = dict(zip(distinct, map(self._reading, distinct, self.tagger.tag(distinct)), strict=True))
         return [found[text] for text in texts]
 
-    def cues(self, text: str, reading: Reading) -> list[Cue]:
-        """The phrases that the pipeline would edit."""
-        return phrases(text, reading.words) if reading.leakage >= self.hiding.limit else []
-
     def _reading(self, text: str, tagged: Tagged) -> Reading:
         require(np.isfinite(tagged.probabilities).all(), "the finder's output is not finite; it is damaged")
         spans, tokens = marks.words(text), [(start, end) for start, end in tagged.offsets.tolist()]
@@ -73,7 +69,16 @@ class Finder:
         ]
         marked = [cue for cue in cues if cue.probability >= self.hiding.threshold]
         leakage = max((cue.probability for cue in cues), default=0.0)
-        return Reading(marked, _identifiers(text, spans, words), leakage)
+        return Reading(self._without_filler(text, marked), _identifiers(text, spans, words), leakage)
+
+    def _without_filler(self, text: str, words: list[Cue]) -> list[Cue]:
+        """A phrase of function words alone, such as "she", counts only if the finder is sure of it."""
+        spans, kept = [(word.start, word.end) for word in words], []
+        for phrase in phrases(text, words):
+            is_filler = all(map(marks.is_function_word, marks.folded(text[phrase.start : phrase.end])))
+            if not is_filler or phrase.probability >= self.hiding.limit:
+                kept += [words[i] for i in marks.overlapping(spans, phrase.start, phrase.end)]
+        return kept
 
     def _cue(self, span: Span, word: dict[str, float]) -> Cue:
         likeliest = max(CUE_ATTRIBUTES, key=word.__getitem__)

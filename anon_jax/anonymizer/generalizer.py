@@ -36,9 +36,9 @@ class Draft(NamedTuple):
     log_probability: float  # Under the rewriter.
 
 
-def tagged(sentence: Marked) -> str:
-    """Each marked phrase as a tag, such as [OCCUPATION]."""
-    cues = finder.phrases(sentence.text, sentence.words)
+def tagged(sentence: Marked, least: float = 0.0) -> str:
+    """Each marked phrase of at least this probability as a tag, such as [OCCUPATION]."""
+    cues = [cue for cue in finder.phrases(sentence.text, sentence.words) if cue.probability >= least]
     tags = [f"[{re.sub('[^A-Z]+', '_', cue.attribute.upper()).strip('_') or 'HIDDEN'}]" for cue in cues]
     return pieces.join(sentence.text, [(cue.start, cue.end) for cue in cues], tags)
 
@@ -58,7 +58,7 @@ class Generalizer:
             drafts = self.accepted(self.drafts(waiting, samples, temperature))
             for draft in sorted(drafts, key=lambda draft: -draft.log_probability):
                 done.setdefault(draft.sentence, draft.text)
-        return [done.get(sentence) or tagged(sentence) for sentence in sentences]
+        return [done.get(sentence) or tagged(sentence, self.finder.hiding.limit) for sentence in sentences]
 
     def drafts(self, sentences: Sequence[Marked], samples: int, temperature: float) -> list[Draft]:
         """The distinct ones that ended within their room."""

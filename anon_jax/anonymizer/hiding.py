@@ -61,11 +61,11 @@ class Hiding:
     @property
     def threshold(self) -> float:
         """A word that is this likely to be a cue is marked."""
-        return float(np.interp(self.strength, [0, 0.5, 1], [0.7, 0.25, 0.1]))
+        return float(np.interp(self.strength, [0, 0.5, 1], [0.7, 0.2, 0.08]))
 
     @property
     def limit(self) -> float:
-        """A text is edited only if a word reaches this, and a rewrite is accepted only if none does."""
+        """A word that is this likely to be a cue must go: no rewrite is accepted that holds one."""
         return float(np.interp(self.strength, [0, 0.5, 1], [0.85, 0.5, 0.3]))
 
     @property

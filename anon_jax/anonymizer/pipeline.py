@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from anon_jax.anonymization import checks, identifiers, language, marks, pieces
 from anon_jax.anonymizer import generalizer, verbatim
-from anon_jax.anonymizer.finder import Cue, Finder, Reading
+from anon_jax.anonymizer.finder import Cue, Finder, Reading, phrases
 from anon_jax.anonymizer.generalizer import Generalizer, Marked
 from anon_jax.inference.text_encoder import Entity
 
@@ -70,15 +70,14 @@ class Pipeline:
 
     def generalize(self, texts: Sequence[str], readings: Sequence[Reading]) -> list[str]:
         """A sentence without a mark comes through byte for byte."""
-        limit = self.finder.hiding.limit
-        return self._edit(texts, [r.words if r.leakage >= limit else [] for r in readings])
+        return self._edit(texts, [reading.words for reading in readings])
 
     def explain(self, texts: Sequence[str]) -> list[tuple[list[Entity], list[Cue]]]:
         """Each text's identifiers, and the cues that the finder marks once those are masked."""
         masks = self.mask(texts, self.finder.read(texts))
         readings = self.finder.read([mask.text for mask in masks])
         return [
-            (mask.found, [_unmasked(cue, mask.found) for cue in self.finder.cues(mask.text, reading)])
+            (mask.found, [_unmasked(cue, mask.found) for cue in phrases(mask.text, reading.words)])
             for mask, reading in zip(masks, readings, strict=True)
         ]
 
