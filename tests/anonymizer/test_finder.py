@@ -61,14 +61,15 @@ def test_an_attribute_of_ones_own_can_be_kept():
 
 @pytest.mark.parametrize(("strength", "expected"), [(0, "lake"), (1, "[LOCATION]")])
 def test_strength_decides_on_a_faint_cue(strength, expected):
-    faint = "lake", "location", (Hiding.named(strength=0).limit + Hiding.named(strength=1).limit) / 2
+    faint = "lake", "location", (Hiding.named(strength=0).threshold + Hiding.named(strength=1).threshold) / 2
     assert edited(tagging(faint, strength=strength), "I row on the lake.") == f"I row on the {expected}."
 
 
-def test_a_doubtful_word_goes_only_in_a_text_with_a_sure_one():
-    built = tagging(("lake", "location", (Hiding.named().threshold + Hiding.named().limit) / 2))
-    assert edited(built, "I row on the lake.") == "I row on the lake."
-    assert edited(built, "I row on the lake. I am 34.") == "I row on the [LOCATION]. I am [AGE]."
+def test_a_function_word_alone_goes_only_if_the_finder_is_sure():
+    doubtful = (Hiding.named().threshold + Hiding.named().limit) / 2
+    built = tagging(("lake", "location", doubtful), ("her", "sex", doubtful))
+    assert edited(built, "I saw her row on the lake.") == "I saw her row on the [LOCATION]."
+    assert edited(tagging(("her", "sex", 1.0)), "I saw her row.") == "I saw [SEX] row."
 
 
 def test_identifiers_are_joined_by_kind_and_masked_whatever_is_kept():
