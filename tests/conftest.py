@@ -84,6 +84,8 @@ def checking(shipped, monkeypatch):
     for module in (methods, anonymizing):
         monkeypatch.setattr(module, "FINDER", str(shipped / "finder"))
     monkeypatch.setattr(methods, "REWRITER", str(shipped / "rewriter"))
+    monkeypatch.setattr(anonymizing, "TAGGER", str(shipped / "rewriter"))
+    monkeypatch.setattr(loading, "encoder_shape", lambda name: None)
     monkeypatch.setattr(loading.Loader, "finder", lambda *_: fakes.Marker())
     monkeypatch.setattr(loading.Loader, "language_model", lambda *_: fakes.Generalizing())
     monkeypatch.setattr(loading.Loader, "encoder", lambda *_: fakes.Tagger())

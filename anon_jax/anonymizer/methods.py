@@ -20,6 +20,7 @@ from anon_jax.inference.local import LocalModel
 FINDER, REWRITER = (
     str(Path(__file__).resolve().with_name("weights") / name) for name in ("finder", "rewriter")
 )
+TAGGER = "dslim/bert-base-NER"
 CHECKER = "HuggingFaceTB/SmolLM2-360M-Instruct"  # The rewriter's base, so it takes no memory of its own.
 
 
@@ -70,7 +71,8 @@ class Evidence:
 class Checked(Evidence):
     """All that `anonymize` does."""
 
-    tagger: str = ""  # A model that finds names, beside the finder.
+    # It finds the names that the finder misses, as in a sentence that says nothing else of the person.
+    tagger: str = TAGGER
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
         texts = [record.text for record in records]
@@ -85,10 +87,13 @@ class Checked(Evidence):
             done = rewriter.rewrite(kit.model(self.rewriter), kit.style(self.rewriter), texts)
             return [result.text for result in done]
 
+        # An encoder takes the most memory while it loads, so both go before the decoder.
+        kit.finder(self.finder or FINDER)
+        tag_names = kit.encoder(self.tagger).entities if self.tagger else None
         return dataclasses.replace(
             super().pipeline(kit, hiding),
             first_pass=first_pass if self._has_first_pass(kit) else None,
-            tag_names=kit.encoder(self.tagger).entities if self.tagger else None,
+            tag_names=tag_names,
         )
 
 

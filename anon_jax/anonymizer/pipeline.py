@@ -7,7 +7,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 
-from anon_jax.anonymization import checks, identifiers, language, marks, pieces
+from anon_jax.anonymization import checks, identifiers, language, marks, pieces, well_known
 from anon_jax.anonymizer import generalizer, verbatim
 from anon_jax.anonymizer.finder import Cue, Finder, Reading, phrases
 from anon_jax.anonymizer.generalizer import Generalizer, Marked
@@ -64,7 +64,9 @@ class Pipeline:
     def mask(self, texts: Sequence[str], readings: Sequence[Reading]) -> list[identifiers.Masked]:
         names = self.tag_names(texts) if self.tag_names else [[] for _ in texts]
         return [
-            identifiers.mask(text, [*reading.identifiers, *more])
+            identifiers.mask(
+                text, [*reading.identifiers, *(e for e in more if not well_known.is_public(text, e))]
+            )
             for text, reading, more in zip(texts, readings, names, strict=True)
         ]
 

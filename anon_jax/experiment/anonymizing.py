@@ -14,7 +14,7 @@ from anon_jax.anonymization.methods.prompting import OnePass
 from anon_jax.anonymization.methods.searched import Searched
 from anon_jax.anonymization.rewriter import GENERIC
 from anon_jax.anonymizer.hiding import Hiding
-from anon_jax.anonymizer.methods import CHECKER, FINDER, Checked, Evidence
+from anon_jax.anonymizer.methods import CHECKER, FINDER, TAGGER, Checked, Evidence
 from anon_jax.anonymizer.pipeline import Pipeline
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import require
@@ -25,7 +25,12 @@ from anon_jax.inference.remote import Remote, is_server
 from anon_jax.models import hf_files
 from anon_jax.runtime import storage
 
-_SIZES = {CHECKER: "730 MB", "FacebookAI/roberta-base": "500 MB", text_encoder.DEFAULT: "90 MB"}
+_SIZES = {
+    CHECKER: "730 MB",
+    "FacebookAI/roberta-base": "500 MB",
+    TAGGER: "430 MB",
+    text_encoder.DEFAULT: "90 MB",
+}
 _log = logging.getLogger(__name__)
 
 
@@ -42,7 +47,7 @@ class Choices:
     languages: tuple[str, ...] = ("en",)
     finder: str = ""  # Empty is the one that ships.
     checker: str = ""  # Empty is `CHECKER`.
-    tagger: str = ""  # Empty leaves names to the finder.
+    tagger: str = ""  # Empty is `TAGGER`.
     encoder: str = ""  # Empty is the default sentence encoder.
     dtype: str = "float32"
     allow_remote: tuple[str, ...] = ()
@@ -94,7 +99,7 @@ class Choices:
         return [version, repr(self), repr(prompts), [(str(path), path.stat().st_mtime_ns) for path in paths]]
 
     def loader(self) -> loading.Loader:
-        return loading.Loader(self.dtype, remote=Remote(allow=self.allow_remote))
+        return loading.Loader(self.dtype, remote=Remote(allow=self.allow_remote), compact_encoders=True)
 
     def answerer(self) -> str:
         """The local model that can hold a conversation, which a rewriter of marked sentences cannot."""
@@ -108,7 +113,7 @@ class Choices:
             finder=self.finder,
             model=self.checker or CHECKER,
             encoder=self.encoder or text_encoder.DEFAULT,
-            tagger=self.tagger,
+            tagger=self.tagger or TAGGER,
         )
 
     def _method(self, shop: Workshop, hiding: Hiding) -> Method | None:
@@ -124,7 +129,7 @@ class Choices:
 
     def _models(self) -> list[str]:
         checked, has_own = self._checked(), any(":" in name for name in (*self.hide, *self.keep))
-        names = [self.model, self.finder or FINDER, *checked.language_models(), self.tagger]
+        names = [self.model, self.finder or FINDER, *checked.language_models(), checked.tagger]
         return [name for name in (*names, checked.encoder if has_own else "") if name]
 
 

@@ -32,6 +32,7 @@ class Loader:
     attention: str = "auto"
     remote: Remote = dataclasses.field(default_factory=Remote)
     replies: epath.Path | None = None  # Where servers' replies are cached.
+    compact_encoders: bool = False  # Holds their matrices in 16 bits.
     loaded: dict[str, hf_import.Pretrained] = dataclasses.field(default_factory=dict)
     encoders: dict[str, TextEncoder] = dataclasses.field(default_factory=dict)
     finders: dict[str, Tagger] = dataclasses.field(default_factory=dict)
@@ -73,13 +74,13 @@ class Loader:
     def encoder(self, name: str) -> TextEncoder:
         self._admit(name)
         if name not in self.encoders:
-            self.encoders[name] = TextEncoder.load(name, self.mesh.build())
+            self.encoders[name] = TextEncoder.load(name, self.mesh.build(), self.compact_encoders)
         return self.encoders[name]
 
     def finder(self, name: str) -> Tagger:
         self._admit(name)
         if name not in self.finders:
-            self.finders[name] = Tagger.load(name, self.mesh.build())
+            self.finders[name] = Tagger.load(name, self.mesh.build(), self.compact_encoders)
         return self.finders[name]
 
     def _admit(self, name: str) -> None:

@@ -41,9 +41,9 @@ class Tagger:
     tokenizer: tokenizers.Tokenizer
 
     @classmethod
-    def load(cls, source: str, mesh: sharding.AnyMesh) -> "Tagger":
+    def load(cls, source: str, mesh: sharding.AnyMesh, compact: bool = False) -> "Tagger":
         folder = hf_files.locate(source)
-        return cls.over(token_classifier.load(folder, mesh), token_classifier.base_of(folder))
+        return cls.over(token_classifier.load(folder, mesh, compact), token_classifier.base_of(folder))
 
     @classmethod
     def over(cls, model: TokenClassifier, base: str) -> "Tagger":

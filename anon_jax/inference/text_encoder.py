@@ -35,14 +35,14 @@ class TextEncoder:
     pooling: str  # mean or first
 
     @classmethod
-    def load(cls, source: str, mesh: sharding.AnyMesh) -> "TextEncoder":
+    def load(cls, source: str, mesh: sharding.AnyMesh, compact: bool = False) -> "TextEncoder":
         """Follows sentence-transformers' files on length and pooling, where the folder has them."""
         folder = hf_files.locate(source)
 
         def optional(name: str) -> dict[str, Any]:
             return storage.read_json(folder / name) if (folder / name).exists() else {}
 
-        model, tokenizer = encoder.load(folder, mesh), hf_files.tokenizer(folder).backend_tokenizer
+        model, tokenizer = encoder.load(folder, mesh, compact), hf_files.tokenizer(folder).backend_tokenizer
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # A text that spells [SEP] stays text.
         most = model.shape.positions - model.shape.first_position
@@ -101,7 +101,8 @@ class TextEncoder:
         for index, encoding in enumerate(inputs):
             by_length[min(self.length, packing.bucket(len(encoding), _SHORTEST))].append(index)
         for length, indices in by_length.items():
-            size = max(1, _BATCH_TOKENS // length) * sharding.ways(self.mesh, "batch")
+            most = max(1, _BATCH_TOKENS // length) if len(inputs) > 1 else 1
+            size = most * sharding.ways(self.mesh, "batch")
             for chosen in (indices[start : start + size] for start in range(0, len(indices), size)):
                 batch = np.zeros((3, size, length), np.int32)
                 for row, encoding in enumerate(inputs[index] for index in chosen):

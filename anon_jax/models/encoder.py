@@ -117,7 +117,8 @@ class Encoder(nnx.Module):
         self, tokens_BT: jax.Array, types_BT: jax.Array, positions_BT: jax.Array, visible_BTT: jax.Array
     ) -> jax.Array:
         positions = self.shape.first_position + positions_BT
-        x = self.word_embeddings.weight[...][tokens_BT] + self.token_type_embeddings.weight[...][types_BT]
+        x = self.word_embeddings.weight[...][tokens_BT].astype(jnp.float32)
+        x += self.token_type_embeddings.weight[...][types_BT]
         x = self.norm(x + self.position_embeddings.weight[...][positions])
         for block in self.layers:
             x = block(x, visible_BTT)
@@ -160,13 +161,18 @@ def shape_of(raw: dict[str, Any]) -> Shape:
     )
 
 
-def load(folder: Path, mesh: AnyMesh) -> Encoder:
-    """In float32, with a copy on every device."""
+def load(folder: Path, mesh: AnyMesh, compact: bool = False) -> Encoder:
+    """With a copy on every device."""
     encoder = Encoder(shape_of(storage.read_json(folder / "config.json")))
     weights = read_weights(folder, encoder.shape)
     for name, param in _params(encoder).items():
-        param.set_value(hosts.put(weights.pop(name), sharding(mesh)))
+        param.set_value(hosts.put(held(weights.pop(name), compact), sharding(mesh)))
     return encoder
+
+
+def held(weight: np.ndarray, compact: bool) -> np.ndarray:
+    """With `compact`, a matrix is held in half the memory. Products are float32 either way."""
+    return np.asarray(weight, np.float16 if compact and weight.ndim > 1 else np.float32)
 
 
 def read_weights(folder: Path, shape: Shape) -> dict[str, np.ndarray]:

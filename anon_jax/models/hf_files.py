@@ -28,8 +28,8 @@ _FILES = (
 )
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "vocab.txt")
 # What `anonymize` uses by default. Once they are in the cache, the hub is not asked about them again.
-_SETTLED = ("FacebookAI/roberta-base", "HuggingFaceTB/SmolLM2-360M-Instruct")
-_SETTLED_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+_SETTLED = ("FacebookAI/roberta-base", "dslim/bert-base-NER", "HuggingFaceTB/SmolLM2-360M-Instruct")
+_SETTLED_FILES = ("config.json", "model.safetensors", "tokenizer_config.json")
 _EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(\w+)\.weight")
 
 
@@ -62,7 +62,10 @@ def locate(source: str, weights: bool = True) -> Path:
 def _download(name: str, files: tuple[str, ...]) -> Path:
     if name in _SETTLED:
         cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in _SETTLED_FILES]
-        if all(isinstance(path, str) for path in cached):
+        is_whole = all(isinstance(path, str) for path in cached)
+        if is_whole and any(
+            Path(str(cached[0])).with_name(file).exists() for file in ("tokenizer.json", "vocab.txt")
+        ):
             return Path(str(cached[0])).parent
     try:
         folder = huggingface_hub.snapshot_download(

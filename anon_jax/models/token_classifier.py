@@ -54,7 +54,7 @@ def _is_trained(name: str) -> bool:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class TokenClassifier:
-    """In float32, with a copy on every device."""
+    """With a copy on every device."""
 
     weights: Weights = dataclasses.field(repr=False)
     spec: Spec = dataclasses.field(metadata={"static": True})
@@ -98,7 +98,7 @@ def base_of(folder: Path) -> str:
     return hf_import.base_of(str(folder), folder)
 
 
-def load(folder: Path, mesh: AnyMesh) -> TokenClassifier:
+def load(folder: Path, mesh: AnyMesh, compact: bool = False) -> TokenClassifier:
     """With its adapter merged, for inference."""
     base, stored = base_of(folder), storage.read_json(folder / LABELS_FILE)
     require(stored.get("format") == FORMAT, f"{folder} is not in format {FORMAT}; upgrade anon_jax")
@@ -115,7 +115,7 @@ def load(folder: Path, mesh: AnyMesh) -> TokenClassifier:
             stem = name.removesuffix("lora_A")
             a, b = (adapter.read(stem + part).astype(np.float32) for part in ("lora_A", "lora_B"))
             weights[stem + "weight"] = weights[stem + "weight"] + lora.alpha / lora.rank * (b @ a)
-    return _placed(weights, Spec(shape, mesh))
+    return _placed(weights, Spec(shape, mesh), compact)
 
 
 def write(folder: Path, trained: dict[str, np.ndarray], spec: Spec, base: str) -> None:
@@ -143,11 +143,11 @@ def _read_base(base: str, labels: Sequence[str]) -> tuple[encoder.Shape, dict[st
     return dataclasses.replace(shape, head="tokens", labels=tuple(labels)), body
 
 
-def _placed(weights: dict[str, np.ndarray], spec: Spec) -> TokenClassifier:
+def _placed(weights: dict[str, np.ndarray], spec: Spec, compact: bool = False) -> TokenClassifier:
     everywhere = sharding(spec.mesh)
     names = list(weights)  # Each is dropped once it is placed, so that no second copy of all is held.
     return TokenClassifier(
-        {n: hosts.put(np.asarray(weights.pop(n), np.float32), everywhere) for n in names}, spec
+        {n: hosts.put(encoder.held(weights.pop(n), compact), everywhere) for n in names}, spec
     )
 
 

@@ -64,8 +64,8 @@ def edited(command, checking, tmp_path):
     return run
 
 
-def test_tags_load_no_decoder_and_no_encoder(edited, monkeypatch):
-    for name in ("language_model", "pretrained", "encoder"):
+def test_tags_load_no_decoder(edited, monkeypatch):
+    for name in ("language_model", "pretrained"):
         monkeypatch.setattr(loading.Loader, name, None)
     monkeypatch.setattr("anon_jax.anonymizer.methods.REWRITER", "/nowhere")
     assert edited("Tomasz is a surgeon.", "--replace=tags") == "[PERSON_1] is a [OCCUPATION]."
@@ -87,7 +87,7 @@ def test_flags_choose_what_is_hidden(edited, flag, expected):
 
 def test_a_tagger_finds_names_beside_the_finder(edited, llama, monkeypatch):
     monkeypatch.setattr("tests.anonymization.fakes.Marker.PATTERNS", ())
-    assert edited("We met Tomasz.") == "We met Tomasz."
+    assert edited("We met Tomasz.") == "We met [PERSON_1]."
     assert edited("We met Tomasz.", f"--tagger={llama}") == "We met [PERSON_1]."
 
 
