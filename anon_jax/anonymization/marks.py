@@ -72,7 +72,8 @@ def _clauses(text: str, start: int, end: int) -> list[Span]:
         last = min(first + _SENTENCE_WORDS, len(tokens)) - 1
         if last < len(tokens) - 1:
             ends = (i for i in range(last - 5, first + 10, -1) if _CLAUSE_END.search(tokens[i][0][-1]))
-            last = next(ends, last)
+            stops = (i for i in range(first + 5, last) if pieces.ends_sentence(tokens[i][0]))
+            last = next(stops, next(ends, last))
         spans.append((tokens[first].start(), tokens[last].end()))
         first = last + 1
     return spans

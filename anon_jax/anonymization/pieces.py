@@ -28,7 +28,7 @@ def cut(text: str, piece_words: int) -> list[Span]:
         sentences: list[list[re.Match[str]]] = [[]]
         for word in _WORD.finditer(text, *line.span()):
             sentences[-1].append(word)
-            if _ends_sentence(word[0]) or len(sentences[-1]) >= 3 * piece_words:
+            if ends_sentence(word[0]) or len(sentences[-1]) >= 3 * piece_words:
                 sentences.append([])
         pieces: list[list[re.Match[str]]] = []
         for words in filter(None, sentences):
@@ -74,7 +74,7 @@ def split_pair(record: Record, piece_words: int) -> list[Record]:
             i, j = block.a + offset, block.b + offset
             if not (0 < i < len(old) and 0 < j < len(new)) or old[i].start() not in starts:
                 continue
-            is_sure = 0 < offset < block.size or _ends_sentence(new[j - 1][0])
+            is_sure = 0 < offset < block.size or ends_sentence(new[j - 1][0])
             if is_sure and old[i].start() > cuts[-1][0] and new[j].start() > cuts[-1][1]:
                 cuts.append((old[i].start(), new[j].start()))
     ends = [*cuts[1:], (len(record.text), len(rewrite))]
@@ -84,5 +84,5 @@ def split_pair(record: Record, piece_words: int) -> list[Record]:
     ]
 
 
-def _ends_sentence(word: str) -> bool:
+def ends_sentence(word: str) -> bool:
     return bool(_SENTENCE_END.search(word[-8:])) and not _ABBREVIATION.fullmatch(word)

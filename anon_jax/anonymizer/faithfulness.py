@@ -28,22 +28,15 @@ def fault(original: str, marked: Sequence[Span], rewrite: str) -> str | None:
         return "negation"
     if any(word not in after for word in unmarked if re.search(r"\d", word)):
         return "number"
-    if checks.invents(original, rewrite) or len(new_words(original, rewrite)) > _MOST_NEW * len(phrases):
+    if checks.invents(original, rewrite) or len(_content(rewrite) - _content(original)) > _MOST_NEW * len(
+        phrases
+    ):
         return "invented"
-    if len(lost_words(original, marked, rewrite)) > _MOST_LOST * len(phrases):
+    if len(_content(" ".join(unmarked)) - _content(rewrite)) > _MOST_LOST * len(phrases):
         return "lost"
     if _stutters(after) - _stutters(before):
         return "repeats"
     return None
-
-
-def new_words(original: str, rewrite: str) -> set[str]:
-    return _content(rewrite) - _content(original)
-
-
-def lost_words(original: str, marked: Sequence[Span], rewrite: str) -> set[str]:
-    phrases = marks.phrases(original, marked)
-    return _content(pieces.join(original, phrases, [" "] * len(phrases))) - _content(rewrite)
 
 
 def _content(text: str) -> set[str]:

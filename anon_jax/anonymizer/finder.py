@@ -69,15 +69,19 @@ class Finder:
         ]
         marked = [cue for cue in cues if cue.probability >= self.hiding.threshold]
         leakage = max((cue.probability for cue in cues), default=0.0)
-        return Reading(self._without_filler(text, marked), _identifiers(text, spans, words), leakage)
+        return Reading(self._cores(text, marked), _identifiers(text, spans, words), leakage)
 
-    def _without_filler(self, text: str, words: list[Cue]) -> list[Cue]:
-        """A phrase of function words alone, such as "she", counts only if the finder is sure of it."""
+    def _cores(self, text: str, words: list[Cue]) -> list[Cue]:
+        """Each phrase's likeliest words. The finder's marks spread to a cue's harmless neighbours.
+
+        A phrase of function words alone, such as "she", counts only if the finder is sure of it.
+        """
         spans, kept = [(word.start, word.end) for word in words], []
         for phrase in phrases(text, words):
             is_filler = all(map(marks.is_function_word, marks.folded(text[phrase.start : phrase.end])))
             if not is_filler or phrase.probability >= self.hiding.limit:
-                kept += [words[i] for i in marks.overlapping(spans, phrase.start, phrase.end)]
+                own = (words[i] for i in marks.overlapping(spans, phrase.start, phrase.end))
+                kept += [word for word in own if word.probability >= self.hiding.core * phrase.probability]
         return kept
 
     def _cue(self, span: Span, word: dict[str, float]) -> Cue:

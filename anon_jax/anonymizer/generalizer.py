@@ -15,8 +15,8 @@ from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.local import LocalModel
 
 _LONGEST = 1000  # Characters in a sentence that the model is given.
-_SAMPLES, _TEMPERATURE = 4, 0.8  # For a sentence whose greedy rewrite is refused.
-_MOST_RISE = 0.6  # In nats a token under the checker, from the original to its rewrite.
+_SAMPLES, _TEMPERATURE = 4, 0.7  # For a sentence whose greedy draft is refused.
+_MOST_RISE = 1.0  # In nats a token under the checker, from the original to its rewrite.
 
 
 class Marked(NamedTuple):
@@ -52,13 +52,12 @@ class Generalizer:
     seed: int = 0
 
     def rewrite(self, sentences: Sequence[Marked]) -> list[str]:
-        done: dict[Marked, str] = {}
-        for samples, temperature in ((1, 0.0), (_SAMPLES, _TEMPERATURE)):
-            waiting = [s for s in dict.fromkeys(sentences) if s not in done and len(s.text) <= _LONGEST]
-            drafts = self.accepted(self.drafts(waiting, samples, temperature))
-            for draft in sorted(drafts, key=lambda draft: -draft.log_probability):
-                done.setdefault(draft.sentence, draft.text)
-        return [done.get(sentence) or tagged(sentence, self.finder.hiding.limit) for sentence in sentences]
+        waiting = [sentence for sentence in dict.fromkeys(sentences) if len(sentence.text) <= _LONGEST]
+        best = {draft.sentence: draft for draft in self.accepted(self.drafts(waiting, 1, 0.0))}
+        sampled = self.drafts([s for s in waiting if s not in best], _SAMPLES, _TEMPERATURE)
+        for draft in sorted(self.fluent(self.accepted(sampled)), key=lambda draft: -draft.log_probability):
+            best.setdefault(draft.sentence, draft)
+        return [best[s].text if s in best else tagged(s, self.finder.hiding.limit) for s in sentences]
 
     def drafts(self, sentences: Sequence[Marked], samples: int, temperature: float) -> list[Draft]:
         """The distinct ones that ended within their room."""
@@ -88,8 +87,11 @@ class Generalizer:
             and set(marks.folded(draft.text)).isdisjoint(marks.folded(" ".join(self._banned(draft.sentence))))
         ]
         readings = self.finder.read([draft.text for draft in drafts])
-        drafts = [d for d, r in zip(drafts, readings, strict=True) if r.leakage < self.finder.hiding.limit]
-        return [d for d, rise in zip(drafts, self.rises(drafts), strict=True) if rise <= _MOST_RISE]
+        return [d for d, r in zip(drafts, readings, strict=True) if r.leakage < self.finder.hiding.limit]
+
+    def fluent(self, drafts: Sequence[Draft]) -> list[Draft]:
+        """For samples. A greedy draft is spared this, as it refused only sound ones on validation texts."""
+        return [draft for draft, rise in zip(drafts, self.rises(drafts), strict=True) if rise <= _MOST_RISE]
 
     def rises(self, drafts: Sequence[Draft]) -> list[float]:
         """How many more nats a token each draft takes than its original."""
