@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from absl import flags
 
-from anon_jax.anonymization import rewards
+from anon_jax.anonymization import rewards, utility
 from anon_jax.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -50,7 +50,9 @@ def test_adding_a_reward_a_task_and_a_method(command, tmp_path, monkeypatch):
 @pytest.mark.real_weights
 def test_the_readmes_first_example(command, tmp_path):
     page = ROOT / "README.md"
-    before, after = (line.partition(":")[2].strip() for line in blocks(page, "text")[0].splitlines())
+    before, after = (line.partition(":")[2].strip() for line in blocks(page, "text")[0].splitlines()[:2])
     (tmp_path / "notes.txt").write_text(before)
     line = [word.replace("notes.txt", f"{tmp_path}/notes.txt") for word in commands(page)[0]]
-    assert command(*line)[:2] == (0, f"{after}\n")
+    status, out, _ = command(*line)
+    # Rounding differs between machines, and can turn a close choice of word.
+    assert status == 0 and utility.rouge1(after, out) > max(0.85, utility.rouge1(after, before))

@@ -46,10 +46,10 @@ def test_an_unfaithful_draft_gives_way_to_a_tag(fault, draft):
     [
         GOOD.replace("town", "bergen"),  # The finder misses it in lower case.
         GOOD.replace("town", "the fjord"),
-        GOOD.replace("town", "blorp"),
+        [GOOD.replace("town", "the fjord"), GOOD.replace("town", "blorp")],
         Completion(GOOD, False, log_probs=np.zeros(1)),
     ],
-    ids=["copies", "leaks", "garbled", "cut off"],
+    ids=["copies", "leaks", "garbled sample", "cut off"],
 )
 def test_a_faithful_draft_can_still_be_refused(draft):
     assert edited(rewriting(Generalizing(lambda _: draft)), TEXT) == TAGGED
@@ -70,7 +70,7 @@ def test_after_a_refusal_each_sentence_takes_its_likeliest_sound_sample():
     fillers = {
         "live": ["Lima", "a small town", "town"],
         "row": ["it", "a"],
-        "met": ["blorp", "blorp", "people"],
+        "met": ["Lima", "blorp", "people"],
     }
 
     def edit(text):
