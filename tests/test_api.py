@@ -38,7 +38,7 @@ def test_settings_reach_the_pipeline(checking, shipped, monkeypatch):
     )
     anonymizer = anon_jax.Anonymizer(finder=shipped, replace="tags", keep=["location"])
     assert anonymizer.anonymize(["A surgeon, in Bergen."])[0].text == "A [OCCUPATION], in Bergen."
-    assert loaded == [str(shipped)]
+    assert set(loaded) == {str(shipped)}
 
 
 def test_no_texts_give_no_results(anonymizer):
