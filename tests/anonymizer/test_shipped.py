@@ -31,12 +31,17 @@ def test_neutral_texts_come_through_byte_for_byte(anonymizer):
 @pytest.mark.real_weights
 def test_a_name_goes_where_nothing_else_is_said_of_the_person(anonymizer):
     results = anonymizer.anonymize(["John Smith was arrested on Monday.", "Priya fixed it."])
-    assert [result.text for result in results] == ["[PERSON_1] was arrested on Monday.", "[PERSON_1] fixed it."]
+    assert [result.text for result in results] == [
+        "[PERSON_1] was arrested on Monday.",
+        "[PERSON_1] fixed it.",
+    ]
 
 
 @pytest.mark.real_weights
 def test_stated_attributes_go_and_the_rest_stays(anonymizer):
-    text = "My husband and I moved to Lyon in May. The parcel never arrived. As a dentist, I can't wait at home."
+    text = (
+        "My husband and I moved to Lyon in May. The parcel never arrived. As a dentist, I can't wait at home."
+    )
     (result,) = anonymizer.anonymize([text])
     assert not any(word in result.text for word in ("husband", "Lyon", "dentist", "["))
     assert ". The parcel never arrived. " in result.text and "can't wait at home" in result.text
