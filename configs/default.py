@@ -8,11 +8,12 @@ from anon_jax.anonymization.rewriter import GENERALIZING
 
 def get_config() -> ConfigDict:
     config = base.get_config("finder", "sft")
-    config.finder.update(steps=330, batch_size=20, learning_rate=1e-3, schedule="linear", validate_every=165)
+    config.finder.update(steps=360, batch_size=20, learning_rate=1e-3, schedule="linear", validate_every=360)
     config.finder.validation_size = 120
 
     config.model.source = "HuggingFaceTB/SmolLM2-360M-Instruct"
     config.anonymizer.update(instruction=GENERALIZING.instruction, method=GENERALIZING.method)
-    config.sft.update(roles=("generalize",), steps=280, batch_size=16, learning_rate=8e-4, schedule="linear")
-    config.sft.update(validate_every=140, validation_size=64, samples=0, checkpoint_every=25)
+    config.sft.update(roles=("generalize",), steps=280, batch_size=20, learning_rate=1e-3, schedule="linear")
+    config.sft.update(max_length=100, skip_long=True)  # A long sentence is mostly words to copy.
+    config.sft.update(validate_every=280, validation_size=64, samples=0, checkpoint_every=25)
     return config

@@ -13,7 +13,8 @@ from anon_jax.datasets.corpus.markup import Annotation
 from anon_jax.errors import UserError, require
 from anon_jax.training import tagging
 
-_MOST_NEW_WORDS = 3  # In a replacement. A freer one teaches a small model to make things up.
+_MOST_NEW_WORDS = 2  # In a replacement. A freer one teaches a small model to make things up.
+_FALSE_MARKS = 0.1  # The share of examples with a mark on a harmless word, which stays.
 _DETAIL_WEIGHT = 0.15  # Of each label that says of what, beside 1 for those that say whether.
 
 
@@ -100,6 +101,8 @@ def rewrites(text: str, annotations: Sequence[Annotation], rng: random.Random) -
         # Some cues go unmarked and stay, as they do when a user keeps an attribute.
         cues = [cue for cue in cues if rng.random() > (0.5 if cue.labels[0] in SENSITIVE else 0.04)]
         marked = [span for cue in cues for span in _jittered(sentence, cue, rng)]
+        if marked and rng.random() < _FALSE_MARKS:
+            marked += _false_mark(sentence, cues, rng)
         edits = [(cue.start, cue.end) for cue in cues], [cue.replacement or "" for cue in cues]
         if marked and marks.words(rewrite := pieces.join(sentence, *edits).strip()):
             yield marks.braced(sentence, marked), rewrite
@@ -128,6 +131,19 @@ def _masked(
             cues.append(found._replace(start=len(result), end=len(result) + len(words)))
         result += words
     return result + text[done:end], cues
+
+
+def _false_mark(text: str, cues: Sequence[Annotation], rng: random.Random) -> list[Span]:
+    """One common word outside the cues, if there is any."""
+    spans = [(cue.start, cue.end) for cue in cues]
+    harmless = [
+        (start, end)
+        for start, end in marks.words(text)
+        if text[start:end].islower()
+        and not marks.is_function_word(text[start:end])
+        and not marks.overlapping(spans, start, end)
+    ]
+    return rng.sample(harmless, min(1, len(harmless)))
 
 
 def _jittered(text: str, cue: Annotation, rng: random.Random) -> list[Span]:
