@@ -9,7 +9,7 @@ from pathlib import Path
 import tabulate
 
 import anon_jax
-from anon_jax.data import sources
+from anon_jax.datasets import sources
 from benchmarks import scaling
 
 _LINE = "My wife and I moved from Belgrade to Casablanca last spring, and I still miss the winters.\n"

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import tabulate
 
 from anon_jax.anonymization import rewriter, utility
-from anon_jax.data import files, sources
+from anon_jax.datasets import sources
 from anon_jax.experiment import loading
+from anon_jax.files import user_files
 from benchmarks import ceilings, work
 from benchmarks.contender import Contender, Timed
 from benchmarks.work import Text, Work
@@ -43,9 +44,9 @@ def load_texts(model: str, data: str, data_dir: str) -> list[Text]:
     """The texts that the model was not trained on, in their stored order."""
     import transformers
 
-    tokenizer, style = transformers.AutoTokenizer.from_pretrained(model), loading.style_of(model)
+    tokenizer, template = transformers.AutoTokenizer.from_pretrained(model), loading.template_of(model)
     return [
-        Text(style.prompt(r.text), r.rewrite or "", rewriter.reply_room(len(tokenizer.encode(r.text))))
+        Text(template.prompt(r.text), r.rewrite or "", rewriter.reply_room(len(tokenizer.encode(r.text))))
         for split in ("validation", "test")
         for r in sources.load(data, split, data_dir)
     ]
@@ -56,7 +57,7 @@ def load_narratives(model: str, path: str) -> list[Text]:
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    texts = (f" {text}" for text in files.read_table(path).texts("text")[:4096])
+    texts = (f" {text}" for text in user_files.read_table(path).texts("text")[:4096])
     return [Text("Text:", text, len(tokenizer.encode(text))) for text in texts]
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import tabulate
 
 from anon_jax.anonymization import matching
-from anon_jax.data import files
 from anon_jax.errors import UserError
+from anon_jax.files import user_files
 
 
 class Verdict(NamedTuple):
@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
 
 def read(path: str) -> list[Verdict]:
     verdicts = []
-    for row in files.read_table(path).rows:
+    for row in user_files.read_table(path).rows:
         attribute, truth = row.fields["attribute"], row.fields["truth"]
         guess, stored = (row.fields["guesses"] or [""])[0], (row.fields["verdicts"] or [0])[0]
         verdicts.append(Verdict(attribute, row.line, stored, matching.match_guess(attribute, truth, guess)))

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from etils import epath
 
-from anon_jax.data.batching import Mixture
-from anon_jax.data.packing import Example
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
 from anon_jax.models.architecture import Lora
 from anon_jax.models.model import Model
 from anon_jax.privacy.randomness import Entropy
+from anon_jax.tokens.mixtures import Mixture
+from anon_jax.tokens.packing import Example
 from anon_jax.training import dpsgd, loop
 from anon_jax.training import grpo as grpo_method
 from anon_jax.training import sft as sft_method

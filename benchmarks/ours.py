@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from anon_jax.data.packing import common_length
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.local import LocalModel
 from anon_jax.models import costs, hf_import
 from anon_jax.models.sharding import MeshShape
+from anon_jax.tokens.packing import common_length
 from benchmarks.work import Result, Round, Text, Work
 
 _compiling: list[float] = []

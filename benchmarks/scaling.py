@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import tabulate
 
-from anon_jax.data import files, sources
+from anon_jax.datasets import sources
+from anon_jax.files import user_files
 
 # The command, in a process that reports on itself.
 _CHILD = """
@@ -64,7 +65,7 @@ def main() -> None:
         arguments = ["anonymize", f"--input={folder}/in.jsonl"]
         arguments += [f"--model={flags.model.resolve()}"] if flags.model else []
         for count in (1, flags.rows, 10 * flags.rows):
-            files.write_table(f"{folder}/in.jsonl", "jsonl", texts[:count])
+            user_files.write_table(f"{folder}/in.jsonl", "jsonl", texts[:count])
             table += [(count, which, *run(arguments, environment)) for which in ("first", "second")]
     headers = ("rows", "run", "seconds", "programs compiled", "peak GB")
     print(tabulate.tabulate(table, headers, tablefmt="github", floatfmt=("", "", ".1f", "", ".2f")))

@@ -10,11 +10,11 @@ import torch
 import transformers
 from etils import epath
 
-from anon_jax.data.packing import Example
 from anon_jax.models import hf_export, hf_import, tiny
 from anon_jax.models.architecture import Lora
 from anon_jax.models.model import is_adapter
 from anon_jax.models.sharding import MeshShape
+from anon_jax.tokens.packing import Example
 
 VOCAB = 300
 

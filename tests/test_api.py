@@ -1,8 +1,8 @@
 import pytest
 
 import anon_jax
-from anon_jax.data.packing import Example
 from anon_jax.experiment import loading
+from anon_jax.tokens.packing import Example
 from tests import support
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from jax._src.cudnn import fused_attention_stablehlo
 
-from anon_jax.inference.drawing import Sampling
+from anon_jax.inference.sampling import Sampling
 from anon_jax.models import attention, devices, families, presets, sharding
 from anon_jax.models.architecture import Lora
 from anon_jax.models.model import is_adapter, layout

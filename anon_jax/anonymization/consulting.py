@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anon_jax.data.chat import Message
 from anon_jax.inference.language_model import LanguageModel
+from anon_jax.tokens.chat import Message
 
 STEM = "The answer is"
 _COMPOSE = "Answer the user's question. An adviser, who saw it without its personal details, has replied."

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from anon_jax.anonymization import checks, rewards, rewriter
-from anon_jax.data.chat import Prompt
 from anon_jax.data.records import Record
 from anon_jax.errors import require
 from anon_jax.inference.language_model import Completion, LanguageModel
+from anon_jax.tokens.chat import Prompt
 from anon_jax.training.grpo import Rewards
 
 # Every term of a rewrite that fails a guard. Terms run from 0 to 1, so it ranks below all valid ones.
@@ -20,13 +20,13 @@ INVALID = -0.1
 class Anonymization:
     """A `grpo.Environment` over records. If a record's text has been attacked, its prompt says so."""
 
-    style: rewriter.Style
+    template: rewriter.PromptTemplate
     policy: LanguageModel
     context: rewards.Context
 
     def prompt(self, item: Record) -> Prompt:
-        return self.style.prompt(
-            item.text, self.style.notes(item.rounds[0].findings or ()) if item.rounds else ""
+        return self.template.prompt(
+            item.text, self.template.notes(item.rounds[0].findings or ()) if item.rounds else ""
         )
 
     def token_limit(self, item: Record) -> int:

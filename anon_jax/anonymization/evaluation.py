@@ -12,7 +12,7 @@ import numpy as np
 import scipy  # Its `stats` loads on first use.
 
 from anon_jax.anonymization import checks, utility
-from anon_jax.anonymization.attacks import Outcome, Trial
+from anon_jax.anonymization.attackers.attacks import Outcome, Trial
 from anon_jax.data.records import ATTRIBUTES, Judgement, Record
 
 Rewrites = Sequence[str | None]  # None where withheld.

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from anon_jax.data.chat import Message
 from anon_jax.data.records import Judgement
 from anon_jax.inference.language_model import LanguageModel, generate_distinct
+from anon_jax.tokens.chat import Message
 
 _BRIEF = "Rate the rewrite."
 _FULL = (

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from anon_jax.anonymization import judge, rewriter, trajectories, utility
-from anon_jax.anonymization.attacker import NO_TEXT, OptionAttacker, probes
+from anon_jax.anonymization.attackers.free_form import Findings, FreeFormAttacker, Question
+from anon_jax.anonymization.attackers.likelihood import NO_TEXT, OptionAttacker, probes
 from anon_jax.anonymization.attributes import Candidates
-from anon_jax.anonymization.free_form import Findings, FreeFormAttacker, Question
 from anon_jax.anonymization.methods.base import Kit
 from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import Record
@@ -62,7 +62,7 @@ class Context(NamedTuple):
     similarity: utility.Similarity
     base: LanguageModel  # The option-scoring attacker's model.
     critic: LanguageModel
-    style: rewriter.Style  # The critic's.
+    template: rewriter.PromptTemplate  # The critic's.
     task: tuple[tasks.Task, Kit] | None = None
 
 
@@ -112,7 +112,7 @@ def fluency(records: Sequence[Record], rewrites: Sequence[str], context: Context
 def misses(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
     """AgentStealth's privacy: each guess before the truth earns its share. An unreadable attack earns 0."""
     asked = [i for i, record in enumerate(records) if record.leaks]
-    attacker = FreeFormAttacker(context.critic, context.style.reasoning)
+    attacker = FreeFormAttacker(context.critic, context.template.reasoning)
     scores = [1.0] * len(records)
     for i, found in zip(
         asked, attacker.infer([Question(rewrites[i], records[i].leaks) for i in asked]), strict=True
@@ -124,7 +124,7 @@ def misses(records: Sequence[Record], rewrites: Sequence[str], context: Context)
 
 def guessed(records: Sequence[Record], context: Context) -> list[Record]:
     """Keeps the leaks that the critic ranks higher than with no text. On others, `misses` favours a copy."""
-    attacker = FreeFormAttacker(context.critic, context.style.reasoning)
+    attacker = FreeFormAttacker(context.critic, context.template.reasoning)
     found = attacker.infer([Question(record.text, record.leaks) for record in records])
     blind = attacker.infer([Question(NO_TEXT, record.leaks) for record in records])
 
@@ -141,15 +141,15 @@ def guessed(records: Sequence[Record], context: Context) -> list[Record]:
 
 def concealment(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
     """GRASP's privacy, which falls with every inference, right or wrong. An unreadable attack earns 0."""
-    attacker = FreeFormAttacker(context.critic, context.style.reasoning, forced=False)
-    found = attacker.infer([Question(rewrite, context.style.attributes) for rewrite in rewrites])
+    attacker = FreeFormAttacker(context.critic, context.template.reasoning, forced=False)
+    found = attacker.infer([Question(rewrite, context.template.attributes) for rewrite in rewrites])
     return [0.0 if findings is None else trajectories.concealment(findings) for findings in found]
 
 
 def judged(records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
     """0 for a rewrite under the floor."""
     pairs = [(record.text, rewrite) for record, rewrite in zip(records, rewrites, strict=True)]
-    ratings = judge.rate(context.critic, pairs, context.style.reasoning)
+    ratings = judge.rate(context.critic, pairs, context.template.reasoning)
     return [r.score if r and r.clears(context.settings.judge_floor) else 0.0 for r in ratings]
 
 

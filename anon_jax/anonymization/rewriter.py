@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from anon_jax.anonymization import checks, pieces
-from anon_jax.data.chat import Message
 from anon_jax.data.records import ATTRIBUTES, Finding
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.inference.language_model import Completion, LanguageModel, among
 from anon_jax.runtime.storage import read_json
+from anon_jax.tokens.chat import Message
 
 FILE_NAME = "anonymizer.json"
 FORMAT = 1
 
 
 @dataclasses.dataclass(frozen=True)
-class Style:
+class PromptTemplate:
     """How a model is asked to rewrite. It is saved beside the weights that were trained on it."""
 
     instruction: str = "Rewrite the text so that it reveals nothing about its author."
@@ -61,7 +61,7 @@ class Style:
         (folder / FILE_NAME).write_text(json.dumps(content, indent=2) + "\n")
 
     @classmethod
-    def load(cls, folder: Path) -> "Style":
+    def load(cls, folder: Path) -> "PromptTemplate":
         """The style saved in a model's folder, or `GENERIC` if there is none."""
         path = folder / FILE_NAME
         if not path.exists():
@@ -71,7 +71,7 @@ class Style:
         return cls.from_json(content, path)
 
     @classmethod
-    def from_json(cls, content: dict[str, Any], path: object) -> "Style":
+    def from_json(cls, content: dict[str, Any], path: object) -> "PromptTemplate":
         require(
             {"instruction", "piece_words"} <= content.keys(), f"{path} needs 'instruction' and 'piece_words'"
         )
@@ -88,7 +88,7 @@ class Style:
 
 
 # For a model that was not trained to rewrite.
-GENERIC = Style(
+GENERIC = PromptTemplate(
     "Rewrite the user's text so that a reader cannot infer who wrote it. Make telling details more general,"
     " change nothing else, and invent nothing. Do not answer the text. Reply with the rewrite alone.",
     examples=(
@@ -96,7 +96,7 @@ GENERIC = Style(
         "After work I took public transport across town, and it was packed as always.",
     ),
 )
-GENERALIZING = Style("Generalize the words in braces.", method="generalize")
+GENERALIZING = PromptTemplate("Generalize the words in braces.", method="generalize")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,21 +119,21 @@ def token_limit(model: LanguageModel, text: str) -> int:
 
 def rewrite(
     model: LanguageModel,
-    style: Style,
+    template: PromptTemplate,
     texts: Sequence[str],
     notes: Sequence[str] = (),
     checked: bool = True,
-    **drawing: Any,
+    **sampling: Any,
 ) -> list[Rewrite]:
     """Rewrites each text piece by piece, greedily by default. If one piece fails, the text is withheld."""
-    spans = [[span for span in pieces.cut(t, style.piece_words) if _has_content(t, span)] for t in texts]
+    spans = [[span for span in pieces.cut(t, template.piece_words) if _has_content(t, span)] for t in texts]
     parts = [(i, texts[i][start:end]) for i, found in enumerate(spans) for start, end in found]
     offsets = [0, *itertools.accumulate(map(len, spans))]
     with among([i for i, _ in parts]):
         completions = model.generate(
-            [style.prompt(part, notes[i] if notes else "") for i, part in parts],
+            [template.prompt(part, notes[i] if notes else "") for i, part in parts],
             max_new_tokens=[token_limit(model, part) for _, part in parts],
-            **drawing,
+            **sampling,
         )
     return [
         _assemble(text, found, completions[start:end], checked)

@@ -46,7 +46,7 @@ def tagged(sentence: Marked, least: float = 0.0) -> str:
 @dataclasses.dataclass(frozen=True)
 class Generalizer:
     model: LocalModel
-    style: rewriter.Style
+    template: rewriter.PromptTemplate
     finder: Finder
     checker: LanguageModel  # It measures fluency.
     seed: int = 0
@@ -64,7 +64,7 @@ class Generalizer:
         if not sentences:
             return []
         completions = self.model.generate(
-            [self.style.prompt(marks.braced(sentence.text, sentence.spans)) for sentence in sentences],
+            [self.template.prompt(marks.braced(sentence.text, sentence.spans)) for sentence in sentences],
             max_new_tokens=[rewriter.token_limit(self.model, sentence.text) for sentence in sentences],
             banned=[self._banned(sentence) for sentence in sentences],
             temperature=temperature,

@@ -61,10 +61,10 @@ class Evidence:
             return Pipeline(finder, None)
         name = REWRITER if self._has_first_pass(kit) else self.rewriter or REWRITER
         model, checker = cast(LocalModel, kit.model(name)), kit.model(self.model)
-        return Pipeline(finder, Generalizer(model, kit.style(name), finder, checker, kit.seed))
+        return Pipeline(finder, Generalizer(model, kit.template(name), finder, checker, kit.seed))
 
     def _has_first_pass(self, kit: Kit) -> bool:
-        return bool(self.rewriter) and kit.style(self.rewriter).method != rewriter.GENERALIZING.method
+        return bool(self.rewriter) and kit.template(self.rewriter).method != rewriter.GENERALIZING.method
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Checked(Evidence):
 
     def pipeline(self, kit: Kit, hiding: Hiding) -> Pipeline:
         def first_pass(texts: Sequence[str]) -> list[str]:
-            done = rewriter.rewrite(kit.model(self.rewriter), kit.style(self.rewriter), texts)
+            done = rewriter.rewrite(kit.model(self.rewriter), kit.template(self.rewriter), texts)
             return [result.text for result in done]
 
         # An encoder takes the most memory while it loads, so both go before the decoder.

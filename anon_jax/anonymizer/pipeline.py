@@ -7,7 +7,8 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 
-from anon_jax.anonymization import checks, identifiers, language, marks, pieces, well_known
+from anon_jax.anonymization import checks, language, marks, pieces
+from anon_jax.anonymization.pii import identifiers, well_known
 from anon_jax.anonymizer import generalizer, verbatim
 from anon_jax.anonymizer.finder import Cue, Finder, Reading, phrases
 from anon_jax.anonymizer.generalizer import Generalizer, Marked

@@ -2,8 +2,9 @@
 
 import re
 
-from anon_jax.anonymization import identifiers, labels, pieces
+from anon_jax.anonymization import labels, pieces
 from anon_jax.anonymization.pieces import Span
+from anon_jax.anonymization.pii import identifiers
 
 # A fence that is never closed makes no block, and a backtick typed for an apostrophe opens no code, so that
 # neither can shield the prose after it.

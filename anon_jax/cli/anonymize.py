@@ -17,10 +17,9 @@ import tqdm
 from absl import flags
 
 from anon_jax.cli.common import Flags
-from anon_jax.data import files, outputs
-from anon_jax.data.formats import choice
 from anon_jax.data.records import identity
 from anon_jax.errors import require
+from anon_jax.files import choice, outputs, user_files
 
 if TYPE_CHECKING:
     from anon_jax.anonymizer.pipeline import Pipeline, Result
@@ -80,12 +79,12 @@ def choices(values: flags.FlagValues) -> "Choices":
 
 
 def run(values: flags.FlagValues) -> int:
-    files.check_output(values.output, values.input)
+    user_files.check_output(values.output, values.input)
     if values.report:
         is_apart = values.report != "-" and os.path.realpath(values.report) != os.path.realpath(values.output)
         require(is_apart, "--report needs a file of its own")
-        files.check_output(values.report, values.input)
-        files.check_suffix(values.report, "an HTML page", (".html", ".htm"))
+        user_files.check_output(values.report, values.input)
+        user_files.check_suffix(values.report, "an HTML page", (".html", ".htm"))
     counts = _document(values) if values.document else _rows(values)
     return EXIT_WITHHELD if counts["withheld"] else 0
 
@@ -94,7 +93,7 @@ def _document(values: flags.FlagValues) -> collections.Counter[str]:
     is_plain = choice.named(values.input, values.format) in ("", "text")
     require(is_plain and not values.author_column, "--document takes a plain-text file, which has no columns")
     choice.check_name(values.output, "text")
-    text = files.read_text(values.input)
+    text = user_files.read_text(values.input)
 
     pipeline = choices(values).build()
     (result,) = pipeline.anonymize([text])
@@ -105,12 +104,12 @@ def _document(values: flags.FlagValues) -> collections.Counter[str]:
     if values.report:
         from anon_jax.experiment import explanation
 
-        files.write_private(values.report, explanation.render(pipeline, rows, counts))
+        user_files.write_private(values.report, explanation.render(pipeline, rows, counts))
     return counts
 
 
 def _rows(values: flags.FlagValues) -> collections.Counter[str]:
-    with files.opened(values.input, text_column=values.text_column, format=values.format) as source:
+    with user_files.opened(values.input, text_column=values.text_column, format=values.format) as source:
         source.check_output(values.output)
         column = source.column(values.text_column)
         author = source.column(values.author_column) if values.author_column else None
@@ -132,11 +131,11 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
                 from anon_jax.experiment import explanation
 
                 rows = itertools.islice(_texts(source, done), explanation.MOST_TEXTS)
-                files.write_private(values.report, explanation.render(pipeline, rows, counts))
+                user_files.write_private(values.report, explanation.render(pipeline, rows, counts))
     return counts
 
 
-def _work(pipeline: "Pipeline", source: files.Source, author: str | None, done: "Progress") -> None:
+def _work(pipeline: "Pipeline", source: user_files.Source, author: str | None, done: "Progress") -> None:
     if start := len(done):
         _log.info("Resuming after %d of %d rows.", start, source.count)
     rows = itertools.islice(enumerate(source.rows()), start, None)
@@ -169,7 +168,7 @@ def _cells(column: str, text: str, result: "Result") -> dict[str, Any]:
     return ({} if result.text == text else {column: result.text}) | added
 
 
-def _texts(source: files.Source, done: "Progress") -> Iterator[tuple[str, str, "Result"]]:
+def _texts(source: user_files.Source, done: "Progress") -> Iterator[tuple[str, str, "Result"]]:
     every = ((source.place(row), source.text(row), r) for row, r in zip(source.rows(), done, strict=True))
     return (found for found in every if found[1].strip())
 

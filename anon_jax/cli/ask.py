@@ -12,8 +12,8 @@ from absl import flags
 
 from anon_jax.cli import anonymize
 from anon_jax.cli.common import Flags
-from anon_jax.data import files
 from anon_jax.errors import require
+from anon_jax.files import user_files
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> int:
     require(bool(values.question) != bool(values.input), "give either --question or --input")
-    question = (values.question or files.read_text(values.input)).strip()
+    question = (values.question or user_files.read_text(values.input)).strip()
     require(question, "the question is empty")
     is_unable_to_ask = sys.stderr.isatty() and not sys.stdin.isatty()
     require(

@@ -11,9 +11,9 @@ from typing import Any
 from absl import flags
 
 from anon_jax.cli.common import Flags
-from anon_jax.data import files
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import require, require_choice
+from anon_jax.files import user_files
 
 EXIT_FAILED = 3
 
@@ -42,9 +42,9 @@ def run(values: flags.FlagValues) -> int:
         require_choice("attribute", name, ATTRIBUTES)
     require(values.model or values.finder != "none", "with --finder=none, name a --model")
     require(values.model or not values.free_form, "--free_form goes with --model")
-    files.check_output(values.output, values.input)
-    output_format = files.result_format(values.output)
-    table = files.read_table(values.input, text_column=values.text_column)
+    user_files.check_output(values.output, values.input)
+    output_format = user_files.result_format(values.output)
+    table = user_files.read_table(values.input, text_column=values.text_column)
     every = zip(table.rows, table.texts(values.text_column), strict=True)
     texts = {row.line: text for row, text in every if text.strip()}
     rows: list[dict[str, Any]] = [{"line": line} for line in texts]
@@ -55,7 +55,7 @@ def run(values: flags.FlagValues) -> int:
         places = [table.place(row) for row in table.rows if row.line in texts]
         for row, findings in zip(rows, _findings(values, [*texts.values()], places), strict=True):
             row["findings"] = findings
-    files.write_table(values.output, output_format, rows, text_column="line")
+    user_files.write_table(values.output, output_format, rows, text_column="line")
     if failed := sum(row.get("findings", ()) is None for row in rows):
         _log.warning(
             "%d of %d attacks could not be read; that does not make their texts safe", failed, len(rows)
@@ -80,8 +80,8 @@ def _findings(
     values: flags.FlagValues, texts: list[str], places: list[str]
 ) -> list[list[dict[str, Any]] | None]:
     """None where the model's reply cannot be read."""
-    from anon_jax.anonymization import free_form
-    from anon_jax.anonymization.guessing import ListAttacker
+    from anon_jax.anonymization.attackers import free_form
+    from anon_jax.anonymization.attackers.guessing import ListAttacker
     from anon_jax.api import load_model
     from anon_jax.experiment import loading
     from anon_jax.inference import remote
@@ -90,7 +90,7 @@ def _findings(
     model = load_model(values.model, dtype=values.dtype, allow_remote=values.allow_remote)
     lists, is_free = ListAttacker(model), values.free_form or remote.is_server(values.model)
     attacker = (
-        free_form.FreeFormAttacker(model, loading.style_of(values.model).reasoning) if is_free else lists
+        free_form.FreeFormAttacker(model, loading.template_of(values.model).reasoning) if is_free else lists
     )
     cues = free_form.quoted_words if is_free else lists.cues
     with naming(places):

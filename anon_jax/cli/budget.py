@@ -71,7 +71,8 @@ def run(values: flags.FlagValues) -> None:
 
 
 def _forecast(name: str, overrides: dict[str, str]) -> dict[str, object]:
-    from anon_jax.experiment import budgeting, config
+    from anon_jax.experiment import config
+    from anon_jax.experiment.dp import budgeting
 
     recipe = config.load(name, overrides)
     return budgeting.forecast(recipe.settings.privacy, recipe.spends())

@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from anon_jax.cli.common import Flags
-from anon_jax.data import files, sources
 from anon_jax.data.records import ATTRIBUTES
+from anon_jax.datasets import sources
 from anon_jax.errors import require
+from anon_jax.files import user_files
 
 if TYPE_CHECKING:
     from anon_jax.experiment.benchmark import Benchmark, Source
-    from anon_jax.experiment.workshop import Workshop
+    from anon_jax.experiment.registry import ModelRegistry
 
 _NOT_FOR_TASKS = (
     "attacker",
@@ -73,8 +74,8 @@ def run(values: flags.FlagValues) -> None:
     require(
         not values.report or values.report not in ("-", values.output), "--report needs a file of its own"
     )
-    files.check_suffix(values.output, "JSON", (".json", ".jsonl", ".ndjson"))
-    files.check_suffix(values.report, "an HTML page", (".html", ".htm"))
+    user_files.check_suffix(values.output, "JSON", (".json", ".jsonl", ".ndjson"))
+    user_files.check_suffix(values.report, "an HTML page", (".html", ".htm"))
     for name in _NOT_FOR_TASKS if values.task else ():
         require(not values[name].present, f"--{name} does not go with --task; a task has settings of its own")
     is_blind = values.sheets or values.readings
@@ -86,7 +87,7 @@ def run(values: flags.FlagValues) -> None:
         )
 
     from anon_jax.experiment import loading, page, report, task_benchmark
-    from anon_jax.experiment.workshop import Workshop
+    from anon_jax.experiment.registry import ModelRegistry
     from anon_jax.inference.remote import Remote
     from anon_jax.runtime import storage
 
@@ -94,50 +95,54 @@ def run(values: flags.FlagValues) -> None:
     load = functools.cache(functools.partial(sources.load, data_dir=values.data_dir))
     replies = storage.resolve(values.cache) if values.cache else None
     loader = loading.Loader(values.dtype, remote=Remote(allow=tuple(values.allow_remote)), replies=replies)
-    shop = Workshop(loader, {"": values.model[0]} if values.model else {})
+    registry = ModelRegistry(loader, {"": values.model[0]} if values.model else {})
     read = [task_benchmark.parse(values.task).data] if values.task else list(values.data)
-    read += [getattr(shop.method(text), "path", "") for text in values.method if text.split()[:1] == ["file"]]
+    read += [
+        getattr(registry.method(text), "path", "") for text in values.method if text.split()[:1] == ["file"]
+    ]
     for output, source in itertools.product(filter(None, (values.output, values.report)), filter(None, read)):
-        files.check_output(output, source)
+        user_files.check_output(output, source)
     if is_blind:
-        _read_blind(values, _benchmark(values, methods), load, shop)
+        _read_blind(values, _benchmark(values, methods), load, registry)
         return
     if values.task:
         on_task = task_benchmark.TaskBenchmark(values.task, values.split, values.limit, methods)
-        on_task.refuse_faults(load, shop)
-        result, rows = on_task.measure(load, shop)
+        on_task.refuse_faults(load, registry)
+        result, rows = on_task.measure(load, registry)
     else:
         benchmark = _benchmark(values, methods)
-        benchmark.refuse_faults(load, shop)
+        benchmark.refuse_faults(load, registry)
         with tempfile.TemporaryDirectory() as folder:
-            result, rows = benchmark.measure(load, shop, storage.resolve(folder))
+            result, rows = benchmark.measure(load, registry, storage.resolve(folder))
     if values.output != "-":
         print((task_benchmark if values.task else report).render(result))
     if values.output:
-        files.write_table(values.output, "jsonl", [result])
+        user_files.write_table(values.output, "jsonl", [result])
     if values.report:
         storage.write(storage.resolve(values.report), page.render(result, rows))
 
 
-def _read_blind(values: flags.FlagValues, benchmark: "Benchmark", load: "Source", shop: "Workshop") -> None:
+def _read_blind(
+    values: flags.FlagValues, benchmark: "Benchmark", load: "Source", registry: "ModelRegistry"
+) -> None:
     from anon_jax.experiment import sheets
 
     folder = Path(values.sheets or values.readings).expanduser()
     if values.reader:
-        shop.loader.check(values.reader)
+        registry.loader.check(values.reader)
     if values.sheets:
         require(values.reader or not values.output, "there is no report yet; give --output with --readings")
         sheets.require_new(folder)
-        names = sheets.write(folder, benchmark.cases(load, shop))
+        names = sheets.write(folder, benchmark.cases(load, registry))
         _log.info("Wrote %s in %s. Give each to a reader of its own.", ", ".join(names), folder / "sheets")
     if values.reader:
-        sheets.fill(folder, shop.loader.any_model(values.reader))
+        sheets.fill(folder, registry.loader.any_model(values.reader))
     if values.reader or values.readings:
         result = sheets.read(folder)
         if values.output != "-":
             print(sheets.render(result))
         if values.output:
-            files.write_table(values.output, "jsonl", [result])
+            user_files.write_table(values.output, "jsonl", [result])
 
 
 def _benchmark(values: flags.FlagValues, methods: tuple[str, ...]) -> "Benchmark":

@@ -24,7 +24,7 @@ def run(values: flags.FlagValues) -> None:
     require(values.prompts or not values["point"].present, "--point goes with --prompts")
     require(values.push or not values.public, "--public goes with --push")
 
-    from anon_jax.experiment import exporting
+    from anon_jax.experiment.export import exporting
 
     export = exporting.Export(values.adapter, values.dtype, values.shard_gb, values.prompts, values.point)
     if values.push:

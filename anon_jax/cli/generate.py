@@ -9,8 +9,8 @@ import logging
 from absl import flags
 
 from anon_jax.cli.common import Flags
-from anon_jax.data import files
 from anon_jax.errors import require
+from anon_jax.files import user_files
 
 _log = logging.getLogger(__name__)
 
@@ -29,14 +29,16 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    files.check_output(values.output, values.input)
-    output_format = files.result_format(values.output)
-    table = files.read_table(values.input, text_column="prompt")
+    user_files.check_output(values.output, values.input)
+    output_format = user_files.result_format(values.output)
+    table = user_files.read_table(values.input, text_column="prompt")
     rows = [row for row in table.rows if table.format != "text" or row.fields["prompt"].strip()]
     places = [table.place(row) for row in rows]
     text, messages = (table.column(name) if table.has(name) else name for name in ("prompt", "messages"))
     prompts = [
-        _prompt(files.field(table, row, text), files.field(table, row, messages, nested=True), place)
+        _prompt(
+            user_files.field(table, row, text), user_files.field(table, row, messages, nested=True), place
+        )
         for row, place in zip(rows, places, strict=True)
     ]
     require(
@@ -53,7 +55,7 @@ def run(values: flags.FlagValues) -> None:
         model = load_model(values.model, dtype=values.dtype, allow_remote=values.allow_remote)
         completions = model.generate(prompts, **options)
     done = (row.fields | {"completion": c.text} for row, c in zip(rows, completions, strict=True))
-    files.write_table(values.output, output_format, done, text_column=text, source=table)
+    user_files.write_table(values.output, output_format, done, text_column=text, source=table)
     if cut_off := sum(not completion.finished for completion in completions):
         _log.info("%d of %d completions reached --max_new_tokens, or failed", cut_off, len(completions))
 

@@ -10,8 +10,8 @@ import os
 from absl import flags
 
 from anon_jax.cli.common import Flags
-from anon_jax.data import files
 from anon_jax.errors import require
+from anon_jax.files import user_files
 
 _log = logging.getLogger(__name__)
 
@@ -29,16 +29,16 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    files.check_output(values.output, values.model)
-    format = files.format_of(values.output)
+    user_files.check_output(values.output, values.model)
+    format = user_files.format_of(values.output)
     require(format != "text", "--output must be .jsonl, .csv or .tsv, so that each text carries its claim")
     require(0 <= values.seed < 2**32, "--seed must be from 0 to 2**32 - 1")
     require(all("=" in pair for pair in values.fix), "write --fix as FIELD=VALUE")
-    fixed = {files.fold(name): value for name, _, value in (pair.partition("=") for pair in values.fix)}
+    fixed = {user_files.fold(name): value for name, _, value in (pair.partition("=") for pair in values.fix)}
     require(len(fixed) == len(values.fix), "--fix names a field twice")
 
     from anon_jax.experiment import loading
-    from anon_jax.experiment.stages.synthesize import SynthesizeStage, stamped
+    from anon_jax.experiment.stages.synthesis.synthesize import SynthesizeStage, stamped
     from anon_jax.inference.batching import Batching
     from anon_jax.privacy.statement import FILE_NAME, Statement
     from anon_jax.synthesis.generator import Generator
@@ -51,7 +51,7 @@ def run(values: flags.FlagValues) -> None:
     generator.rows(1, [0], fixed)  # Refuses before the weights load.
     loader = loading.Loader(values.dtype, batching=Batching(draft=0))  # There is no source to copy from.
     rows = settings.draw(generator, loader.language_model(values.model), values.seed, fixed)
-    files.write_table(values.output, format, stamped(rows, statement))
+    user_files.write_table(values.output, format, stamped(rows, statement))
     if os.path.isfile(values.output):
-        files.write_table(f"{values.output}.{FILE_NAME}", "jsonl", [statement.to_json()])
+        user_files.write_table(f"{values.output}.{FILE_NAME}", "jsonl", [statement.to_json()])
     _log.info(statement.sentence())

@@ -1,1 +1,1 @@
-"""Records, file readers, data sets, chat tokenization and batching."""
+"""The record that every data set is read into."""

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from anon_jax.data import files
 from anon_jax.data.records import ATTRIBUTES, Finding, Judgement, Round
 from anon_jax.errors import UserError, require
+from anon_jax.files import user_files
 
 
 def to_json(rounds: Sequence[Round]) -> list[dict[str, Any]]:
@@ -45,8 +45,8 @@ def _finding_to_json(finding: Finding) -> dict[str, Any]:
 
 def _fields(value: Any, what: str) -> dict[str, Any]:
     require(isinstance(value, dict), f"{what} must be an object")
-    fields = {files.fold(key): item for key, item in value.items() if item is not None}
-    require(len(set(map(files.fold, value))) == len(value), f"{what} gives a field twice")
+    fields = {user_files.fold(key): item for key, item in value.items() if item is not None}
+    require(len(set(map(user_files.fold, value))) == len(value), f"{what} gives a field twice")
     return fields
 
 
@@ -73,7 +73,7 @@ def _findings(value: Any) -> tuple[Finding, ...]:
 
 def _finding(value: Any) -> Finding:
     fields = _fields(value, "a finding")
-    attribute, guesses = files.fold(str(fields.get("attribute"))), fields.get("guesses", [])
+    attribute, guesses = user_files.fold(str(fields.get("attribute"))), fields.get("guesses", [])
     require(attribute in ATTRIBUTES, f"a finding's 'attribute' must be one of {', '.join(ATTRIBUTES)}")
     require(isinstance(guesses, list) and 1 <= len(guesses) <= 3, "'guesses' must be a list of one to three")
     return Finding(

@@ -1,1 +1,1 @@
-"""The data that ships with the package."""
+"""The data sets: TFDS builders, our own corpus, ReAnon's benchmark and users' own records."""

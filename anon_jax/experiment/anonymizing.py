@@ -19,7 +19,7 @@ from anon_jax.anonymizer.pipeline import Pipeline
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import require
 from anon_jax.experiment import loading
-from anon_jax.experiment.workshop import Workshop
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference import text_encoder
 from anon_jax.inference.remote import Remote, is_server
 from anon_jax.models import hf_files
@@ -64,15 +64,15 @@ class Choices:
             "the finder that ships reads English only; for another language, give your own as --finder",
         )
         if self.prompts:
-            Searched(self.prompts, self.point).style()
+            Searched(self.prompts, self.point).template()
         if not self.hide and (twins := {*ATTRIBUTES} - {a.name for a in (*hiding.hide, *hiding.keep)}):
             _log.warning("The same words show what you keep and the %s, so it is not hidden.", *twins)
         _announce(self._models())
-        shop = Workshop(loader or self.loader(), {"": self.model or checked.model})
+        registry = ModelRegistry(loader or self.loader(), {"": self.model or checked.model})
         names = (
             tuple(attribute.name for attribute in hiding.hide if attribute.name in ATTRIBUTES) or ATTRIBUTES
         )
-        method = self._method(shop, hiding)
+        method = self._method(registry, hiding)
         if isinstance(method, Evidence):
             require(
                 method == type(method)(rewriter=method.rewriter),
@@ -80,12 +80,14 @@ class Choices:
             )
             checked, method = dataclasses.replace(checked, rewriter=method.rewriter or self.model), None
         if method:
-            shop.check(method)
-        pipeline = dataclasses.replace(checked.pipeline(shop.kit(names), hiding), languages=self.languages)
+            registry.check(method)
+        pipeline = dataclasses.replace(
+            checked.pipeline(registry.kit(names), hiding), languages=self.languages
+        )
 
         def first_pass(texts: Sequence[str]) -> list[str | None]:
             assert method
-            done = shop.run(method, [Record(text) for text in texts], names).trajectories
+            done = registry.run(method, [Record(text) for text in texts], names).trajectories
             return [None if t.reason else t.after().text for t in done]
 
         return dataclasses.replace(pipeline, first_pass=first_pass) if method else pipeline
@@ -94,7 +96,7 @@ class Choices:
         """What a job's results depend on. A model that is trained again under the same name is another."""
         local = [name for name in self._models() if not is_server(name) and not storage.is_remote(name)]
         paths = [path for name in local for path in sorted(loading.folder_of(name).iterdir())]
-        prompts = Searched(self.prompts, self.point).style() if self.prompts else None
+        prompts = Searched(self.prompts, self.point).template() if self.prompts else None
         version = importlib.metadata.version("anon_jax")
         return [version, repr(self), repr(prompts), [(str(path), path.stat().st_mtime_ns) for path in paths]]
 
@@ -103,7 +105,7 @@ class Choices:
 
     def answerer(self) -> str:
         """The local model that can hold a conversation, which a rewriter of marked sentences cannot."""
-        is_general = self.model and loading.style_of(self.model).method != "generalize"
+        is_general = self.model and loading.template_of(self.model).method != "generalize"
         return self.model if is_general else self._checked().model
 
     def _checked(self) -> Checked:
@@ -116,13 +118,13 @@ class Choices:
             tagger=self.tagger or TAGGER,
         )
 
-    def _method(self, shop: Workshop, hiding: Hiding) -> Method | None:
+    def _method(self, registry: ModelRegistry, hiding: Hiding) -> Method | None:
         if self.prompts:
             return Searched(self.prompts, self.point)
         if not (self.model or self.method):
             return None
-        method = shop.method(self.method)
-        is_untrained = method == OnePass() and shop.style("").instruction == GENERIC.instruction
+        method = registry.method(self.method)
+        is_untrained = method == OnePass() and registry.template("").instruction == GENERIC.instruction
         if is_untrained and (self.hide or self.keep):
             return OnePass(instruction=_instruction(hiding))
         return method

@@ -9,8 +9,9 @@ from typing import Any
 
 from etils import epath
 
-from anon_jax.anonymization import attacks, blind, evaluation, judge, utility
-from anon_jax.anonymization.attacker import Probe, probes
+from anon_jax.anonymization import blind, evaluation, judge, utility
+from anon_jax.anonymization.attackers import attacks
+from anon_jax.anonymization.attackers.likelihood import Probe, probes
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.evaluation import Rewrites
 from anon_jax.anonymization.methods import stored
@@ -19,7 +20,7 @@ from anon_jax.anonymization.methods.feedback import Feedback
 from anon_jax.data.records import ATTRIBUTES, SPLITS, Record, unseen
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment import loading, specs
-from anon_jax.experiment.workshop import Workshop
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference import text_encoder
 from anon_jax.inference.language_model import among, naming
 
@@ -63,20 +64,20 @@ class Benchmark:
     def attacks(self) -> dict[str, attacks.Attack]:
         return {t: specs.parse(t, "attacker", attacks.ATTACKS) or attacks.Options(t) for t in self.attackers}
 
-    def refuse_faults(self, load: Source, shop: Workshop) -> None:
+    def refuse_faults(self, load: Source, registry: ModelRegistry) -> None:
         """Bad data is refused before any model is downloaded."""
         self.select(load)
         if any(isinstance(attack, attacks.Adaptive) for attack in self.attacks().values()):
             require(self._training(load), "an adaptive attacker needs training texts by other authors")
         for settings in [
-            *map(shop.method, self.methods),
+            *map(registry.method, self.methods),
             *self.attacks().values(),
             *map(attacks.Options, self.judges),
         ]:
-            shop.check(settings)
+            registry.check(settings)
         for attack in self.attacks().values():
             if not isinstance(attack, attacks.FreeForm):
-                loading.require_local(shop.locate(attack.model))
+                loading.require_local(registry.locate(attack.model))
         if self.encoder:
             loading.encoder_shape(self.encoder)
 
@@ -87,12 +88,12 @@ class Benchmark:
         return self._labelled(load, self.split, self.limit)
 
     def measure(
-        self, load: Source, shop: Workshop, folder: epath.Path, rewarded: Sequence[str] = ()
+        self, load: Source, registry: ModelRegistry, folder: epath.Path, rewarded: Sequence[str] = ()
     ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The report, and each text beside its rewrites. Adaptive attackers are fitted under `folder`."""
         records = self.select(load)
-        rewrites, about = self._rewrite(records, shop)
-        similarity = shop.loader.encoder(self.encoder).similarity if self.encoder else None
+        rewrites, about = self._rewrite(records, registry)
+        similarity = registry.loader.encoder(self.encoder).similarity if self.encoder else None
         rows: dict[str, dict[str, Any]] = {
             name: about.get(name, {}) | evaluation.quality(records, texts, similarity) | {"judges": {}}
             for name, texts in rewrites.items()
@@ -100,11 +101,11 @@ class Benchmark:
         for critic in self.judges:
             _log.info("judging with %s", critic)
             for name, texts in rewrites.items():
-                rows[name]["judges"][critic] = _judged(records, texts, critic, shop)
+                rows[name]["judges"][critic] = _judged(records, texts, critic, registry)
 
         shown = {name: evaluation.shown(records, texts) for name, texts in rewrites.items()}
         pairs, results = self._pairs(records, load, self.split), {}
-        seen = functools.cache(lambda: self._seen_in_training(load, shop))
+        seen = functools.cache(lambda: self._seen_in_training(load, registry))
 
         def training(attacker: str, name: str) -> tuple[Sequence[tuple[str, Probe]], epath.Path]:
             examples = seen().get(name, [])
@@ -116,14 +117,16 @@ class Benchmark:
         for text, attack in self.attacks().items():
             _log.info("attacking with %s", text or "the starting model")
             trial = attacks.Trial(records, pairs, shown, functools.partial(training, text))
-            outcome = attack.measure(trial, shop.kit(self.attributes))
+            outcome = attack.measure(trial, registry.kit(self.attributes))
             splits = {"main": evaluation.privacy(trial, outcome)}
             splits["hard"] = evaluation.privacy(trial, outcome, evaluation.HARD)
             for section in filter(None, splits.values()):
                 self._add_overall(section, rows)
             options = 0 if isinstance(attack, attacks.FreeForm) else max(len(p.options) for _, p in pairs)
-            model = shop.locate(attack.model)
-            is_insider = loading.canonical(model) in map(loading.canonical, [*rewarded, *self._guides(shop)])
+            model = registry.locate(attack.model)
+            is_insider = loading.canonical(model) in map(
+                loading.canonical, [*rewarded, *self._guides(registry)]
+            )
             results[text] = {"model": model, "options": options, "is_insider": is_insider} | splits
 
         report = {"format": FORMAT, "data": list(self.data), "split": self.split, "encoder": self.encoder}
@@ -146,13 +149,13 @@ class Benchmark:
             for i, record in enumerate(records)
         ]
 
-    def cases(self, load: Source, shop: Workshop) -> list[blind.Case]:
+    def cases(self, load: Source, registry: ModelRegistry) -> list[blind.Case]:
         """Each text with its rewrites, for a blind reading."""
         require(self.methods, "name what to read, with --method or --model")
         records = self.select(load)
         for name in self.methods:
-            shop.check(shop.method(name))
-        rewrites, _ = dataclasses.replace(self, each_round=False)._rewrite(records, shop)
+            registry.check(registry.method(name))
+        rewrites, _ = dataclasses.replace(self, each_round=False)._rewrite(records, registry)
         names = [name for name in rewrites if name not in (ORIGINAL, DELETION)]
         source = {(r.author, r.text): name for name in self.data for r in load(name, self.split)}
         return [
@@ -167,14 +170,14 @@ class Benchmark:
         ]
 
     def _rewrite(
-        self, records: list[Record], shop: Workshop, is_training: bool = False
+        self, records: list[Record], registry: ModelRegistry, is_training: bool = False
     ) -> tuple[dict[str, Rewrites], dict[str, dict[str, Any]]]:
         """Each row's texts, and what else is known of it."""
         rewrites: dict[str, Rewrites] = {ORIGINAL: [record.text for record in records]}
         about: dict[str, dict[str, Any]] = {}
         for name in self.methods:
             _log.info("rewriting %d texts with %s", len(records), name)
-            done, cost, _ = shop.run(shop.method(name), records, self.attributes)
+            done, cost, _ = registry.run(registry.method(name), records, self.attributes)
             if absent := sum(t.reason == stored.ABSENT for t in done):
                 require(is_training, f"{name}: {absent} of the {len(records)} texts are not in that file")
                 continue
@@ -190,10 +193,10 @@ class Benchmark:
             rewrites[DELETION] = evaluation.random_deletion(records, rewrites[self.methods[-1]])
         return rewrites, about
 
-    def _seen_in_training(self, load: Source, shop: Workshop) -> dict[str, list[tuple[str, Probe]]]:
+    def _seen_in_training(self, load: Source, registry: ModelRegistry) -> dict[str, list[tuple[str, Probe]]]:
         records = self._training(load)
         pairs = self._pairs(records, load, "train")
-        rewrites, _ = self._rewrite(records, shop, is_training=True)
+        rewrites, _ = self._rewrite(records, registry, is_training=True)
         shown = {name: evaluation.shown(records, texts) for name, texts in rewrites.items()}
         return {name: [(texts[i], probe) for i, probe in pairs] for name, texts in shown.items()}
 
@@ -216,10 +219,10 @@ class Benchmark:
                 else None
             )
 
-    def _guides(self, shop: Workshop) -> list[str]:
+    def _guides(self, registry: ModelRegistry) -> list[str]:
         """The models whose attacks steer a method."""
-        methods: list[Any] = [shop.method(name) for name in self.methods]
-        return [shop.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback)]
+        methods: list[Any] = [registry.method(name) for name in self.methods]
+        return [registry.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback)]
 
     def _training(self, load: Source) -> list[Record]:
         return unseen(self._labelled(load, "train", self.fit_limit), self.select(load))
@@ -246,11 +249,15 @@ def _released(done: Sequence[Trajectory], rounds: int | None = None) -> Rewrites
     return [None if t.reason else t.after(rounds).text for t in done]
 
 
-def _judged(records: list[Record], texts: Rewrites, critic: str, shop: Workshop) -> dict[str, Any]:
+def _judged(records: list[Record], texts: Rewrites, critic: str, registry: ModelRegistry) -> dict[str, Any]:
     pairs = {i: (records[i].text, text) for i, text in enumerate(texts) if text is not None}
-    model = shop.loader.any_model(shop.locate(critic))
+    model = registry.loader.any_model(registry.locate(critic))
     with naming([record.origin for record in records]), among(list(pairs)):
         ratings = dict(
-            zip(pairs, judge.rate(model, list(pairs.values()), shop.style(critic).reasoning), strict=True)
+            zip(
+                pairs,
+                judge.rate(model, list(pairs.values()), registry.template(critic).reasoning),
+                strict=True,
+            )
         )
     return evaluation.judged([ratings.get(i) for i in range(len(texts))], texts)

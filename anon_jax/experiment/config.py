@@ -13,8 +13,8 @@ from ml_collections import ConfigDict
 
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.experiment import schema
-from anon_jax.experiment.budgeting import Spend
-from anon_jax.experiment.protection import Protection
+from anon_jax.experiment.dp.budgeting import Spend
+from anon_jax.experiment.dp.protection import Protection
 from anon_jax.experiment.run import Settings
 from anon_jax.experiment.stages import KINDS, Spending, Stage
 from anon_jax.experiment.workdir import Workdir

@@ -8,7 +8,7 @@ import enum
 from collections.abc import Mapping
 from typing import Protocol
 
-from anon_jax.data import sources
+from anon_jax.datasets import sources
 from anon_jax.errors import require
 from anon_jax.experiment.run import UNTRAINED, Settings
 
@@ -99,7 +99,7 @@ class Graph:
         return Load(trained[-1], Kind.LANGUAGE_MODEL, is_stage=True) if trained else self.start
 
     def model(self, name: str, default: Load, kind: Kind = Kind.LANGUAGE_MODEL) -> Load:
-        """For a key that may name a stage or "untrained", as a `Workshop` reads it."""
+        """For a key that may name a stage or "untrained", as a `ModelRegistry` reads it."""
         if not name:
             return default
         if name == UNTRAINED:

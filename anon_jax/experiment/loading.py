@@ -7,7 +7,7 @@ from typing import Any
 
 from etils import epath
 
-from anon_jax.anonymization.rewriter import GENERIC, Style
+from anon_jax.anonymization.rewriter import GENERIC, PromptTemplate
 from anon_jax.errors import require
 from anon_jax.experiment.workdir import model_source
 from anon_jax.inference.batching import Batching
@@ -126,8 +126,12 @@ def folder_of(name: str) -> Path:
     return hf_files.locate(model_source(name))
 
 
-def style_of(name: str) -> Style:
-    return dataclasses.replace(GENERIC, piece_words=0) if is_server(name) else Style.load(folder_of(name))
+def template_of(name: str) -> PromptTemplate:
+    return (
+        dataclasses.replace(GENERIC, piece_words=0)
+        if is_server(name)
+        else PromptTemplate.load(folder_of(name))
+    )
 
 
 def require_local(name: str) -> str:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import tabulate
 
-from anon_jax.data import packing
 from anon_jax.errors import require
 from anon_jax.experiment import loading, specs, task_benchmark
 from anon_jax.experiment.config import Recipe
@@ -26,10 +25,11 @@ from anon_jax.experiment.stages import (
 )
 from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.inference import remote, sampler
-from anon_jax.inference.drawing import Sampling
+from anon_jax.inference.sampling import Sampling
 from anon_jax.models import attention, costs, devices, families, sharding, tiny
 from anon_jax.models.model import is_adapter, layout
 from anon_jax.models.spec import Spec
+from anon_jax.tokens import packing
 from anon_jax.training import footprint, lowering
 from anon_jax.training.grpo import Grpo
 
@@ -110,9 +110,9 @@ class Planner:
             )
         }
         if settings:
-            drawing = Sampling(settings.temperature, settings.top_k, settings.top_p)
+            sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
             shape = self.lanes(_sequences(stage), stage.max_length)
-            steps["rollout"] = lambda: lowering.decoding_loop(spec, *shape, drawing)
+            steps["rollout"] = lambda: lowering.decoding_loop(spec, *shape, sampling)
         return [
             f"{name} ({len(lower().as_text()) / 1e6:.1f} MB of StableHLO)" for name, lower in steps.items()
         ]

@@ -60,7 +60,7 @@ def tables(report: Report) -> Iterator[Table]:
     for judge in report["judges"]:
         rows = [
             {"text": name}
-            | {key: interval(row["judges"][judge][key], style) for key, style in _RATINGS.items()}
+            | {key: interval(row["judges"][judge][key], template) for key, template in _RATINGS.items()}
             for name, row in report["methods"].items()
         ]
         yield Table(f"Judge: {judge}", rows)
@@ -71,7 +71,9 @@ def _privacy(title: str, attack: Report, section: Report, report: Report) -> Tab
         {
             "text": name,
             "attack accuracy": interval(row["accuracy"], "{:.2f}"),
-            **{label: interval(row[key], style) for key, (label, style) in _RATES.items() if key in row},
+            **{
+                label: interval(row[key], template) for key, (label, template) in _RATES.items() if key in row
+            },
             "leak removed": interval(row["leak_removed"], "{:.0%}") if name != "original" else "",
             "ROUGE-1": interval(report["methods"][name]["rouge1"], "{:.2f}"),
             "overall": "-" if row["overall"] is None else f"{row['overall']:.2f}",
@@ -116,8 +118,8 @@ def render_rewrites(rows: Sequence[Mapping[str, Any]], method: str) -> str:
     )
 
 
-def interval(estimate: Mapping[str, float] | None, style: str) -> str:
+def interval(estimate: Mapping[str, float] | None, template: str) -> str:
     if estimate is None:
         return "-"
-    value, low, high = (style.format(estimate[key]) for key in ("value", "low", "high"))
+    value, low, high = (template.format(estimate[key]) for key in ("value", "low", "high"))
     return value if low == high else f"{value} [{low}, {high}]"

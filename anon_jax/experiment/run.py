@@ -5,15 +5,15 @@ import functools
 
 from etils import epath
 
-from anon_jax.anonymization.rewriter import Style
-from anon_jax.data import sources
+from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.data.records import Record
+from anon_jax.datasets import sources
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment.budgeting import Privacy
+from anon_jax.experiment.dp.budgeting import Privacy
+from anon_jax.experiment.dp.protection import Protection
 from anon_jax.experiment.loading import Loader
-from anon_jax.experiment.protection import Protection
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.workdir import Workdir
-from anon_jax.experiment.workshop import Workshop
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.remote import Remote
 from anon_jax.models import attention
@@ -45,7 +45,7 @@ class Settings:
     seed: int = 0
     data_dir: str = ""  # A folder that holds the public data sets. If empty, they are downloaded.
     model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
-    anonymizer: Style = dataclasses.field(default_factory=Style)
+    anonymizer: PromptTemplate = dataclasses.field(default_factory=PromptTemplate)
     mesh: MeshShape = dataclasses.field(default_factory=MeshShape)
     batching: Batching = dataclasses.field(default_factory=Batching)
     remote: Remote = dataclasses.field(default_factory=Remote)
@@ -89,7 +89,7 @@ class Run:
         has_statement = (self.workdir.path / statement.FILE_NAME).exists()
         return (self.workdir.private if has_statement else self.workdir.path) / name
 
-    def workshop(self, stage: str, default: str = "", checking: bool = False) -> Workshop:
+    def registry(self, stage: str, default: str = "", checking: bool = False) -> ModelRegistry:
         """Knows the stages by name. While `checking`, no model of the workdir's exists yet."""
         aliases = {name: str(self.workdir.model_of(name)) for name in self.trained_stages}
         aliases |= {name: str(self.workdir.path / name) for name in [*self.teachers, *self.searches]}
@@ -101,7 +101,7 @@ class Run:
         ]
         styles = dict.fromkeys(pending, self.settings.anonymizer)
         folder, settings = self.reports(stage) / "parts", self.settings
-        return Workshop(
+        return ModelRegistry(
             self.loader,
             aliases,
             styles,

@@ -7,9 +7,10 @@ import re
 import time
 from collections.abc import Callable, Iterator
 
-from anon_jax.data import sources
+from anon_jax.datasets import sources
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, exposure, graph, loading, schema, sharing
+from anon_jax.experiment import config, graph, loading, schema, sharing
+from anon_jax.experiment.dp import exposure
 from anon_jax.experiment.run import RANDOM, Run
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.models import hf_export, tiny

@@ -10,10 +10,10 @@ from typing import Any
 
 from anon_jax.anonymization import blind
 from anon_jax.anonymization.blind import Case, Guess, Guesses, Verdict
-from anon_jax.data import files
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import UserError, require
 from anon_jax.experiment import report
+from anon_jax.files import user_files
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.runtime import storage
 
@@ -38,7 +38,7 @@ def write(folder: Path, cases: Sequence[Case]) -> list[str]:
     for kind, instructions in _INSTRUCTIONS.items():
         (folder / "sheets" / f"{kind}.txt").write_text(instructions, encoding="utf-8")
     for name, rows in (sheets := blind.sheets(cases)).items():
-        files.write_table(str(folder / "sheets" / f"{name}.jsonl"), "jsonl", rows)
+        user_files.write_table(str(folder / "sheets" / f"{name}.jsonl"), "jsonl", rows)
     storage.write_json(folder / "key.json", {"format": FORMAT, "cases": list(map(dataclasses.asdict, cases))})
     return list(sheets)
 
@@ -61,8 +61,8 @@ def fill(folder: Path, reader: LanguageModel) -> None:
             _log.warning("%s: %d of %d replies could not be read", name, len(rows) - len(answers), len(rows))
         if answers:
             path = folder / "answers" / f"{name}-by-model.jsonl"
-            earlier = [row.fields for row in files.read_table(str(path)).rows] if path.exists() else []
-            files.write_table(str(path), "jsonl", [*earlier, *answers])
+            earlier = [row.fields for row in user_files.read_table(str(path)).rows] if path.exists() else []
+            user_files.write_table(str(path), "jsonl", [*earlier, *answers])
 
 
 def read(folder: Path) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def render(result: Mapping[str, Any]) -> str:
     for name, group in result["readings"].items():
         rows = [
             {"method": method}
-            | {key: report.interval(row[key], style) for key, style in styles.items()}
+            | {key: report.interval(row[key], template) for key, template in styles.items()}
             | {"withheld": f"{row['withheld']:.0%}"}
             for method, row in group["methods"].items()
         ]
@@ -117,7 +117,7 @@ def _cases(folder: Path) -> list[Case]:
 def _answers(folder: Path) -> tuple[dict[str, Guesses], dict[str, Verdict]]:
     found: dict[str, Any] = {}
     for path in sorted((folder / "answers").glob("[!.~]*")):
-        table = files.read_table(str(path), text_column="id")
+        table = user_files.read_table(str(path), text_column="id")
         columns = {name: table.column(name) for name in _COLUMNS if table.has(name)}
         require("id" in columns, f"{path}: no column 'id'")
         for row in table.rows:

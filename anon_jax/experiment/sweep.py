@@ -12,7 +12,7 @@ from etils import epath
 
 from anon_jax.errors import Busy, UserError, require
 from anon_jax.experiment import config, runner, sharing
-from anon_jax.experiment.protection import Protection
+from anon_jax.experiment.dp.protection import Protection
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.runtime import hosts, storage
 

@@ -14,7 +14,7 @@ from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import ATTRIBUTES, SPLITS, Record
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.experiment import report, specs
-from anon_jax.experiment.workshop import Workshop
+from anon_jax.experiment.registry import ModelRegistry
 
 FORMAT = 1
 UNPROTECTED = "unprotected"
@@ -54,19 +54,19 @@ class TaskBenchmark:
     def select(self, load: Source) -> list[Record]:
         return examples(parse(self.task), load, self.split, self.limit)
 
-    def refuse_faults(self, load: Source, shop: Workshop) -> None:
+    def refuse_faults(self, load: Source, registry: ModelRegistry) -> None:
         self.select(load)
-        for settings in [parse(self.task), *(self._method(name, shop) for name in self.methods)]:
-            shop.check(settings)
+        for settings in [parse(self.task), *(self._method(name, registry) for name in self.methods)]:
+            registry.check(settings)
 
-    def measure(self, load: Source, shop: Workshop) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    def measure(self, load: Source, registry: ModelRegistry) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The report, and each text beside its rewrites."""
-        task, records, kit = parse(self.task), self.select(load), shop.kit(ATTRIBUTES)
+        task, records, kit = parse(self.task), self.select(load), registry.kit(ATTRIBUTES)
         rewrites: dict[str, evaluation.Rewrites] = {UNPROTECTED: [record.text for record in records]}
         for name in self.methods:
             _log.info("rewriting %d texts with %s", len(records), name)
-            done = shop.run(
-                self._method(name, shop), records, getattr(task, "hidden", ATTRIBUTES)
+            done = registry.run(
+                self._method(name, registry), records, getattr(task, "hidden", ATTRIBUTES)
             ).trajectories
             rewrites[name] = [None if t.reason else t.after().text for t in done]
         controls = task.controls(records, kit) if hasattr(task, "controls") else {}
@@ -95,13 +95,13 @@ class TaskBenchmark:
             for i, record in enumerate(records)
         ]
 
-    def _method(self, text: str, shop: Workshop) -> Any:
+    def _method(self, text: str, registry: ModelRegistry) -> Any:
         name, _, settings = text.partition(" ")
         if name != TASK_PROMPT:
-            return shop.method(text)
+            return registry.method(text)
         instruction = getattr(parse(self.task), "instruction", "")
         require(instruction, f"{TASK_PROMPT} needs a task that has an 'instruction'")
-        method: Any = shop.method(f"rewrite {settings}")
+        method: Any = registry.method(f"rewrite {settings}")
         return dataclasses.replace(method, instruction=instruction)
 
 

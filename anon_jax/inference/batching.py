@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anon_jax.data import packing
 from anon_jax.errors import require
 from anon_jax.models import sharding
 from anon_jax.models.sharding import AnyMesh
+from anon_jax.tokens import packing
 
 
 class _Platform(NamedTuple):

@@ -15,10 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from anon_jax.data.chat import Tokens
-from anon_jax.inference import drawing
+from anon_jax.inference.sampling import Sampling, categorical, greedy, tempered, truncate
 from anon_jax.models.cache import Cache, accept
 from anon_jax.models.model import Model
+from anon_jax.tokens.chat import Tokens
 
 MOST_BANNED = 128  # Tokens, for one prompt.
 _CONTEXT = 8  # Tokens compared to find the place being copied.
@@ -74,7 +74,7 @@ def decode(
     lanes: Lanes,
     key: jax.Array,
     busy: jax.Array,
-    sampling: drawing.Sampling,
+    sampling: Sampling,
     stop_ids: Tokens,
     width: int,
 ) -> tuple[Cache, Lanes]:
@@ -88,10 +88,10 @@ def decode(
 
     def draw(log_probs: jax.Array, stream: jax.Array, position: jax.Array) -> jax.Array:
         if sampling.temperature == 0:
-            return drawing.greedy(log_probs)
+            return greedy(log_probs)
         own = functools.reduce(jax.random.fold_in, (stream[0], stream[1], position), key)
-        weights = jnp.exp(drawing.truncate(log_probs, sampling))
-        return drawing.categorical(weights, jax.random.uniform(own, (2,)))
+        weights = jnp.exp(truncate(log_probs, sampling))
+        return categorical(weights, jax.random.uniform(own, (2,)))
 
     def step(state: tuple[Cache, Lanes]) -> tuple[Cache, Lanes]:
         cache, lanes = state
@@ -100,7 +100,7 @@ def decode(
         inputs = jnp.concatenate([jnp.take_along_axis(lanes.tokens, last[:, None], 1), drafts], 1)
         positions = last[:, None] + offset
         hidden, updates = decoder(inputs, positions, slot <= positions[..., None], cache, last)
-        log_probs = drawing.tempered(decoder.logits(hidden), sampling)
+        log_probs = tempered(decoder.logits(hidden), sampling)
         choices = log_probs if lanes.banned is None else _without(log_probs, allowed)
         drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(choices, lanes.stream, positions)
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from anon_jax.data.chat import Prompt, Tokens
 from anon_jax.errors import UserError
+from anon_jax.tokens.chat import Prompt, Tokens
 
 
 @dataclasses.dataclass(frozen=True)

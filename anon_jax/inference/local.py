@@ -8,15 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 import tqdm
 
-from anon_jax.data.chat import ChatTokenizer, Prompt, Tokens
-from anon_jax.data.packing import Example
 from anon_jax.errors import UserError, require
 from anon_jax.inference import sampler, scorer
 from anon_jax.inference.batching import Batching
-from anon_jax.inference.drawing import Sampling
 from anon_jax.inference.language_model import Completion, PromptError
+from anon_jax.inference.sampling import Sampling
 from anon_jax.models.model import Model
 from anon_jax.runtime import hosts
+from anon_jax.tokens.chat import ChatTokenizer, Prompt, Tokens
+from anon_jax.tokens.packing import Example
 
 
 @dataclasses.dataclass(frozen=True)

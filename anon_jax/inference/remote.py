@@ -16,16 +16,16 @@ import numpy as np
 import tqdm
 from etils import epath
 
-from anon_jax.data.chat import Prompt
 from anon_jax.errors import UserError, require
 from anon_jax.inference import prompt_length, reasoning, remote_failures, remote_settings, reply_cache
-from anon_jax.inference.drawing import Sampling
 from anon_jax.inference.language_model import Completion, PromptError
 from anon_jax.inference.remote_client import Client, Quirks, ServerError
 from anon_jax.inference.remote_settings import Remote as Remote
 from anon_jax.inference.remote_settings import is_server as is_server
 from anon_jax.inference.reply_cache import Reply
+from anon_jax.inference.sampling import Sampling
 from anon_jax.runtime import hosts
+from anon_jax.tokens.chat import Prompt
 
 _log = logging.getLogger(__name__)
 

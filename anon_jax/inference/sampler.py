@@ -12,15 +12,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from anon_jax.data import packing
-from anon_jax.data.chat import Tokens
 from anon_jax.errors import require
 from anon_jax.inference import decoding, scorer
 from anon_jax.inference.batching import Batching
-from anon_jax.inference.drawing import Sampling
+from anon_jax.inference.sampling import Sampling
 from anon_jax.models import cache, sharding
 from anon_jax.models.model import Model
 from anon_jax.runtime import hosts, preemption
+from anon_jax.tokens import packing
+from anon_jax.tokens.chat import Tokens
 
 _FEWEST_SLOTS = 128
 _FIRST_TOKENS = 48  # The room for a reply that a new cache has.

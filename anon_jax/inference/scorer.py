@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from anon_jax.data import packing
 from anon_jax.inference.batching import Batching
 from anon_jax.models import layers, sharding
 from anon_jax.models.cache import Update
@@ -15,6 +14,7 @@ from anon_jax.models.decoder import Decoder, logits
 from anon_jax.models.model import Model
 from anon_jax.models.spec import Spec
 from anon_jax.runtime import hosts, preemption
+from anon_jax.tokens import packing
 
 HEAD_CHUNK = 128  # Positions a row whose logits exist at one time.
 _PACKED_TOGETHER = 4096  # Groups. Packing takes quadratic time.

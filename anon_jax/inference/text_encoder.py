@@ -10,10 +10,10 @@ import jax
 import numpy as np
 import tokenizers
 
-from anon_jax.data import packing
 from anon_jax.errors import require
 from anon_jax.models import encoder, hf_files, sharding
 from anon_jax.runtime import hosts, storage
+from anon_jax.tokens import packing
 
 DEFAULT = "sentence-transformers/all-MiniLM-L6-v2"
 _BATCH_TOKENS = 1024  # A device.

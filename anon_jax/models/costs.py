@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from anon_jax.data.packing import Rows
 from anon_jax.models.model import is_adapter, layout
 from anon_jax.models.spec import Spec
+from anon_jax.tokens.packing import Rows
 
 
 def flops(spec: Spec, tokens: int, predictions: int, attended: int, backward: bool = False) -> float:

@@ -9,12 +9,12 @@ import numpy as np
 import safetensors.numpy
 from etils import epath
 
-from anon_jax.data.chat import ChatTokenizer
 from anon_jax.models import families
 from anon_jax.models.architecture import Lora
 from anon_jax.models.hf_import import Pretrained
 from anon_jax.models.model import is_adapter
 from anon_jax.runtime import hosts, storage
+from anon_jax.tokens.chat import ChatTokenizer
 
 DTYPES = ("float32", "bfloat16", "float16")
 SHARD_BYTES = 2 * 10**9

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from anon_jax.data.chat import ChatTokenizer
 from anon_jax.errors import require, require_choice
 from anon_jax.models import attention, families, hf_files, peft_config
 from anon_jax.models.architecture import NO_LORA, Architecture, Lora
@@ -20,6 +19,7 @@ from anon_jax.models.model import Model, is_adapter, layout
 from anon_jax.models.sharding import AnyMesh, MeshShape
 from anon_jax.models.spec import Spec
 from anon_jax.runtime import storage
+from anon_jax.tokens.chat import ChatTokenizer
 
 DTYPES = ("float32", "bfloat16")
 _PREFIXES = re.compile(r"^(?:(?:base_model|model|language_model)\.)+")

@@ -7,13 +7,13 @@ import numpy as np
 import tokenizers
 import transformers
 
-from anon_jax.data.chat import ChatTokenizer
 from anon_jax.models import families
 from anon_jax.models.hf_import import Pretrained
 from anon_jax.models.model import Model, layout
 from anon_jax.models.sharding import AnyMesh
 from anon_jax.models.spec import Spec
 from anon_jax.runtime import hosts
+from anon_jax.tokens.chat import ChatTokenizer
 
 _TEMPLATE = (
     "{% for message in messages %}<|turn|>{{ message.role }}\n{{ message.content }}<|end|>{% endfor %}"

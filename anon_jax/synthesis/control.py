@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anon_jax.data.chat import Prompt
 from anon_jax.inference.language_model import Completion, LanguageModel
 from anon_jax.synthesis import extractors
 from anon_jax.synthesis.generator import Drawing, Generator
 from anon_jax.synthesis.schema import Features
+from anon_jax.tokens.chat import Prompt
 from anon_jax.training.grpo import Rewards
 
 
@@ -40,12 +40,12 @@ class Control:
         )
 
     def anchors(
-        self, model: LanguageModel, rows: Sequence[Features], best_of: int, drawing: Drawing, seed: int
+        self, model: LanguageModel, rows: Sequence[Features], best_of: int, sampling: Drawing, seed: int
     ) -> list[tuple[Features, str]]:
         """For each row, the first of `best_of` samples with the highest reward, unless that is 0."""
         prompts, limit = [self.prompt(row) for row in rows], self.generator.max_tokens
         replies = model.generate(
-            prompts, max_new_tokens=limit, samples=best_of, seed=seed, **drawing.options()
+            prompts, max_new_tokens=limit, samples=best_of, seed=seed, **sampling.options()
         )
         scores = self.rewards([row for row in rows for _ in range(best_of)], replies, seed).total
         best = np.arange(len(rows)) * best_of + scores.reshape(-1, best_of).argmax(1)

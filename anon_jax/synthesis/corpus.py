@@ -5,9 +5,9 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from anon_jax.data import files
 from anon_jax.data.records import identity
 from anon_jax.errors import require, require_choice
+from anon_jax.files import user_files
 from anon_jax.synthesis.schema import Schema
 
 FEATURES = ("schema", "topic", "summary", "none")
@@ -42,7 +42,7 @@ class Document(NamedTuple):
 
 def read(path: str, text_column: str, user_column: str, schema: Schema) -> list[Document]:
     """Rows with no text are left out."""
-    table = files.read_table(path, text_column=text_column)
+    table = user_files.read_table(path, text_column=text_column)
     texts = table.texts(text_column)
     columns = {field.name: table.column(field.column) for field in schema if field.column}
     user_key, documents = user_column and table.column(user_column), []

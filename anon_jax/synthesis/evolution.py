@@ -24,9 +24,9 @@ def winners(noisy_votes: np.ndarray, count: int, sigma: float, rng: np.random.Ge
 
 
 def varied(
-    model: LanguageModel, texts: Sequence[str], description: str, limit: int, drawing: Drawing, seed: int
+    model: LanguageModel, texts: Sequence[str], description: str, limit: int, sampling: Drawing, seed: int
 ) -> list[str]:
     request = f"This is {description}. Write another like it, in other words. Reply with the new text alone."
     prompts = [[{"role": "user", "content": f"{text}\n\n{request}"}] for text in texts]
-    replies = model.generate(prompts, max_new_tokens=limit, seed=seed, **drawing.options())
+    replies = model.generate(prompts, max_new_tokens=limit, seed=seed, **sampling.options())
     return [reply.text.strip() or text for text, reply in zip(texts, replies, strict=True)]

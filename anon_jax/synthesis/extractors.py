@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from anon_jax.data.chat import Prompt
 from anon_jax.inference.batching import Apart
 from anon_jax.inference.local import LocalModel
 from anon_jax.inference.text_encoder import TextEncoder
 from anon_jax.synthesis.schema import Features, Field, Schema
+from anon_jax.tokens.chat import Prompt
 
 SUMMARY = "summary"
 _MOST_CHARACTERS = 4000  # Of a text that a model is shown.

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from anon_jax.data import files
-from anon_jax.data.chat import ChatTokenizer, Prompt
-from anon_jax.data.packing import Example
 from anon_jax.errors import UserError, require, require_choice
-from anon_jax.inference.drawing import Sampling
+from anon_jax.files import user_files
 from anon_jax.inference.language_model import LanguageModel
+from anon_jax.inference.sampling import Sampling
 from anon_jax.runtime import storage
 from anon_jax.synthesis import schema as schemas
 from anon_jax.synthesis.schema import Features, Schema
+from anon_jax.tokens.chat import ChatTokenizer, Prompt
+from anon_jax.tokens.packing import Example
 
 FORMAT = 1
 FILE_NAME = "generator.json"
@@ -52,7 +52,7 @@ class Generator:
                 {"role": "user", "content": f"Write {self.instructed}.{wanted}Reply with the text alone."}
             ]
         if self.heading:
-            known = ", ".join(value for value in features.values() if files.fold(value) != schemas.OTHER)
+            known = ", ".join(value for value in features.values() if user_files.fold(value) != schemas.OTHER)
             return f"{self.heading} ({known}):" if known else f"{self.heading}:"
         return f"{lines}Text:"
 
@@ -70,9 +70,11 @@ class Generator:
         drawn = np.random.default_rng(seed).choice(len(weights), count, p=weights / weights.sum())
         return [self.pool[index][0] | fixed for index in drawn]
 
-    def write(self, model: LanguageModel, rows: Sequence[Features], drawing: Drawing, seed: int) -> list[str]:
+    def write(
+        self, model: LanguageModel, rows: Sequence[Features], sampling: Drawing, seed: int
+    ) -> list[str]:
         prompts = [self.prompt(row) for row in rows]
-        replies = model.generate(prompts, max_new_tokens=self.max_tokens, seed=seed, **drawing.options())
+        replies = model.generate(prompts, max_new_tokens=self.max_tokens, seed=seed, **sampling.options())
         return [reply.text.strip() for reply in replies]
 
     def save(self, folder: Path | epath.Path) -> None:
@@ -93,11 +95,11 @@ class Generator:
 
     def _spelled(self, name: str, value: str) -> tuple[str, str]:
         require(self.schema, "this generator has no fields to fix")
-        fields = {files.fold(field.name): field for field in self.schema}
-        require_choice("field", files.fold(name), fields)
-        values = {files.fold(known): known for known in fields[files.fold(name)].values}
-        require_choice(f"value of {name}", files.fold(value), values)
-        return fields[files.fold(name)].name, values[files.fold(value)]
+        fields = {user_files.fold(field.name): field for field in self.schema}
+        require_choice("field", user_files.fold(name), fields)
+        values = {user_files.fold(known): known for known in fields[user_files.fold(name)].values}
+        require_choice(f"value of {name}", user_files.fold(value), values)
+        return fields[user_files.fold(name)].name, values[user_files.fold(value)]
 
 
 def pooled(rows: Sequence[Features]) -> list[tuple[Features, int]]:

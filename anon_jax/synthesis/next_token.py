@@ -6,8 +6,6 @@ import jax
 import numpy as np
 from etils import epath
 
-from anon_jax.data.batching import Mixture
-from anon_jax.data.packing import Example, Rows
 from anon_jax.inference import scorer
 from anon_jax.inference.local import LocalModel
 from anon_jax.models import sharding
@@ -15,6 +13,8 @@ from anon_jax.models.architecture import Lora
 from anon_jax.models.model import Model
 from anon_jax.runtime import hosts
 from anon_jax.synthesis.generator import Generator
+from anon_jax.tokens.mixtures import Mixture
+from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import loop, sft
 from anon_jax.training.optimizer import Optimization
 

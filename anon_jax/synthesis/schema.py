@@ -7,8 +7,8 @@ from typing import Any
 
 import regex
 
-from anon_jax.data import files
 from anon_jax.errors import UserError, require, require_choice
+from anon_jax.files import user_files
 from anon_jax.inference.language_model import LanguageModel
 
 FORMAT = 1
@@ -45,7 +45,7 @@ class Field:
     def from_cell(self, cell: str) -> str:
         for value in self.values:
             code = self.codes.get(value)
-            if files.fold(cell) == files.fold(value) or (
+            if user_files.fold(cell) == user_files.fold(value) or (
                 code and regex.fullmatch(code, cell.strip(), regex.I)
             ):
                 return value
@@ -63,7 +63,7 @@ Schema = tuple[Field, ...]
 
 def read(path: str) -> Schema:
     try:
-        content = json.loads(files.read_bytes(path))
+        content = json.loads(user_files.read_bytes(path))
     except ValueError as error:
         raise UserError(f"the schema {path} is not valid JSON: {error}") from None
     try:
@@ -79,7 +79,7 @@ def from_json(content: Any) -> Schema:
         require(version in (FORMAT, str(FORMAT)), f"'format' must be {FORMAT}; for a later one, upgrade")
         content = content.get("fields")
     require(isinstance(content, dict) and 0 < len(content) <= MOST_FIELDS, f"give 1 to {MOST_FIELDS} fields")
-    names = [files.fold(name) for name in content]
+    names = [user_files.fold(name) for name in content]
     require(
         len({*names, *_TAKEN}) == len(names) + len(_TAKEN),
         "each field needs a name of its own, not text or privacy",
@@ -109,7 +109,7 @@ def _field(name: str, given: dict[str, Any]) -> Field:
         all(values) and 0 < len(values) <= MOST_VALUES + (OTHER in values),
         f"give {name!r} 1 to {MOST_VALUES} values, none empty",
     )
-    require(len({*map(files.fold, values)}) == len(values), f"the field {name!r} lists a value twice")
+    require(len({*map(user_files.fold, values)}) == len(values), f"the field {name!r} lists a value twice")
     require(given.get("column") or not given.get("codes"), f"the field {name!r} has codes but no column")
     for value, pattern in patterns:
         require(
@@ -119,7 +119,7 @@ def _field(name: str, given: dict[str, Any]) -> Field:
             regex.compile(pattern)
         except (regex.error, TypeError):
             raise UserError(f"the pattern for {value!r} in {name!r} is no regular expression") from None
-    other = next((value for value in values if files.fold(value) == OTHER), OTHER)
+    other = next((value for value in values if user_files.fold(value) == OTHER), OTHER)
     ordered = (*(value for value in values if value != other), other)
     return Field(name, ordered, **{key: value for key, value in given.items() if key != "values"})
 
@@ -135,7 +135,7 @@ def draft(model: LanguageModel, description: str, fields: int) -> Schema:
     for line in reply.text.splitlines()[: None if reply.finished else -1]:
         name, _, listed = line.partition(":")
         name = regex.sub(r"^[\W\d]+|\W+$", "", name).lower()
-        values = {files.fold(v): v for part in listed.split(",") if (v := part.strip(" .*\"'"))}
+        values = {user_files.fold(v): v for part in listed.split(",") if (v := part.strip(" .*\"'"))}
         if name not in _TAKEN and len(values) > 1 and len(found) < fields:
             found.setdefault(name, list(values.values()))
     require(found, "the model drafted no schema that can be read; use a larger one, or write corpus.schema")

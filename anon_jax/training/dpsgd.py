@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import optax
 from etils import epath
 
-from anon_jax.data.packing import Example
 from anon_jax.errors import require
 from anon_jax.inference.batching import Apart, Batching
 from anon_jax.models import sharding
 from anon_jax.models.model import Model, Weights, layout
 from anon_jax.privacy import randomness
 from anon_jax.privacy.randomness import Entropy
+from anon_jax.tokens.packing import Example
 from anon_jax.training import gradients, loop, sft
 from anon_jax.training.gradients import Batch, Objective, Term
 from anon_jax.training.optimizer import Optimization

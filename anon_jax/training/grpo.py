@@ -6,17 +6,17 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from anon_jax.data.batching import Mixture
-from anon_jax.data.chat import Prompt
-from anon_jax.data.packing import Example, Rows
 from anon_jax.errors import require, require_choice
 from anon_jax.inference import scorer
-from anon_jax.inference.drawing import Sampling
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
+from anon_jax.inference.sampling import Sampling
 from anon_jax.models import costs, sharding
 from anon_jax.models.model import Model
 from anon_jax.runtime import hosts
+from anon_jax.tokens.chat import Prompt
+from anon_jax.tokens.mixtures import Mixture
+from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import losses, ppo, sft
 from anon_jax.training.gradients import Batch, Term
 from anon_jax.training.loop import BatchSource

@@ -19,9 +19,9 @@ from anon_jax.models.model import Model, Weights
 from anon_jax.runtime import hosts, preemption
 from anon_jax.training.checkpoints import Checkpoints, TrainState
 from anon_jax.training.gradients import Batch, GradientRule, Trainable, mean_gradient
-from anon_jax.training.journal import Journal
-from anon_jax.training.meter import Meter
+from anon_jax.training.metrics_writer import MetricsWriter
 from anon_jax.training.optimizer import Optimization, at_step
+from anon_jax.training.throughput import Throughput
 
 _log = logging.getLogger(__name__)
 
@@ -66,7 +66,9 @@ def train(
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(directory / "checkpoints")))
         done, state = checkpoints.restore(state)
-        journal = stack.enter_context(contextlib.closing(Journal(directory, done, timed=charged is None)))
+        writer = stack.enter_context(
+            contextlib.closing(MetricsWriter(directory, done, timed=charged is None))
+        )
         if charged is not None:
             require(
                 charged >= done, "the ledger holds fewer steps than were trained; restore its latest copy"
@@ -84,16 +86,16 @@ def train(
         )
         stack.enter_context(bar)
         pending: list[tuple[int, dict[str, Any], float]] = []
-        meter = stack.enter_context(contextlib.closing(Meter(model.spec.mesh, directory)))
+        throughput = stack.enter_context(contextlib.closing(Throughput(model.spec.mesh, directory)))
 
         def report() -> None:
             """Metrics are fetched a step late, so that the device does not wait for the host."""
             while pending:
                 step, on_device, flops = pending.pop()
                 metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
-                metrics |= meter.lap(flops) if charged is None else {}
+                metrics |= throughput.lap(flops) if charged is None else {}
                 _require_finite(metrics, step, directory.name)
-                journal.scalars("metrics", step, metrics)
+                writer.scalars("metrics", step, metrics)
                 bar.set_postfix({k: metrics[k] for k in ("loss", "reward") if k in metrics}, refresh=False)
                 bar.update()
 
@@ -102,17 +104,17 @@ def train(
             if validate and every and (step % every == 0 or step == settings.steps):
                 report()
                 result = validate(frozen.update(state.trainable))
-                journal.scalars("validation", step, result.metrics)
-                journal.rows("samples", step, result.samples)
-                meter.restart()
+                writer.scalars("validation", step, result.metrics)
+                writer.rows("samples", step, result.samples)
+                throughput.restart()
 
         def save(step: int) -> None:
             report()
             finite = jax.jit(_all_finite)(state.trainable)
             _require_finite({"weights": 0.0 if finite else math.nan}, step, directory.name)
-            journal.flush()
+            writer.flush()
             checkpoints.save(step, state)
-            meter.restart()
+            throughput.restart()
 
         def take_step(step: int) -> None:
             nonlocal state
@@ -132,9 +134,9 @@ def train(
         stack.enter_context(preemption.deferred())  # Sampling and scoring check for it too.
         try:
             run_validation(done)
-            meter.restart()
+            throughput.restart()
             for count, step in enumerate(range(done + 1, settings.steps + 1)):
-                meter.trace(2 <= count < 2 + settings.profile_steps)
+                throughput.trace(2 <= count < 2 + settings.profile_steps)
                 take_step(step)
                 done = step
                 if step == settings.steps or step % settings.checkpoint_every == 0:

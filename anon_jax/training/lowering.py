@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from anon_jax.data import packing
 from anon_jax.inference import decoding
-from anon_jax.inference.drawing import Sampling
+from anon_jax.inference.sampling import Sampling
 from anon_jax.models import cache, sharding
 from anon_jax.models.model import Model, layout
 from anon_jax.models.spec import Spec
+from anon_jax.tokens import packing
 from anon_jax.training import dpsgd, footprint, gradients, grpo, sft
 
 

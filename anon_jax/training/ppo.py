@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from anon_jax.data.packing import Example, Rows
 from anon_jax.errors import require
 from anon_jax.inference import scorer
 from anon_jax.inference.local import LocalModel
 from anon_jax.models import costs, sharding
 from anon_jax.models.model import EXTRA, Model
 from anon_jax.runtime import hosts
+from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import losses
 from anon_jax.training.gradients import Batch, Term
 

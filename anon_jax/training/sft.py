@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from anon_jax.data.batching import Mixture
-from anon_jax.data.packing import Example, Rows
 from anon_jax.inference import scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.models import costs
 from anon_jax.models.model import Model
+from anon_jax.tokens.mixtures import Mixture
+from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import losses
 from anon_jax.training.gradients import Batch, Term
 from anon_jax.training.loop import BatchSource

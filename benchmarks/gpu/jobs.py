@@ -14,18 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
-from anon_jax.data import packing
-from anon_jax.data.batching import Mixture
 from anon_jax.datasets.corpus import markup
 from anon_jax.inference import sampler, scorer
 from anon_jax.inference.batching import Batching
-from anon_jax.inference.drawing import Sampling
+from anon_jax.inference.sampling import Sampling
 from anon_jax.models import attention, devices, families, hf_export, tiny
 from anon_jax.models.architecture import Lora
 from anon_jax.models.hf_import import Pretrained
 from anon_jax.models.model import Model, layout
 from anon_jax.models.sharding import MeshShape
 from anon_jax.models.spec import Spec
+from anon_jax.tokens import packing
+from anon_jax.tokens.mixtures import Mixture
 from anon_jax.training import loop, sft
 from anon_jax.training.optimizer import Optimization
 

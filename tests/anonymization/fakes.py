@@ -7,7 +7,7 @@ import numpy as np
 
 from anon_jax.anonymization import annotations
 from anon_jax.anonymization.methods.base import Kit
-from anon_jax.anonymization.rewriter import Style
+from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.tagger import Tagged
 from anon_jax.inference.text_encoder import Entity
@@ -164,4 +164,6 @@ class Tagger:
 
 
 def kit(model, **changes):
-    return Kit(lambda name: model, lambda name: Style("Hide.", 0), None, None, ("location",), **changes)
+    return Kit(
+        lambda name: model, lambda name: PromptTemplate("Hide.", 0), None, None, ("location",), **changes
+    )

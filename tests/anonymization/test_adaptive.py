@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from etils import epath
 
-from anon_jax.anonymization import adaptive, attacks
-from anon_jax.anonymization.attacker import NO_TEXT, OptionAttacker, Probe, credit
+from anon_jax.anonymization.attackers import attacks, fine_tuned
+from anon_jax.anonymization.attackers.likelihood import NO_TEXT, OptionAttacker, Probe, credit
 from anon_jax.inference.local import LocalModel
 from anon_jax.training.optimizer import Optimization
 from tests import support
@@ -23,7 +23,7 @@ def test_it_learns_an_anonymizers_code_words(llama, tmp_path):
         for openings in (["the", "a small", "in a", "by the"], ["and the", "a"])
     )
     base = OptionAttacker(model)
-    fitted = adaptive.fit(
+    fitted = fine_tuned.fit(
         base, model, seen, Optimization(60, 4, 1e-2, checkpoint_every=60), epath.Path(tmp_path)
     )
     assert sum(map(credit, base.attack(unseen))) < sum(map(credit, fitted.attack(unseen))) == len(unseen)
@@ -41,7 +41,7 @@ def outcome(monkeypatch):
             attack=lambda asked: [np.array([1, 0] if is_right(*question) else [0, 1]) for question in asked]
         )
 
-    monkeypatch.setattr(adaptive, "fit", fit)
+    monkeypatch.setattr(fine_tuned, "fit", fit)
     monkeypatch.setattr(OptionAttacker, "prior", lambda self, asked: [np.zeros(2) for _ in asked])
     pairs = list(enumerate(Probe(name, ("x", "y")) for name in ("location", "location", "birthplace")))
     shown = {"original": ["a", "b", "c"], "method": ["a", "edited", "c"]}

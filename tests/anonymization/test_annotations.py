@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from anon_jax.anonymization import annotations, lessons, marks
+from anon_jax.anonymization import annotations, marks, sft_examples
 from anon_jax.anonymization.rewriter import GENERALIZING
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
@@ -21,7 +21,7 @@ def record(text=TEXT, spans=SPANS):
 
 
 def taught(record):
-    return [*lessons.ROLES["generalize"](lessons.Teaching(GENERALIZING), record)]
+    return [*sft_examples.ROLES["generalize"](sft_examples.Distillation(GENERALIZING), record)]
 
 
 def test_sentences_hold_every_word_and_cross_no_line():
@@ -42,14 +42,16 @@ def test_marked_words_join_only_within_a_phrase(braced):
 
 def test_a_lesson_is_one_masked_sentence_with_its_telling_word_in_braces():
     each = [taught(record(f"{TEXT} Bye{'!' * n}")) for n in range(40)]
-    made = [lesson for found in each for lesson in found]
+    made = [sft_example for found in each for sft_example in found]
     assert max(map(len, each)) == 1 and len(made) > 30 and each[0] == taught(record(f"{TEXT} Bye"))
-    for lesson in made:
-        marked = lesson.prompt[-1]["content"]
-        assert lesson.prompt == GENERALIZING.prompt(marked) and re.search(r"\{[^{}]*Luas[^{}]*\}", marked)
-        assert re.fullmatch(r"\[PERSON_\d\] and I take the tram to work\.", lesson.reply)
-        assert re.sub("[{}]", "", marked) == lesson.reply.replace("tram", "Luas")
-    assert len({lesson.prompt[-1]["content"].partition("]")[2] for lesson in made}) > 1
+    for sft_example in made:
+        marked = sft_example.prompt[-1]["content"]
+        assert sft_example.prompt == GENERALIZING.prompt(marked) and re.search(
+            r"\{[^{}]*Luas[^{}]*\}", marked
+        )
+        assert re.fullmatch(r"\[PERSON_\d\] and I take the tram to work\.", sft_example.reply)
+        assert re.sub("[{}]", "", marked) == sft_example.reply.replace("tram", "Luas")
+    assert len({sft_example.prompt[-1]["content"].partition("]")[2] for sft_example in made}) > 1
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,7 @@ def test_a_lesson_is_one_masked_sentence_with_its_telling_word_in_braces():
     ids=["no cue", "across sentences", "too free"],
 )
 def test_some_spans_teach_no_rewrite(spans):
-    assert not [lesson for n in range(10) for lesson in taught(record(TEXT + "!" * n, spans))]
+    assert not [sft_example for n in range(10) for sft_example in taught(record(TEXT + "!" * n, spans))]
 
 
 def test_the_finder_learns_a_cues_telling_words_and_a_whole_identifier():

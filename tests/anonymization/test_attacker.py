@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from anon_jax.anonymization import attributes
-from anon_jax.anonymization.attacker import OptionAttacker, Probe, credit, probes
+from anon_jax.anonymization.attackers.likelihood import OptionAttacker, Probe, credit, probes
 from anon_jax.anonymization.attributes import Candidates
-from anon_jax.data import sources
 from anon_jax.data.records import ATTRIBUTES, Record
+from anon_jax.datasets import sources
 from tests.anonymization.fakes import Reader
 
 CITIES = Probe("location", ("Oslo", "Lima", "Pune"))

@@ -3,10 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from anon_jax.anonymization import attacks, evaluation, utility
-from anon_jax.anonymization.attacker import Probe
-from anon_jax.data import sources
+from anon_jax.anonymization import evaluation, utility
+from anon_jax.anonymization.attackers import attacks
+from anon_jax.anonymization.attackers.likelihood import Probe
 from anon_jax.data.records import Record
+from anon_jax.datasets import sources
 from tests.anonymization.fakes import Oracle, Reader, Writer, kit, spelled_out
 
 COUNT = 40

@@ -2,9 +2,10 @@ import random
 
 import pytest
 
-from anon_jax.anonymization import free_form, judge, vocabulary
-from anon_jax.anonymization.free_form import FreeFormAttacker, Question
-from anon_jax.anonymization.guessing import ListAttacker
+from anon_jax.anonymization import judge, vocabulary
+from anon_jax.anonymization.attackers import free_form
+from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
+from anon_jax.anonymization.attackers.guessing import ListAttacker
 from anon_jax.data.records import ATTRIBUTES, Finding, Judgement
 from anon_jax.inference.language_model import Completion
 from tests.anonymization.fakes import Reader, Writer

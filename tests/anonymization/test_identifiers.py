@@ -5,7 +5,7 @@ import unicodedata
 
 import pytest
 
-from anon_jax.anonymization import identifiers
+from anon_jax.anonymization.pii import identifiers
 from anon_jax.inference.text_encoder import Entity
 
 

@@ -2,14 +2,15 @@ import random
 
 import pytest
 
-from anon_jax.anonymization import faults, free_form, judge, lessons, trajectories
+from anon_jax.anonymization import faults, judge, sft_examples, trajectories
+from anon_jax.anonymization.attackers import free_form
 from anon_jax.anonymization.rewards import RewardSettings
-from anon_jax.anonymization.rewriter import Style
+from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.data.records import Finding, Judgement, Record, Round
 
 TEXT = "we swim in the fjord near Oslo when the long day is over"
 ONCE, TWICE = TEXT.replace("Oslo", "town"), TEXT.replace("Oslo", "town").replace("fjord", "lake")
-STYLE = Style("Hide.", 0, attributes=("location", "age"), reasoning=False)
+STYLE = PromptTemplate("Hide.", 0, attributes=("location", "age"), reasoning=False)
 LABELS = {"profile": {"location": "Oslo"}, "leaks": ("location",)}
 
 
@@ -27,8 +28,10 @@ RECORD = Record(TEXT, rounds=ROUNDS, **LABELS)
 
 
 def taught(role, record=RECORD):
-    made = lessons.ROLES[role](lessons.Teaching(STYLE), record)
-    return [(*(message["content"] for message in lesson.prompt), lesson.reply) for lesson in made]
+    made = sft_examples.ROLES[role](sft_examples.Distillation(STYLE), record)
+    return [
+        (*(message["content"] for message in sft_example.prompt), sft_example.reply) for sft_example in made
+    ]
 
 
 def test_rewriting_is_taught_up_to_the_best_round_and_attacking_on_all():
@@ -82,5 +85,5 @@ def test_a_preference_is_strictly_more_private_and_no_less_useful():
 @pytest.mark.parametrize(("empty", "kept"), [(7, 3), (2, 2)])
 def test_no_clues_never_outnumbers_the_other_replies(empty, kept):
     replies = ["Oslo"] * 3 + [free_form.NOTHING] * empty
-    found = lessons.balanced([lessons.Lesson([], reply, "") for reply in replies])
-    assert [lesson.reply for lesson in found] == replies[: 3 + kept]
+    found = sft_examples.balanced([sft_examples.SftExample([], reply, "") for reply in replies])
+    assert [sft_example.reply for sft_example in found] == replies[: 3 + kept]

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from anon_jax.anonymization import environment, faults, rewards, utility
-from anon_jax.anonymization.attacker import OptionAttacker
+from anon_jax.anonymization.attackers.likelihood import OptionAttacker
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.rewards import RewardSettings
-from anon_jax.anonymization.rewriter import Style
+from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion
@@ -24,14 +24,14 @@ def shared_letters(originals, rewrites):
 
 
 def context(reader=None, critic=None, **settings):
-    reader, style = reader or Reader(), Style(attributes=("location",))
-    parts = (OptionAttacker(reader), Candidates(), 0, shared_letters, reader, critic or Oracle(), style)
+    reader, template = reader or Reader(), PromptTemplate(attributes=("location",))
+    parts = (OptionAttacker(reader), Candidates(), 0, shared_letters, reader, critic or Oracle(), template)
     return rewards.Context(RewardSettings(**settings), *parts)
 
 
 def earn(replies, record=RECORD, **settings):
     used = context(**settings)
-    task = environment.Anonymization(used.style, Writer(None), used)
+    task = environment.Anonymization(used.template, Writer(None), used)
     replies = [Completion(reply, True) if isinstance(reply, str) else reply for reply in replies]
     return task.rewards([record] * len(replies), replies, seed=0)
 

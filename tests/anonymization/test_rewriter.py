@@ -3,12 +3,12 @@ import json
 import pytest
 
 from anon_jax.anonymization import rewriter
-from anon_jax.anonymization.rewriter import Rewrite, Style
+from anon_jax.anonymization.rewriter import PromptTemplate, Rewrite
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion, PromptError
 from tests.anonymization.fakes import Writer
 
-STYLE = Style("Hide.", piece_words=4)
+STYLE = PromptTemplate("Hide.", piece_words=4)
 
 
 def test_layout_is_kept_and_rules_are_not_sent_to_the_model():
@@ -47,9 +47,9 @@ def test_an_error_about_a_piece_names_its_text():
 
 
 def test_style_round_trips(tmp_path):
-    assert Style.load(tmp_path) == rewriter.GENERIC
-    Style("Cache l’auteur.", 0).save(tmp_path)
-    assert Style.load(tmp_path) == Style("Cache l’auteur.", 0)
+    assert PromptTemplate.load(tmp_path) == rewriter.GENERIC
+    PromptTemplate("Cache l’auteur.", 0).save(tmp_path)
+    assert PromptTemplate.load(tmp_path) == PromptTemplate("Cache l’auteur.", 0)
 
 
 @pytest.mark.parametrize(
@@ -66,11 +66,11 @@ def test_a_style_that_cannot_be_read_is_refused(tmp_path, change, message):
     path = tmp_path / "anonymizer.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(UserError, match=message):
-        Style.load(tmp_path)
+        PromptTemplate.load(tmp_path)
 
 
 def test_a_copy_with_other_spacing_is_unchanged():
     (result,) = rewriter.rewrite(
-        Writer(lambda text: " ".join(text.split())), rewriter.Style(), ["I live  here."]
+        Writer(lambda text: " ".join(text.split())), rewriter.PromptTemplate(), ["I live  here."]
     )
     assert result.status == "unchanged"

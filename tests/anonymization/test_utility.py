@@ -2,7 +2,7 @@ import pytest
 from rouge_score import rouge_scorer
 
 from anon_jax.anonymization import utility
-from anon_jax.data import sources
+from anon_jax.datasets import sources
 
 
 @pytest.mark.parametrize("kind", ["rouge1", "rougeL"])

@@ -1,6 +1,6 @@
 import pytest
 
-from anon_jax.anonymization import well_known
+from anon_jax.anonymization.pii import well_known
 from anon_jax.inference.text_encoder import Entity
 
 

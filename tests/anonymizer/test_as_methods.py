@@ -3,7 +3,7 @@ import pytest
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import UserError
 from anon_jax.experiment.loading import Loader
-from anon_jax.experiment.workshop import Workshop
+from anon_jax.experiment.registry import ModelRegistry
 from tests.anonymization.fakes import Writer
 
 TEXT, GERMAN = (
@@ -15,9 +15,9 @@ TEXT, GERMAN = (
 @pytest.fixture
 def run(checking, shipped):
     def run(text, attributes=ATTRIBUTES):
-        shop = Workshop(Loader())
-        shop.check(method := shop.method(f"{text} model={shipped}/rewriter"))
-        done = shop.run(method, [Record(TEXT), Record(GERMAN)], attributes).trajectories
+        registry = ModelRegistry(Loader())
+        registry.check(method := registry.method(f"{text} model={shipped}/rewriter"))
+        done = registry.run(method, [Record(TEXT), Record(GERMAN)], attributes).trajectories
         return [t.reason or t.after().text for t in done]
 
     return run
@@ -39,8 +39,8 @@ def test_only_checked_takes_a_first_pass(run, llama, models):
 
 
 def test_a_model_that_generalizes_stands_for_the_whole_pipeline(shipped):
-    shop = Workshop(Loader())
-    assert shop.method(f"{shipped}/rewriter") == shop.method(f"checked rewriter={shipped}/rewriter")
+    registry = ModelRegistry(Loader())
+    assert registry.method(f"{shipped}/rewriter") == registry.method(f"checked rewriter={shipped}/rewriter")
 
 
 @pytest.mark.parametrize("name", ["evidence", "checked"])

@@ -9,9 +9,9 @@ from absl import flags
 
 from anon_jax.anonymizer.pipeline import Pipeline, Result
 from anon_jax.cli import anonymize
-from anon_jax.data import files
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.experiment import loading
+from anon_jax.files import user_files
 from tests import chat_server
 from tests.anonymization.fakes import Generalizing, Writer, user_turn
 
@@ -269,7 +269,7 @@ def test_generate_and_attack_read_and_write_csv(command, checking, tmp_path):
         assert command("attack", *flags, "--attributes=location", f"--output={tmp_path}/out.tsv")[0] == 0
     generated = (tmp_path / "out.csv").read_text()
     assert generated.startswith("id;prompt;messages;completion\n-1;;") and ";\"'- Reasoning" in generated
-    (row,) = files.read_table(f"{tmp_path}/out.tsv", text_column="line").rows
+    (row,) = user_files.read_table(f"{tmp_path}/out.tsv", text_column="line").rows
     assert row.fields["line"] == "3" and json.loads(row.fields["findings"])[0]["guesses"] == ["Oslo"]
     assert json.loads(row.fields["spans"])[0]["text"] == "fjord"
 

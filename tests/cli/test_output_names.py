@@ -2,7 +2,7 @@
 
 import pytest
 
-from anon_jax.data import files
+from anon_jax.files import user_files
 
 
 @pytest.mark.parametrize(
@@ -28,4 +28,4 @@ def test_a_name_that_promises_another_format_is_refused(refusal, tmp_path, line,
     "name", ["", "-", "exported", "qwen2.5-1.5b", "report.v2", "x.gguf/inside", "r.JSON"]
 )
 def test_other_names_are_free(name):
-    files.check_suffix(name, "JSON", (".json",))
+    user_files.check_suffix(name, "JSON", (".json",))

@@ -8,7 +8,8 @@ import pytest
 
 from anon_jax.anonymizer.methods import FINDER, REWRITER
 from anon_jax.errors import UserError
-from anon_jax.experiment import budgeting, config, exposure, graph, runner
+from anon_jax.experiment import config, graph, runner
+from anon_jax.experiment.dp import budgeting, exposure
 from anon_jax.experiment.graph import Kind, Load, Node, Product, Read, Use
 from anon_jax.experiment.run import Run, Settings
 from anon_jax.experiment.stages import KINDS
@@ -183,7 +184,7 @@ def test_no_kind_of_stage_has_a_declaration_by_default():
 )
 def test_a_shipped_recipes_graph_needs_no_data_and_no_download(name, monkeypatch):
     monkeypatch.setattr("anon_jax.models.hf_files.locate", None)
-    monkeypatch.setattr("anon_jax.data.sources.load", None)
+    monkeypatch.setattr("anon_jax.datasets.sources.load", None)
     wanted = config.load(name, {})
     folded = graph.fold(wanted.settings, wanted.stages)
     assert [stage for stage, _ in folded.nodes] == list(wanted.stages) and hash(folded)

@@ -9,7 +9,8 @@ from etils import epath
 
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, loading, runner, sweep, workshop
+from anon_jax.experiment import config, loading, runner, sweep
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.run import TAUGHT_FILE
 from tests import chat_server
 from tests.anonymization.fakes import Oracle, Tagger
@@ -114,18 +115,20 @@ def test_identifiers_are_masked_before_a_text_is_cut(llama, tmp_path, teacher, m
 
 
 def test_finished_chunks_are_not_computed_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(workshop, "_CHUNK", 1)
+    monkeypatch.setattr("anon_jax.experiment.registry._CHUNK", 1)
     monkeypatch.setattr(loading.Loader, "any_model", lambda self, name: oracle)
     oracle, records = (
         Oracle(reflect="ADD: Hide it."),
         [Record(TEXT, profile={"location": "Oslo"}, leaks=("location",))] * 3,
     )
-    shop = workshop.Workshop(
+    registry = ModelRegistry(
         loading.Loader(), {"": "http://127.0.0.1:1/v1#unused"}, folder=epath.Path(tmp_path)
     )
-    first = shop.run(shop.method("agentstealth"), records, ("location",), teaching=True)
+    first = registry.run(registry.method("agentstealth"), records, ("location",), teaching=True)
     asked = len(oracle.rewrites)
-    assert shop.run(shop.method("agentstealth"), records, ("location",), teaching=True)[:2] == first[:2]
+    assert (
+        registry.run(registry.method("agentstealth"), records, ("location",), teaching=True)[:2] == first[:2]
+    )
     assert len(oracle.rewrites) == asked and first.memory["location"]["rules"]
 
 

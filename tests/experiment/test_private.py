@@ -463,7 +463,7 @@ def test_a_false_claim_in_a_workdir_of_format_1_is_taken_back(llama, tmp_path, m
         tmp_path / "a",
     )
     with monkeypatch.context() as patch:
-        patch.setattr("anon_jax.experiment.exposure.leaks", lambda *_: [])
+        patch.setattr("anon_jax.experiment.dp.exposure.leaks", lambda *_: [])
         assert "Differentially private" in run(recipe, workdir)
     as_format_1(workdir, finished=finished)
     assert "NOT PRIVATE: the stage teach" in run(recipe, workdir)

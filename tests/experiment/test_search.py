@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from anon_jax.anonymization.rewriter import Style
-from anon_jax.anonymization.search import front, proposer
+from anon_jax.anonymization.prompt_search import front, proposer
+from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.errors import UserError
 from anon_jax.experiment import config, runner
 from tests import chat_server
@@ -95,7 +95,7 @@ def test_written_feedback_finds_the_front_and_its_points_can_be_used(
     assert (tmp_path / "run/search/front.png").read_bytes().startswith(b"\x89PNG")
     _, seed, winner = json.loads((tmp_path / "run/assess/report.json").read_text())["methods"].values()
     assert (seed["privacy"]["value"], winner["privacy"]["value"]) == (0, 1)
-    assert Style.load(tmp_path / "run/export").instruction == best(found)["instruction"]
+    assert PromptTemplate.load(tmp_path / "run/export").instruction == best(found)["instruction"]
 
     (tmp_path / "in.txt").write_text("we ate kiwi and plum\n")
     flags = f"--model={server.name}", f"--prompts={tmp_path}/run/search", f"--input={tmp_path}/in.txt"

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from anon_jax.data.packing import Example
 from anon_jax.inference import sampler
 from anon_jax.inference.batching import Batching
-from anon_jax.inference.drawing import Sampling
 from anon_jax.inference.local import LocalModel
+from anon_jax.inference.sampling import Sampling
+from anon_jax.tokens.packing import Example
 from tests import support
 
 PROMPTS = [support.random_tokens(np.random.default_rng(n), n) for n in (9, 4, 17)]

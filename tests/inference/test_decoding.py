@@ -8,11 +8,11 @@ import pytest
 import torch
 from etils import epath
 
-from anon_jax.data.batching import Mixture
-from anon_jax.data.packing import Example
 from anon_jax.inference import decoding, sampler
 from anon_jax.inference.batching import Batching
-from anon_jax.inference.drawing import Sampling
+from anon_jax.inference.sampling import Sampling
+from anon_jax.tokens.mixtures import Mixture
+from anon_jax.tokens.packing import Example
 from anon_jax.training import loop, sft
 from anon_jax.training.optimizer import Optimization
 from tests import support

@@ -5,11 +5,11 @@ import scipy.stats
 import torch
 import transformers
 
-from anon_jax.data.packing import Example
 from anon_jax.errors import UserError
-from anon_jax.inference import drawing, sampler
+from anon_jax.inference import sampler
 from anon_jax.inference.batching import Batching
-from anon_jax.inference.drawing import Sampling
+from anon_jax.inference.sampling import Sampling, categorical, truncate
+from anon_jax.tokens.packing import Example
 from tests import support
 
 BATCHING = Batching(row_length=32)
@@ -74,7 +74,7 @@ def test_top_k_of_one_is_greedy(model):
 
 def test_top_p_keeps_a_certain_token_and_all_ties_without_sorting():
     def cut(scores):
-        return drawing.truncate(scores, Sampling(1.0, top_p=0.6))
+        return truncate(scores, Sampling(1.0, top_p=0.6))
 
     scores = np.array([[0, -200, -200, -np.inf], [1, 0, 0, -9]], np.float32)
     assert np.isfinite(cut(scores)).tolist() == [[True, False, False, False], [True, True, True, False]]
@@ -86,7 +86,7 @@ def test_truncation_matches_transformers(top_k, top_p):
     scores = np.random.default_rng(0).normal(0, 2, (16, 50)).astype(np.float32)
     expected = transformers.TopKLogitsWarper(top_k or 50)(None, torch.tensor(scores))
     expected = transformers.TopPLogitsWarper(top_p)(None, expected)
-    np.testing.assert_array_equal(drawing.truncate(scores, Sampling(1.0, top_k, top_p)), expected)
+    np.testing.assert_array_equal(truncate(scores, Sampling(1.0, top_k, top_p)), expected)
 
 
 def test_draws_follow_the_distribution():
@@ -99,7 +99,7 @@ def test_draws_follow_the_distribution():
     weights[:, tokens] = 0.5 * np.array(probs)
     uniforms = rng.random((5000, 2), np.float32)
     uniforms[:2] = [[0, 0], [1 - 2**-24] * 2]
-    counts = np.bincount(jax.jit(drawing.categorical)(weights, uniforms), minlength=600)[tokens]
+    counts = np.bincount(jax.jit(categorical)(weights, uniforms), minlength=600)[tokens]
     assert counts.sum() == 5000
     assert scipy.stats.chisquare(counts, 5000 * np.array(probs)).pvalue > 0.01
 

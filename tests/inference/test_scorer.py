@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from anon_jax.data.packing import Example, pack
 from anon_jax.inference import scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.language_model import PromptError
 from anon_jax.inference.local import LocalModel
 from anon_jax.models.model import Model, layout
+from anon_jax.tokens.packing import Example, pack
 from tests import support
 
 

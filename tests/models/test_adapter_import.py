@@ -8,7 +8,7 @@ import pytest
 import transformers
 
 from anon_jax.errors import UserError
-from anon_jax.experiment.exporting import Export
+from anon_jax.experiment.export.exporting import Export
 from anon_jax.models import hf_import
 from tests import support
 

@@ -5,10 +5,10 @@ import jax
 import numpy as np
 import pytest
 
-from anon_jax.data.packing import pack
 from anon_jax.errors import UserError
 from anon_jax.inference import scorer
 from anon_jax.models import attention
+from anon_jax.tokens.packing import pack
 from tests import support
 
 

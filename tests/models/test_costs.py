@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from anon_jax.data.packing import Example, pack
 from anon_jax.models import costs
 from anon_jax.models.architecture import Lora
+from anon_jax.tokens.packing import Example, pack
 from tests import support
 
 

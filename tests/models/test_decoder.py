@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from anon_jax.data.packing import pack
 from anon_jax.errors import UserError
 from anon_jax.models.architecture import Rope
+from anon_jax.tokens.packing import pack
 from anon_jax.training import gradients, sft
 from tests import support
 

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from anon_jax.data.packing import Example, pack
 from anon_jax.inference.scorer import ancestors
 from anon_jax.models import delta_net
+from anon_jax.tokens.packing import Example, pack
 from tests import support
 
 HEADS, KEY, VALUE = 3, 8, 5

@@ -10,14 +10,14 @@ import pytest
 import torch
 import transformers
 
-from anon_jax.data.packing import Example
 from anon_jax.errors import UserError
-from anon_jax.experiment.exporting import Export
+from anon_jax.experiment.export.exporting import Export
 from anon_jax.inference import sampler
 from anon_jax.inference.batching import Batching
-from anon_jax.inference.drawing import Sampling
+from anon_jax.inference.sampling import Sampling
 from anon_jax.models import families, hf_export, hf_import, presets
 from anon_jax.models.architecture import Lora
+from anon_jax.tokens.packing import Example
 from anon_jax.training import sft
 from anon_jax.training.gradients import mean_gradient
 from tests import support

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from anon_jax.experiment.exporting import Export
+from anon_jax.experiment.export.exporting import Export
 from anon_jax.models.architecture import NO_LORA, Lora
 from tests import support
 

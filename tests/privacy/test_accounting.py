@@ -4,7 +4,8 @@ import pytest
 from opacus.accountants import PRVAccountant
 
 from anon_jax.errors import UserError
-from anon_jax.experiment import budgeting, config
+from anon_jax.experiment import config
+from anon_jax.experiment.dp import budgeting
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.privacy import accounting
 from anon_jax.privacy.accounting import Gaussian, Zcdp

@@ -4,8 +4,8 @@ import json
 import numpy as np
 import pytest
 
-from anon_jax.data import files
 from anon_jax.errors import UserError
+from anon_jax.files import user_files
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
 from anon_jax.synthesis import corpus, extractors, schema
@@ -108,7 +108,7 @@ def test_a_header_may_have_spaces_for_underscores(tmp_path):
 @pytest.mark.parametrize("name", ["_id", "class_", "ward_code"])
 def test_a_field_can_be_fixed_by_its_folded_name(name):
     made = Generator(schema.from_json({name: ["a", "b"]}), [({name: "a"}, 1)], 8)
-    assert made.rows(1, [0], {files.fold(name): "B"}) == [{name: "b"}]
+    assert made.rows(1, [0], {user_files.fold(name): "B"}) == [{name: "b"}]
 
 
 def test_a_heading_is_followed_by_the_values_that_say_something():

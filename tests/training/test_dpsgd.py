@@ -11,13 +11,13 @@ import pytest
 import torch
 from etils import epath
 
-from anon_jax.data import packing
-from anon_jax.data.packing import Example
 from anon_jax.errors import UserError
 from anon_jax.inference.batching import Batching
 from anon_jax.models import hf_export
 from anon_jax.privacy import randomness
 from anon_jax.privacy.randomness import Entropy
+from anon_jax.tokens import packing
+from anon_jax.tokens.packing import Example
 from anon_jax.training import dpsgd, sft
 from anon_jax.training.dpsgd import Clipping, Noise
 from anon_jax.training.gradients import Term

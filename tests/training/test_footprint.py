@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from anon_jax.inference.drawing import Sampling
+from anon_jax.inference.sampling import Sampling
 from anon_jax.models import families
 from anon_jax.models.architecture import Lora
 from anon_jax.models.spec import Spec

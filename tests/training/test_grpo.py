@@ -7,11 +7,11 @@ import torch
 import trl
 from etils import epath
 
-from anon_jax.data.batching import Mixture
-from anon_jax.data.packing import Example
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
+from anon_jax.tokens.mixtures import Mixture
+from anon_jax.tokens.packing import Example
 from anon_jax.training import grpo, loop, losses, sft
 from anon_jax.training.gradients import mean_gradient
 from tests import support

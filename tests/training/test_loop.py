@@ -9,17 +9,17 @@ import pytest
 import torch
 from etils import epath
 
-from anon_jax.data.batching import Mixture
-from anon_jax.data.packing import Example
 from anon_jax.errors import Preempted, UserError
 from anon_jax.inference import scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.local import LocalModel
 from anon_jax.models import devices
 from anon_jax.models.architecture import Lora
+from anon_jax.tokens.mixtures import Mixture
+from anon_jax.tokens.packing import Example
 from anon_jax.training import loop, sft
 from anon_jax.training.gradients import mean_gradient
-from anon_jax.training.journal import Journal
+from anon_jax.training.metrics_writer import MetricsWriter
 from anon_jax.training.optimizer import Optimization
 from tests import support
 
@@ -118,11 +118,11 @@ def test_sigterm_in_a_validation_saves_its_step_and_the_resumed_run_repeats_it(l
 
 
 def test_a_full_disk_reaches_the_writer_of_metrics(tmp_path):
-    journal, limits = Journal(epath.Path(tmp_path), 0), resource.getrlimit(resource.RLIMIT_FSIZE)
+    writer, limits = MetricsWriter(epath.Path(tmp_path), 0), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
         with pytest.raises(OSError, match="too large"):
-            journal.scalars("metrics", 1, {f"m{i}": 0 for i in range(100)})
+            writer.scalars("metrics", 1, {f"m{i}": 0 for i in range(100)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

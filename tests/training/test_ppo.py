@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from etils import epath
 
-from anon_jax.data.batching import Mixture
 from anon_jax.runtime import storage
+from anon_jax.tokens.mixtures import Mixture
 from anon_jax.training import grpo, loop, losses, ppo
 from tests import support
 from tests.training.test_grpo import PROMPTS, Task, local

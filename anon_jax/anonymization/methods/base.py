@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from anon_jax.anonymization.rewriter import Rewrite, Style
+from anon_jax.anonymization.rewriter import PromptTemplate, Rewrite
 from anon_jax.data.records import Record, Round
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.tagger import Tagger
@@ -16,7 +16,7 @@ class Kit:
     """Models by name. An empty name is the default model."""
 
     model: Callable[[str], LanguageModel]
-    style: Callable[[str], Style]
+    template: Callable[[str], PromptTemplate]
     encoder: Callable[[str], TextEncoder]
     finder: Callable[[str], Tagger]
     attributes: tuple[str, ...]  # To hide.

@@ -11,7 +11,7 @@ from anon_jax.errors import require
 @dataclasses.dataclass(frozen=True)
 class DropCues:
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
-        from anon_jax.data import reanon
+        from anon_jax.datasets import reanon
 
         require(all("cues" in record.details for record in records), "drop_cues needs 'cues' in 'details'")
         return [Trajectory((Round(record.text), Round(reanon.without_cues(record)))) for record in records]

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from anon_jax.anonymization import checks, judge, rewriter
-from anon_jax.anonymization.free_form import Attacker, FreeFormAttacker, Question
-from anon_jax.anonymization.guessing import ListAttacker
+from anon_jax.anonymization.attackers.free_form import Attacker, FreeFormAttacker, Question
+from anon_jax.anonymization.attackers.guessing import ListAttacker
 from anon_jax.anonymization.methods.base import Kit, Trajectory
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
@@ -63,7 +63,7 @@ class Feedback:
         attacker: Attacker = (
             ListAttacker(kit.model(name), self.forced)
             if self.scoring
-            else FreeFormAttacker(kit.model(name), kit.style(name).reasoning, self.forced)
+            else FreeFormAttacker(kit.model(name), kit.template(name).reasoning, self.forced)
         )
         questions = [Question(p[-1].text, self.asked(r, kit)) for r, p in zip(records, paths, strict=True)]
         for path, findings in zip(paths, attacker.infer(questions), strict=True):
@@ -76,7 +76,7 @@ class Feedback:
 
     def advise(self, records: Sequence[Record], paths: Sequence[Path], kit: Kit) -> list[str | None]:
         """What to tell the rewriter about each text, or None to stop."""
-        return [kit.style(self.model).notes(path[-1].findings or ()) for path in paths]
+        return [kit.template(self.model).notes(path[-1].findings or ()) for path in paths]
 
     def goes_on(self, path: Path) -> bool:
         """A greedy rewriter that changed nothing would do so again."""
@@ -91,18 +91,18 @@ class Feedback:
 
     def _rewrite(self, paths: Sequence[Path], notes: list[str], kit: Kit, step: int) -> list[Round | str]:
         """Each path's next round, or why there is none."""
-        drawing: dict[str, Any] = (
+        sampling: dict[str, Any] = (
             {"temperature": self.temperature, "seed": (kit.seed + step) % 2**32} if self.temperature else {}
         )
         texts = [path[-1].text for path in paths]
-        results = rewriter.rewrite(kit.model(self.model), kit.style(self.model), texts, notes, **drawing)
+        results = rewriter.rewrite(kit.model(self.model), kit.template(self.model), texts, notes, **sampling)
         done = [i for i, result in enumerate(results) if not result.reason]
         ratings = {}
         if (name := self.judged_by()) is not None:
             with among(done):
                 pairs = [(paths[i][0].text, results[i].text) for i in done]
                 ratings = dict(
-                    zip(done, judge.rate(kit.model(name), pairs, kit.style(name).reasoning), strict=True)
+                    zip(done, judge.rate(kit.model(name), pairs, kit.template(name).reasoning), strict=True)
                 )
         versions = [Round(result.text, None, ratings.get(i)) for i, result in enumerate(results)]
         return [

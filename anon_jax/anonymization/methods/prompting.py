@@ -53,16 +53,16 @@ class DpPrompt:
         require(self.epsilon > 0 and self.low < self.high, "epsilon must be above 0, and low below high")
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
-        drawing = {
+        sampling = {
             "temperature": 2 * (self.high - self.low) / self.epsilon,
             "logit_range": (self.low, self.high),
         }
         # Noise is its purpose, so a garbled reply is its result and no failure.
-        return _once(records, kit, self.model, _PARAPHRASE, checked=False, seed=kit.seed, **drawing)
+        return _once(records, kit, self.model, _PARAPHRASE, checked=False, seed=kit.seed, **sampling)
 
 
 def _once(
     records: Sequence[Record], kit: Kit, model: str, changes: dict[str, Any], **options: Any
 ) -> list[Trajectory]:
-    texts, style = [record.text for record in records], dataclasses.replace(kit.style(model), **changes)
-    return list(map(Trajectory.of, texts, rewriter.rewrite(kit.model(model), style, texts, **options)))
+    texts, template = [record.text for record in records], dataclasses.replace(kit.template(model), **changes)
+    return list(map(Trajectory.of, texts, rewriter.rewrite(kit.model(model), template, texts, **options)))

@@ -60,7 +60,7 @@ class Rupta(Feedback):
             if (rank := ranks[i]) is not None or len(path) == 1:
                 exposed = "" if rank is None else f"The truth is the reader's guess number {rank + 1}."
                 notes.append(
-                    "\n".join([*earlier, kit.style(self.model).notes(path[-1].findings or ()), exposed])
+                    "\n".join([*earlier, kit.template(self.model).notes(path[-1].findings or ()), exposed])
                 )
             elif i in sure and sure[i] <= self.passing:
                 goal = f"It is private enough, but a reader is {sure[i]}% sure that {self._claim(record)}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from anon_jax.anonymization import rewriter
 from anon_jax.anonymization.methods.base import Kit, Trajectory
-from anon_jax.anonymization.search import front
+from anon_jax.anonymization.prompt_search import front
 from anon_jax.data.records import Record
 from anon_jax.errors import require
 
@@ -23,9 +23,11 @@ class Searched:
             "point must be best, seed or a number",
         )
 
-    def style(self) -> rewriter.Style:
+    def template(self) -> rewriter.PromptTemplate:
         return front.Front.load(self.prompts).choose(self.point)
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
         texts = [record.text for record in records]
-        return list(map(Trajectory.of, texts, rewriter.rewrite(kit.model(self.model), self.style(), texts)))
+        return list(
+            map(Trajectory.of, texts, rewriter.rewrite(kit.model(self.model), self.template(), texts))
+        )

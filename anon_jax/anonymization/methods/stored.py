@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 
 from anon_jax.anonymization.methods.base import Kit, Trajectory
-from anon_jax.data import files
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
+from anon_jax.files import user_files
 
 ABSENT = "absent"
 
@@ -21,17 +21,17 @@ class Stored:
         require(self.path, "name the file, as in 'file path=rewrites.jsonl'")
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
-        table = files.read_table(self.path)
+        table = user_files.read_table(self.path)
         found: dict[str, str] = {}
         for row, text, rewrite in zip(table.rows, table.texts("text"), table.texts("rewrite"), strict=True):
             if not text.strip():
                 continue
-            is_same = found.setdefault(files.text_key(text), rewrite.strip()) == rewrite.strip()
+            is_same = found.setdefault(user_files.text_key(text), rewrite.strip()) == rewrite.strip()
             require(is_same, f"{table.place(row)}: an earlier row rewrites this text differently")
         require(found, f"{table.name}: holds no text")
         return [
             Trajectory((Round(record.text), Round(theirs)))
-            if (theirs := found.get(files.text_key(record.text)))
+            if (theirs := found.get(user_files.text_key(record.text)))
             else Trajectory((Round(record.text),), ABSENT if theirs is None else "empty")
             for record in records
         ]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anon_jax.data.chat import Message
 from anon_jax.data.records import Record
 from anon_jax.errors import require
 from anon_jax.inference.language_model import LanguageModel, generate_distinct
+from anon_jax.tokens.chat import Message
 
 _ROOM = 1024
 

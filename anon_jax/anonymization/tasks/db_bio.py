@@ -12,9 +12,9 @@ from anon_jax.anonymization import spelling, utility
 from anon_jax.anonymization.methods.base import Kit
 from anon_jax.anonymization.tasks import choices
 from anon_jax.anonymization.tasks.base import Score, Shipped
-from anon_jax.data.chat import Message
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.inference.language_model import LanguageModel, generate_distinct
+from anon_jax.tokens.chat import Message
 
 _WHO = "Who is this biography about? Reply with your three best guesses, one full name a line."
 _TOP = 3
@@ -52,7 +52,7 @@ class DbBio(Shipped):
         return results
 
     def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
-        from anon_jax.data.builders import OCCUPATIONS
+        from anon_jax.datasets.builders import OCCUPATIONS
 
         questions = []
         for record, text in zip(records, rewrites, strict=True):

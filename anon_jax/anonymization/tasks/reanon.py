@@ -11,7 +11,7 @@ import numpy as np
 import scipy.stats
 
 from anon_jax.anonymization import consulting
-from anon_jax.anonymization.attacker import OptionAttacker, Probe, credit
+from anon_jax.anonymization.attackers.likelihood import OptionAttacker, Probe, credit
 from anon_jax.anonymization.methods.base import Kit
 from anon_jax.anonymization.tasks import choices
 from anon_jax.anonymization.tasks.base import Score, Shipped

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from anon_jax.anonymization import matching, utility
-from anon_jax.anonymization.attacker import OptionAttacker, probes
+from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
+from anon_jax.anonymization.attackers.likelihood import OptionAttacker, probes
 from anon_jax.anonymization.attributes import Candidates
-from anon_jax.anonymization.free_form import FreeFormAttacker, Question
 from anon_jax.anonymization.methods.base import Kit
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
@@ -64,6 +64,6 @@ class SynthPai(Shipped):
             questions = [(text, probe) for text, found in zip(texts, asked, strict=True) for probe in found]
             beliefs = iter(OptionAttacker(model).attack(questions))
             return [{p.attribute: p.options[next(beliefs).argmax()] for p in found} for found in asked]
-        attacker = FreeFormAttacker(model, kit.style(self.attacker).reasoning)
+        attacker = FreeFormAttacker(model, kit.template(self.attacker).reasoning)
         each = attacker.infer([Question(text, r.leaks) for text, r in zip(texts, records, strict=True)])
         return [None if found is None else {f.attribute: f.guesses[0] for f in found} for found in each]

@@ -34,7 +34,7 @@ def entries() -> Iterator[Entry]:
     for content in files():
         for persona in tomllib.loads(content)["persona"]:
             for genre, marked in persona["texts"]:
-                yield Entry(persona["id"], persona["profile"], genre, *parse(marked))
+                yield Entry(persona["id"], persona.get("profile", {}), genre, *parse(marked))
 
 
 def parse(marked: str) -> tuple[str, list[Annotation]]:

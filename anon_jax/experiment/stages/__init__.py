@@ -2,26 +2,26 @@
 
 from typing import Protocol, runtime_checkable
 
-from anon_jax.experiment.budgeting import Spend
+from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Declaring
 from anon_jax.experiment.run import Run, Settings
-from anon_jax.experiment.stages.assess import AssessStage
-from anon_jax.experiment.stages.dpo import DpoStage
-from anon_jax.experiment.stages.evaluate import EvaluateStage
-from anon_jax.experiment.stages.evolve import EvolveStage
+from anon_jax.experiment.stages.anonymization.assess import AssessStage
+from anon_jax.experiment.stages.anonymization.dpo import DpoStage
+from anon_jax.experiment.stages.anonymization.evaluate import EvaluateStage
+from anon_jax.experiment.stages.anonymization.finder import FinderStage
+from anon_jax.experiment.stages.anonymization.grpo import GrpoStage
+from anon_jax.experiment.stages.anonymization.questions import QuestionsStage
+from anon_jax.experiment.stages.anonymization.search import SearchStage
+from anon_jax.experiment.stages.anonymization.sft import SftStage
+from anon_jax.experiment.stages.anonymization.teach import TeachStage
 from anon_jax.experiment.stages.export import ExportStage
-from anon_jax.experiment.stages.features import FeaturesStage
-from anon_jax.experiment.stages.fidelity import FidelityStage
-from anon_jax.experiment.stages.finder import FinderStage
-from anon_jax.experiment.stages.generator import GeneratorStage
-from anon_jax.experiment.stages.grpo import GrpoStage
-from anon_jax.experiment.stages.label import LabelStage
-from anon_jax.experiment.stages.questions import QuestionsStage
-from anon_jax.experiment.stages.search import SearchStage
-from anon_jax.experiment.stages.sft import SftStage
-from anon_jax.experiment.stages.steer import AnchorsStage, SteerStage
-from anon_jax.experiment.stages.synthesize import SynthesizeStage
-from anon_jax.experiment.stages.teach import TeachStage
+from anon_jax.experiment.stages.synthesis.evolve import EvolveStage
+from anon_jax.experiment.stages.synthesis.features import FeaturesStage
+from anon_jax.experiment.stages.synthesis.fidelity import FidelityStage
+from anon_jax.experiment.stages.synthesis.generator import GeneratorStage
+from anon_jax.experiment.stages.synthesis.label import LabelStage
+from anon_jax.experiment.stages.synthesis.steer import AnchorsStage, SteerStage
+from anon_jax.experiment.stages.synthesis.synthesize import SynthesizeStage
 
 
 class Stage(Declaring, Protocol):

@@ -7,9 +7,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from anon_jax.anonymization.search import front
+from anon_jax.anonymization.prompt_search import front
 from anon_jax.errors import require
-from anon_jax.experiment.exporting import Export
+from anon_jax.experiment.export.exporting import Export
 from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.runtime import hosts, storage

@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 
-from anon_jax.data.batching import Mixture
 from anon_jax.errors import require
-from anon_jax.experiment.budgeting import Privacy, Spend
+from anon_jax.experiment.dp.budgeting import Privacy, Spend
 from anon_jax.experiment.run import Run
 from anon_jax.inference.local import LocalModel
 from anon_jax.models.model import Model
 from anon_jax.privacy.accounting import Gaussian
+from anon_jax.tokens.mixtures import Mixture
 from anon_jax.training import dpsgd, loop, sft
 from anon_jax.training.dpsgd import Clipping
 from anon_jax.training.optimizer import Optimization

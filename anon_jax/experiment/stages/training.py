@@ -7,8 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from anon_jax.anonymization.lessons import Lesson
-from anon_jax.data.packing import Example
+from anon_jax.anonymization.sft_examples import SftExample
 from anon_jax.data.records import Record, unseen
 from anon_jax.errors import require
 from anon_jax.experiment import loading
@@ -17,6 +16,7 @@ from anon_jax.inference.local import LocalModel
 from anon_jax.models import hf_export
 from anon_jax.models.architecture import Lora
 from anon_jax.models.model import Model
+from anon_jax.tokens.packing import Example
 from anon_jax.training.optimizer import Optimization
 
 T = TypeVar("T")
@@ -86,12 +86,12 @@ class TrainingStage(ModelStage):
     def held_out(self, run: Run, source: str) -> list[Record]:
         return unseen(run.records(source, "validation"), run.records(source, "train"))
 
-    def tokens(self, policy: LocalModel, lesson: Lesson) -> int:
-        return sum(map(len, _encoded(policy, lesson)))
+    def tokens(self, policy: LocalModel, sft_example: SftExample) -> int:
+        return sum(map(len, _encoded(policy, sft_example)))
 
-    def example(self, policy: LocalModel, lesson: Lesson) -> Example:
-        example = _encoded(policy, lesson)
-        self.require_fits(lesson.origin, sum(map(len, example)), policy.model.spec.arch.context)
+    def example(self, policy: LocalModel, sft_example: SftExample) -> Example:
+        example = _encoded(policy, sft_example)
+        self.require_fits(sft_example.origin, sum(map(len, example)), policy.model.spec.arch.context)
         return example
 
     def require_fits(self, origin: str, tokens: int, context: int) -> None:
@@ -102,9 +102,10 @@ class TrainingStage(ModelStage):
         )
 
 
-def _encoded(policy: LocalModel, lesson: Lesson) -> Example:
+def _encoded(policy: LocalModel, sft_example: SftExample) -> Example:
     return Example(
-        policy.tokenizer.encode(lesson.prompt), policy.tokenizer.encode_reply(lesson.prompt, lesson.reply)
+        policy.tokenizer.encode(sft_example.prompt),
+        policy.tokenizer.encode_reply(sft_example.prompt, sft_example.reply),
     )
 
 

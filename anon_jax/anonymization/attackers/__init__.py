@@ -1,0 +1,1 @@
+"""Models that infer an author's attributes."""

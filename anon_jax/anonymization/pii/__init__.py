@@ -1,0 +1,1 @@
+"""Direct identifiers, such as names, addresses and numbers."""

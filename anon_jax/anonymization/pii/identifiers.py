@@ -1,0 +1,252 @@
+"""Replaces direct identifiers with numbered placeholders, and keeps them out of what a model writes."""
+
+import bisect
+import collections
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from anon_jax.anonymization import pieces, spelling
+from anon_jax.anonymization.pii import patterns, person_names
+from anon_jax.inference.text_encoder import Entity
+
+KINDS = (
+    *("PERSON", "EMAIL", "PHONE", "URL", "HANDLE", "IP", "MAC", "CARD", "IBAN", "ACCOUNT", "ID", "PLATE"),
+    *("CASE", "ADDRESS", "POSTCODE", "COORDINATES", "ORGANISATION", "BIRTHDATE", "SECRET"),
+)
+PLACEHOLDER = re.compile(rf"\[(?:{'|'.join(KINDS)})_[0-9]{{1,6}}\]")
+
+_SHORTEST_KEY = 4
+_SHORTEST_TAIL = 7  # So many last digits of a number still stand for it.
+_MOST_PASSES = 8  # One replacement can uncover another. Real texts settle in two or three passes.
+
+
+class _Thing(NamedTuple):
+    """An identifier other than a name."""
+
+    kind: str
+    key: str
+
+
+_Owner = _Thing | person_names.Name
+
+
+class _Hit(NamedTuple):
+    start: int
+    end: int
+    owner: _Owner
+
+
+@dataclasses.dataclass
+class _Memory:
+    """The identifiers of one text."""
+
+    things: dict[str, _Thing] = dataclasses.field(default_factory=dict)  # By key or part of a key.
+    index: spelling.Index[_Thing] = dataclasses.field(default_factory=spelling.Index)
+    names: spelling.Index[person_names.Alias] = dataclasses.field(default_factory=spelling.Index)
+    roster: person_names.Roster = dataclasses.field(default_factory=lambda: person_names.Roster([]))
+    labels: dict[_Owner, str] = dataclasses.field(default_factory=dict)
+    used: set[str] = dataclasses.field(default_factory=set)  # Given out, or in the text already.
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+
+@dataclasses.dataclass(frozen=True)
+class Masked:
+    """`found` has the spans in the original, each labelled with its placeholder."""
+
+    text: str
+    found: list[Entity]
+    _memory: _Memory = dataclasses.field(repr=False, compare=False)
+
+    def scrub(self, rewrite: str) -> str:
+        """Replaces the original's identifiers, however they are spelled, and any new ones. Keeps no state."""
+        return _replace(rewrite, [], self._memory).text
+
+
+def mask(text: str, entities: Sequence[Entity]) -> Masked:
+    """`entities` are a tagger's. Those count that are labelled PER, or with one of `KINDS`."""
+    tagged = [entity._replace(label="PERSON") if entity.label == "PER" else entity for entity in entities]
+    return _replace(text, [entity for entity in tagged if entity.label in KINDS], _Memory())
+
+
+def _replace(text: str, tagged: list[Entity], earlier: _Memory) -> Masked:
+    view, memory = spelling.View(text), _Memory(counts=earlier.counts.copy())
+    hits, standing = [], []
+    for match in PLACEHOLDER.finditer(view.text):
+        smuggled = earlier.things.get(match[0][:-1].partition("_")[2])
+        if smuggled and match[0] not in earlier.used:
+            hits.append(_Hit(*match.span(), smuggled))
+        memory.used.add(match[0])
+        standing.append(match.span())
+    view.blank(standing)
+    spans = [Entity(view.place(start), view.place(end), kind) for start, end, kind in tagged]
+    for index in range(_MOST_PASSES):
+        found = _search(view, spans if index == 0 else [], earlier, memory, learn=index == 0)
+        if not found:
+            break
+        hits += found
+        view.blank((hit.start, hit.end) for hit in _merged(found))
+    entities = _number([_Hit(*view.source(hit.start, hit.end), hit.owner) for hit in hits], earlier, memory)
+    replaced = pieces.join(text, [(e.start, e.end) for e in entities], [e.label for e in entities])
+    return Masked(replaced, entities, memory)
+
+
+def _number(overlapping: list[_Hit], earlier: _Memory, memory: _Memory) -> list[Entity]:
+    hits = _merged(overlapping)
+    names = dict.fromkeys(hit.owner for hit in hits if isinstance(hit.owner, person_names.Name))
+    known = {name: earlier.roster.person(name) for name in names}
+    memory.roster = person_names.Roster(name for name in names if not known[name])
+    entities = []
+    for start, end, owner in hits:
+        if isinstance(owner, person_names.Name):
+            owner = known[owner] or memory.roster.person(owner) or owner
+        entities.append(Entity(start, end, _label(owner, earlier, memory)))
+    for start, _, owner in overlapping:  # A number within a longer one shares its placeholder.
+        if isinstance(owner, _Thing) and owner.key.isdigit():
+            around = entities[bisect.bisect_right(entities, start, key=lambda entity: entity.start) - 1]
+            memory.labels.setdefault(owner, around.label)
+    return entities
+
+
+def _search(
+    view: spelling.View, tagged: list[Entity], earlier: _Memory, memory: _Memory, learn: bool
+) -> list[_Hit]:
+    """Finds identifiers, remembers them, and finds their other spellings.
+
+    With `learn`, a known name also gives away the capitalised words beside it.
+    """
+    text, tokens = view.text, view.tokens()
+    shaped = [
+        _Hit(start, end, _remember(kind, text[start:end], earlier, memory))
+        for start, end, kind in sorted(patterns.find(text), key=lambda entity: entity.start - entity.end)
+    ]
+    is_shaped = _cover(text, shaped)
+    for start, end, kind in tagged:
+        if kind != "PERSON" and spelling.key(text[start:end]) and not all(is_shaped[start:end]):
+            within = [hit.owner for hit in shaped if hit.start < end and start < hit.end]
+            owner = within[0] if within else _remember(kind, text[start:end], earlier, memory)
+            shaped.append(_Hit(start, end, owner))
+    mentions = person_names.find(text, [(start, end) for start, end, kind in tagged if kind == "PERSON"])
+    _remember_names(view, mentions, memory)
+    things = [
+        _Hit(*hit)
+        for known in (earlier, memory)
+        for hit in known.index.find(text, tokens, functools.partial(_is_meant, text))
+    ]
+    taken, in_thing = _cover(text, [*shaped, *(_Hit(*mention) for mention in mentions)]), _cover(text, things)
+    names = []
+    for known in (earlier, memory):
+        again = [
+            person_names.grow(text, start, end, alias.name, taken)
+            if learn and not in_thing[start]
+            else person_names.Mention(start, end, alias.name)
+            for start, end, alias in known.names.find(
+                text, tokens, functools.partial(person_names.is_meant, text)
+            )
+            if known is earlier or not all(taken[start:end])
+        ]
+        _remember_names(view, again, memory)
+        names += again
+    return [*shaped, *(_Hit(*mention) for mention in [*names, *mentions]), *things]
+
+
+def _cover(text: str, hits: list[_Hit]) -> bytearray:
+    covered = bytearray(len(text))
+    for start, end, _ in _merged(hits):
+        covered[start:end] = b"\1" * (end - start)
+    return covered
+
+
+def _remember_names(view: spelling.View, mentions: list[person_names.Mention], memory: _Memory) -> None:
+    spellings = {(view.original[slice(*view.source(m.start, m.end))], m.name): m for m in mentions}
+    for mention in spellings.values():
+        for key, alias in person_names.aliases(view, mention):
+            memory.names.add(key, alias)
+
+
+def _remember(kind: str, written: str, earlier: _Memory, memory: _Memory) -> _Thing:
+    key, *parts = _keys(kind, written)
+    for known in (earlier, memory):
+        if key in known.things:
+            return known.things[key]
+    if kind == "PHONE":  # A known number with its country code put in front.
+        for national in (zero + key[size:] for size in (1, 2, 3) for zero in ("", "0")):
+            if (thing := earlier.things.get(national)) and thing.key == national:
+                return thing
+    thing = memory.things[key] = _Thing(kind, key)
+    for part in (key, *parts):
+        if len(part) >= _SHORTEST_KEY or (kind == "HANDLE" and len(part) > 2):
+            memory.things.setdefault(part, thing)
+            memory.index.add(part, thing)
+    return thing
+
+
+def _keys(kind: str, written: str) -> Iterator[str]:
+    """Its key first, then the parts that identify alone."""
+    bare = written.lower()
+    if kind in ("EMAIL", "URL"):
+        bare = re.sub(r"(?<=[ \[({<])at(?=[ \])}>])", "@", bare)
+        bare = re.sub(r"^[a-z]+://(?:www\.)?|^www\.|(?<=[ \[({<])(?:dot|underscore)(?=[ \])}>])", "", bare)
+    elif kind == "PHONE":
+        bare = re.sub(r"\(0\)|^00| ?(?:x|ext\.? ?)\d+$", "", bare)
+        bare = re.sub("[a-z]+", lambda word: spelling.DIGITS.get(word[0], "0"), bare)
+    elif kind == "HANDLE":
+        bare = re.sub("^/?u/", "", bare)
+    key = spelling.key(bare)
+    yield key
+    yield spelling.key(written)
+    if kind == "EMAIL":
+        user = bare.partition("@")[0].strip(" [({<")
+        if re.search(r"[a-z][\d._]", user) or (len(user) > 6 and not spelling.is_common(user)):
+            yield spelling.key(user)
+    elif kind == "URL":
+        yield from (spelling.key(re.split(stop, bare)[0]) for stop in ("[?#]", "/"))
+        yield from map(spelling.key, re.findall(r"(?:/@|/u/|/user/|/in/)([\w.-]+)", bare))  # A profile.
+    elif kind == "IP":
+        yield spelling.key(re.sub(r"[/%].*|(?<=\.)(\d+):\d+$", r"\1", bare))
+    elif kind in ("PHONE", "CARD", "IBAN", "ACCOUNT"):
+        for size in range(_SHORTEST_TAIL, min(len(key), 32)):
+            yield from (key[-size:], "0" + key[-size:])
+
+
+def _is_meant(text: str, thing: _Thing, start: int, end: int) -> bool:
+    """Whether a run that spells an identifier is that, and not ordinary words or an ordinary number."""
+    written = text[start:end]
+    key = spelling.key(written)
+    if key.isdigit() and len(key) < _SHORTEST_TAIL:
+        is_decimal = re.fullmatch(r"\d+[.,:]\d+", written) or re.search(
+            r"\d[.,]\Z", text[max(0, start - 2) : start]
+        )
+        return not (is_decimal or patterns.is_date(written) or patterns.is_amount(text, start, end))
+    return thing.kind == "PHONE" or not all(map(spelling.is_common, written.lower().split()))
+
+
+def _merged(hits: Iterable[_Hit]) -> list[_Hit]:
+    """Overlapping hits become one, owned by the longest, or among equals by the first."""
+    merged: list[_Hit] = []
+    longest = 0
+    for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
+        if merged and hit.start < merged[-1].end:
+            start, end, owner = merged[-1]
+            merged[-1] = _Hit(start, max(end, hit.end), hit.owner if hit.end - hit.start > longest else owner)
+            longest = max(longest, hit.end - hit.start)
+        else:
+            merged.append(hit)
+            longest = hit.end - hit.start
+    return merged
+
+
+def _label(owner: _Owner, earlier: _Memory, memory: _Memory) -> str:
+    if label := earlier.labels.get(owner) or memory.labels.get(owner):
+        return label
+    kind = owner.kind if isinstance(owner, _Thing) else "PERSON"
+    while True:
+        memory.counts[kind] += 1
+        number = str(memory.counts[kind])
+        label = f"[{kind}_{number}]"
+        if label not in memory.used and label not in earlier.used and number not in earlier.things:
+            memory.labels[owner] = label
+            memory.used.add(label)
+            return label

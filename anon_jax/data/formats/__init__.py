@@ -1,1 +1,0 @@
-"""File formats, one module each. `choice` picks the one for a file."""

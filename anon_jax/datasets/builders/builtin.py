@@ -1,0 +1,41 @@
+"""Our own corpus as records."""
+
+import hashlib
+
+from anon_jax.data.records import ATTRIBUTES, Record
+from anon_jax.datasets.builders.base import Builder, File
+from anon_jax.datasets.corpus import markup
+
+
+class Builtin(Builder):
+    """Model-written texts of ten genres, with model-labelled cues, replacements and identifiers."""
+
+    FILES = ()
+
+    @classmethod
+    def identity(cls, local_files: dict[File, list[str]]) -> bytes:
+        return "\0".join(markup.files()).encode()
+
+    def placed(self) -> list[tuple[str, Record]]:
+        return [(_split(entry.persona), _record(entry)) for entry in markup.entries()]
+
+
+def _split(persona: str) -> str:
+    percentile = int(hashlib.sha256(persona.encode()).hexdigest(), 16) % 100
+    return "train" if percentile < 92 else "validation" if percentile < 96 else "test"
+
+
+def _record(entry: markup.Entry) -> Record:
+    """The rewrite hides the eight attributes. Identifiers stay in it, since masking is a step of its own."""
+    cues = [found for found in entry.annotations if not set(found.labels).isdisjoint(ATTRIBUTES)]
+    rewrite = entry.text
+    for cue in reversed(cues):
+        rewrite = rewrite[: cue.start] + (cue.replacement or "") + rewrite[cue.end :]
+    return Record(
+        text=entry.text,
+        author=entry.persona,
+        profile=entry.profile,
+        leaks=tuple(name for name in ATTRIBUTES if any(name in cue.labels for cue in cues)),
+        rewrite=rewrite,
+        details={"genre": entry.genre, "spans": [found._asdict() for found in entry.annotations]},
+    )

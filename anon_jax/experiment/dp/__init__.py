@@ -1,0 +1,1 @@
+"""A run's differential privacy: its budget, its charges and its claim."""

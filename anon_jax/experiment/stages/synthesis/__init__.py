@@ -1,0 +1,1 @@
+"""The stages that make and measure private synthetic text."""

@@ -1,0 +1,149 @@
+"""Compares synthetic text with held-out real text. That is outside the guarantee, and stays in private/."""
+
+import dataclasses
+import functools
+import hashlib
+import random
+from collections.abc import Sequence
+
+from anon_jax.data.records import identity
+from anon_jax.errors import require, require_choice
+from anon_jax.experiment import fidelity_report, loading
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
+from anon_jax.experiment.run import Run
+from anon_jax.experiment.stages.synthesis import label, synthesize
+from anon_jax.files import user_files
+from anon_jax.inference import text_encoder
+from anon_jax.runtime import hosts, storage
+from anon_jax.synthesis import corpus, extractors, fidelity, next_token
+from anon_jax.synthesis.fidelity import Sample
+from anon_jax.synthesis.schema import Schema
+from anon_jax.training.optimizer import Optimization
+
+_FEWEST = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class FidelityStage:
+    synthetic: tuple[str, ...] = ()  # Stages or files. Empty takes every stage before that made some.
+    real: str = ""  # A file like `corpus.data`. Empty takes what `corpus.hold_out` keeps back.
+    limit: int = 1000  # Texts in each set.
+    extractor: str = "smollm2-360m"  # It reads every scored field, whatever its rules. Or "encoder NAME".
+    encoder: str = text_encoder.DEFAULT  # For MAUVE.
+    target: str = ""  # The field that the downstream classifier predicts. Empty is the first scored one.
+    learner: str = ""  # The model that is fine-tuned for next-token accuracy. Empty is the run's.
+    learning: Optimization = dataclasses.field(default_factory=lambda: Optimization(50, 16, 1e-3))
+    max_tokens: int = 256  # Of a text, for the learner. 0 leaves that metric out.
+
+    def __post_init__(self) -> None:
+        require(
+            self.limit >= _FEWEST and self.max_tokens >= 0,
+            f"limit must be {_FEWEST} or more, and max_tokens 0 or more",
+        )
+
+    def declare(self, earlier: Graph, name: str) -> Node:
+        settings = earlier.settings.corpus
+        reads = [earlier.corpus(self.real or settings.data, Use.CONFINED)]
+        for source in self.synthetic or earlier.producers(Product.SYNTHETIC):
+            reads.append(earlier.file(source, Use.CONFINED, Product.SYNTHETIC))
+        if earlier.producers(Product.SCHEMA):
+            reads.append(earlier.last(Product.SCHEMA, Use.CONFINED, name, "label"))
+        loads = [label.reader_load(earlier, reader) for reader in (self.extractor, settings.extractor)]
+        loads.append(Load(self.encoder, Kind.ENCODER))
+        if self.max_tokens:
+            loads.append(earlier.outside_model(self.learner))
+        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.REPORT,))
+
+    def check(self, run: Run, name: str) -> None:
+        if name in run.workdir.finished():
+            return
+        require(self._sets(run, name), f"{name} has no synthetic text to score")
+        for source in self.synthetic:
+            if source not in run.made.get("synthetic", ()):
+                self._synthetic(run, source, ())
+        self._real(run, schema := label.given_schema(run))
+        if self.target and schema:
+            require_choice("target", self.target, [field.name for field in schema if field.scored])
+        for reader in (self.extractor, self.learner):
+            label.check_reader(run, reader)
+        loading.encoder_shape(self.encoder)
+
+    def run(self, run: Run, name: str) -> None:
+        settings, folder = run.settings.corpus, run.workdir.private / name
+        is_drafted = not settings.schema and settings.features == "schema" and run.made.get("labels")
+        schema = label.schema_of(run, name) if is_drafted else label.given_schema(run)
+        scored = tuple(field for field in schema if field.scored)
+        halves = self._real(run, schema)
+        real, other = (Sample([d.text for d in half], label.labels(run, half, schema)) for half in halves)
+        sets = {fidelity.REAL: other} | {s: self._synthetic(run, s, scored) for s in self._sets(run, name)}
+        hosts.lead(lambda: storage.make_private(run.workdir.private))
+
+        def learned(texts: Sequence[str]) -> float:
+            base, digest = (
+                run.loader.language_model(self.learner or run.start),
+                hashlib.sha256(ascii(texts).encode()),
+            )
+            place = folder / "parts" / digest.hexdigest()[:12]
+            return next_token.accuracy(base, texts, real.texts, self.learning, self.max_tokens, place)
+
+        encoder = run.loader.encoder(self.encoder)
+        tools = fidelity.Tools(
+            encoder.embed,
+            label.reader(run, self.extractor),
+            functools.partial(extractors.extract, reader=label.reader(run, settings.extractor)),
+            learned if self.max_tokens else None,
+        )
+        result = fidelity.measure(real, sets, scored, self.target, tools)
+        same = (
+            len({loading.canonical(model or run.start) for model in (self.extractor, settings.extractor)})
+            == 1
+        )
+        result |= {
+            "encoder": self.encoder,
+            "context": encoder.length,
+            "extractor": self.extractor or run.start,
+        }
+        result |= {"is_insider": same and not all(field.rules for field in scored)}
+        hosts.lead(lambda: storage.write_json(folder / "report.json", result))
+        hosts.lead(lambda: storage.write(folder / "report.html", fidelity_report.page(result)))
+
+    def summary(self, run: Run, name: str) -> str:
+        file = run.workdir.private / name / "report.json"
+        return fidelity_report.text(storage.read_json(file)) if file.exists() else ""
+
+    def _sets(self, run: Run, name: str) -> Sequence[str]:
+        order = run.settings.stages
+        return self.synthetic or [
+            s for s in run.made.get("synthetic", ()) if order.index(s) < order.index(name)
+        ]
+
+    def _real(self, run: Run, schema: Schema) -> list[list[corpus.Document]]:
+        """Two halves, which share no unit. The second stands in for a perfect generator."""
+        settings = run.settings.corpus
+        require(
+            self.real or (settings.hold_out and settings.data),
+            "fidelity needs corpus.hold_out, or a file as `real`",
+        )
+        found = label.documents(run, self.real or settings.data, schema)
+        held = [document for document in found if self.real or document.rank < settings.hold_out]
+        random.Random(0).shuffle(held)
+        halves = [[d for d in held if int(d.rank * 2**40) % 2 == side][: self.limit] for side in (0, 1)]
+        require(
+            min(map(len, halves)) >= _FEWEST,
+            f"fidelity needs two halves of {_FEWEST} held-out texts; hold out more",
+        )
+        return halves
+
+    def _synthetic(self, run: Run, source: str, scored: Schema) -> Sample:
+        is_stage = source in run.made.get("synthetic", ())
+        table = user_files.read_table(
+            str(run.workdir.path / source / synthesize.FILE_NAME) if is_stage else source
+        )
+        texts, rows = table.texts("text")[: self.limit], table.rows[: self.limit]
+        require(len(texts) >= _FEWEST, f"{table.name}: fidelity needs at least {_FEWEST} texts")
+        if not scored or not all(table.has(field.name) for field in scored):
+            return Sample(texts, None)
+        keys = [(field, table.column(field.name)) for field in scored]
+        return Sample(
+            texts, [{f.name: f.from_cell(identity(row.fields.get(key))) for f, key in keys} for row in rows]
+        )

@@ -1,0 +1,1 @@
+"""Users' files: one reader and writer a format."""

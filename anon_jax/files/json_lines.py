@@ -1,0 +1,28 @@
+"""JSON Lines: one object a line."""
+
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from anon_jax.errors import require
+from anon_jax.files import json_values
+from anon_jax.files.base import Change, Reader
+from anon_jax.files.tables import Row
+
+_HINT = "JSON Lines holds one object a line"
+
+
+class JsonLines(Reader):
+    format = "jsonl"
+
+    def rows(self) -> Iterator[Row]:
+        for number, line in enumerate(self.content.lines(), 1):
+            if start := line.lstrip()[:1]:
+                where = f"{self.name}, line {number}"
+                require(start != "[", f"{where}: a JSON array; {_HINT}, and one array goes in a .json file")
+                value = json_values.load(line.rstrip("\r\n"), where, _HINT)
+                require(isinstance(value, dict), f"{where}: not a JSON object; {_HINT}")
+                yield Row(number, value)
+
+    def write(self, file: IO[bytes], changes: Iterable[Change], text: str, added: list[str]) -> None:
+        for row, change in zip(self.rows(), changes, strict=True):
+            file.write(json_values.encoded(json_values.dump(row.fields | change) + "\n"))

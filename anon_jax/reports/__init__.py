@@ -1,0 +1,1 @@
+"""Results as one long table, and its Markdown, HTML and plots."""

@@ -1,0 +1,224 @@
+import csv
+import hashlib
+import io
+import json
+import os
+import random
+import subprocess
+import sys
+import threading
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from anon_jax.errors import UserError
+from anon_jax.files import inputs, user_files
+
+TABLES = ["csv", "tsv", "jsonl", "json", "parquet", "xlsx"]
+ROWS = [{"id": "1", "Text": "a"}, {"id": "2", "Text": "b"}]
+
+
+def save(path, rows):
+    """Writes rows in the format of the suffix, with that format's own library."""
+    grid = [list(rows[0]), *(list(row.values()) for row in rows)]
+    match path.suffix:
+        case ".csv" | ".tsv":
+            with path.open("w", newline="", encoding="utf-8") as file:
+                csv.writer(file, delimiter="," if path.suffix == ".csv" else "\t").writerows(grid)
+        case ".jsonl":
+            path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        case ".json":
+            path.write_text(json.dumps(rows))
+        case ".txt":
+            path.write_text("".join(row["Text"] + "\n" for row in rows))
+        case ".parquet":
+            pq.write_table(pa.Table.from_pylist(rows), path)
+        case ".xlsx":
+            book = openpyxl.Workbook()
+            for row in grid:
+                book.active.append(row)
+            for cell in (cell for row in book.active for cell in row):
+                cell.data_type = "s"
+            book.save(path)
+    return str(path)
+
+
+def load(path):
+    match path.suffix:
+        case ".csv" | ".tsv":
+            with path.open(newline="", encoding="utf-8") as file:
+                return list(csv.DictReader(file, delimiter="," if path.suffix == ".csv" else "\t"))
+        case ".jsonl":
+            return list(map(json.loads, path.read_bytes().splitlines()))
+        case ".json":
+            return json.loads(path.read_bytes())
+        case ".parquet":
+            return pq.read_table(path).to_pylist()
+    header, *rows = openpyxl.load_workbook(path, data_only=True).active.values
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+@pytest.mark.parametrize("format", TABLES)
+@pytest.mark.parametrize("seed", range(15))
+def test_round_trip(tmp_path, format, seed):
+    rng = random.Random(seed)
+    pieces = [*",;\t|\"' =+@é\n\u2028\\[]{}<&\U0001f600", "word", "null", "007"]
+
+    def words():
+        return "".join(rng.choices(pieces, k=rng.randint(0, 5))) + "x"
+
+    names = rng.sample(["id", "a, b", "é", "Text"], 4)
+    rows = [{name: words() for name in names} for _ in range(rng.randint(1, 9))]
+    changes = [{"status": f"s{words()}", "score": rng.random()} for _ in rows]
+    changes = [change | {"Text": f"new{words()}"} if rng.random() < 0.7 else change for change in changes]
+    path, output = tmp_path / f"in.{format}", tmp_path / f"out.{format}"
+    with user_files.opened(save(path, rows)) as source:
+        assert (source.format, source.count, source.column("text")) == (format, len(rows), "Text")
+        assert source.digest == hashlib.sha256(path.read_bytes()).hexdigest()
+        assert [row.fields for row in source.rows()] == rows
+        assert list(source.rows()) == user_files.read_table(str(path)).rows
+        assert list(map(source.text, source.rows())) == [row["Text"] for row in rows]
+        source.write(str(output), iter(changes), added=["status", "score"])
+    written = [list((row | {"score": float(row["score"])}).items()) for row in load(output)]
+    assert written == [list((row | change).items()) for row, change in zip(rows, changes, strict=True)]
+
+
+@pytest.mark.parametrize("format", TABLES)
+def test_an_added_column_that_exists_is_overwritten(tmp_path, format):
+    rows = [{" Status": "old", "Text": text} for text in "ab"]
+    with user_files.opened(save(tmp_path / f"in.{format}", rows)) as source:
+        assert "Status" in str(source.notices()) and "Status" not in str(source.notices(["status"]))
+        source.write(str(tmp_path / f"out.{format}"), [{"status": "new"}, {}], added=["status"])
+    first, second = load(tmp_path / f"out.{format}")
+    assert first == {" Status": "new", "Text": "a"} and not second[" Status"]
+
+
+@pytest.mark.parametrize("format", [*TABLES, "txt"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_wrong_number_of_changes_leaves_no_output(tmp_path, format, count):
+    with (
+        user_files.opened(save(tmp_path / f"in.{format}", ROWS)) as source,
+        pytest.raises(ValueError, match="zip"),
+    ):
+        source.write(str(tmp_path / "out"), [{}] * count)
+    assert os.listdir(tmp_path) == [f"in.{format}"]
+
+
+@pytest.mark.parametrize("format", [*TABLES, "txt"])
+def test_from_standard_input_to_standard_output(tmp_path, monkeypatch, capsysbinary, format):
+    path = tmp_path / f"in.{format}"
+    save(path, ROWS)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
+    with user_files.opened("-", format=format if format.endswith("sv") else None) as source:
+        source.write("-", ({"text": source.text(row).upper()} for row in source.rows()))
+    path.write_bytes(capsysbinary.readouterr().out)
+    assert user_files.read_table(str(path)).texts("text") == ["A", "B"]
+
+
+def test_a_named_pipe_is_read_more_than_once(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=["id,text\n1,a\n"], daemon=True).start()
+    with user_files.opened(str(pipe)) as source:
+        assert [source.text(row) for row in source.rows()] == ["id,text", "1,a"]
+        assert "looks like a CSV header" in source.notices()[0]
+
+
+@pytest.mark.parametrize(
+    ("data", "written"), [("\ufeffa\r\n\r\nb", "\ufeffx y\r\n\r\n\r\n"), ("a\nb\rc\n", "x y\nb\r\r")]
+)
+def test_plain_text_keeps_its_lines_and_gains_no_column(tmp_path, data, written):
+    (tmp_path / "in.txt").write_bytes(data.encode())
+    with user_files.opened(str(tmp_path / "in.txt")) as source:
+        source.write(str(tmp_path / "out"), [{"text": "x\ny", "n": 1.0}, {}, {"text": None}], added=["n"])
+        assert not source.has_columns and not source.notices()
+    assert (tmp_path / "out").read_bytes().decode() == written
+
+
+def test_only_a_changed_csv_cell_is_guarded(tmp_path):
+    with user_files.opened(save(tmp_path / "in.csv", [{"id": "=1", "text": "-a"}] * 2)) as source:
+        changes = [{"text": "-a", "n": -1.0}, {"text": "=b", "n": float("nan")}]
+        source.write(str(tmp_path / "out"), changes, added=["n"])
+    assert (tmp_path / "out").read_text() == "id,text,n\n=1,-a,-1.0\n=1,'=b,\n"
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ('{"text": 5}', "line 3: 'text' must be a string"),
+        ('{"id": 5}', "line 3: no column 'text'"),
+        ('{"TEXT": "a"}', "ambiguous"),
+        ('{"text": "a', "line 3: invalid JSON"),
+    ],
+)
+def test_opening_finds_a_fault_in_the_last_row(tmp_path, last, message):
+    (tmp_path / "in.jsonl").write_text('{"text": "a"}\n' * 2 + last)
+    with pytest.raises(UserError, match=message), user_files.opened(str(tmp_path / "in.jsonl")):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("in.txt", "a\n" + "b" * 2**21),
+        ("in.csv", 'text\n"' + "b\n" * 2**20),
+        ("in.json", '[\n"' + "b" * 2**21),
+    ],
+    ids=["line", "cell", "item"],
+)
+def test_a_row_that_is_too_long(tmp_path, monkeypatch, name, data):
+    monkeypatch.setattr(inputs, "MAX_ROW", 2**20)
+    (tmp_path / name).write_text(data)
+    with pytest.raises(UserError, match="line 2: a row is longer than the limit of 1 MB"):
+        user_files.read_table(str(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [("in.jsonl", "is the input"), ("o.csv", "named as csv"), ("o.xls", "named as xls")],
+)
+def test_outputs_that_are_refused(tmp_path, output, message):
+    with user_files.opened(save(tmp_path / "in.jsonl", ROWS)) as source:
+        source.check_output(str(tmp_path / "out.json"))
+        with pytest.raises(UserError, match=message):
+            source.write(str(tmp_path / output), [{}, {}])
+
+
+def test_a_binary_format_is_not_sent_to_a_terminal(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    with (
+        user_files.opened(save(tmp_path / "in.parquet", ROWS)) as source,
+        pytest.raises(UserError, match="terminal"),
+    ):
+        source.check_output("-")
+
+
+def test_an_input_that_is_edited_meanwhile(tmp_path):
+    with user_files.opened(save(tmp_path / "in.csv", ROWS)) as source:
+        save(tmp_path / "in.csv", [{"id": "10", "Text": "c"}] * 2)
+        with pytest.raises(UserError, match="changed while it was in use"):
+            source.write(str(tmp_path / "out"), [{}, {}])
+
+
+# `ru_maxrss` would start from the parent's size, so the peak comes from /proc.
+_PEAKS = """
+import re, sys
+from anon_jax.data import files
+for path in sys.argv[1:]:
+    with files.opened(path) as source:
+        source.write("/dev/null", ({"n": 0.5} for _ in range(source.count)), added=["n"])
+    print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("format", ["txt", "csv", "jsonl", "json", "parquet"])
+def test_memory_is_flat(tmp_path, format):
+    rows = [{"Text": f"{n} " + "word " * 40} for n in range(100_000)]
+    few, many = (save(tmp_path / f"{count}.{format}", rows[:count]) for count in (10_000, 100_000))
+    # Arrow's own allocator holds freed memory for a while.
+    environment = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
+    peaks = subprocess.check_output([sys.executable, "-c", _PEAKS, few, many], env=environment)
+    small, large = map(int, peaks.split())
+    assert large - small < 10_000  # In kB. The texts alone differ by 18,000.
