@@ -33,6 +33,12 @@ def _room_to_compile():
         gc.collect()
 
 
+@pytest.fixture(autouse=True)
+def _usual_umask():
+    """Reading a private file tightens the process's umask."""
+    os.umask(0o022)
+
+
 @pytest.fixture(scope="session")
 def llama(tmp_path_factory):
     """The folder of a tiny random Llama that transformers wrote. Its pad token is its end token."""

@@ -17,6 +17,11 @@ from anon_jax.anonymizer.pipeline import Result
 from anon_jax.errors import Busy, UserError, require
 
 FORMAT = 1
+# Replaced results stay neither in the file's free pages nor in its journal.
+_SETTINGS = """
+pragma locking_mode = exclusive; pragma secure_delete = on; pragma journal_size_limit = 0;
+begin exclusive; commit;
+"""
 _TABLES = """
 create table if not exists job (identity text);
 create table if not exists results (row integer primary key, author text, together integer, result text);
@@ -73,10 +78,7 @@ def opened(output: str, job: object) -> Iterator[Progress]:
         try:
             path.touch(mode=0o600)
             database = stack.enter_context(contextlib.closing(sqlite3.connect(path, timeout=0)))
-            database.executescript(
-                "pragma locking_mode = exclusive; pragma secure_delete = on; begin exclusive; commit;"
-                + _TABLES
-            )
+            database.executescript(_SETTINGS + _TABLES)
             with database:
                 digest = hashlib.sha256(identity.encode()).hexdigest()
                 if database.execute("select identity from job").fetchall() != [(digest,)]:
@@ -94,6 +96,7 @@ def opened(output: str, job: object) -> Iterator[Progress]:
             finally:
                 if is_done or not len(progress):
                     database.close()
+                    Path(f"{path}-journal").unlink(missing_ok=True)
                     path.unlink()
         except sqlite3.Error as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:

@@ -88,6 +88,7 @@ def opened(path: str, limit: int) -> Iterator[Content]:
                 file.flush()
         except OSError as error:
             raise UserError(f"cannot read {name}: {error.strerror or type(error).__name__}") from None
+        storage.inherit_privacy(os.fstat(file.fileno()))
         version = _version(file)
         yield Content(name, lambda: io.BufferedReader(_View(name, file, version), CHUNK), limit)
 

@@ -1,9 +1,10 @@
 """An output that appears whole or not at all, and never in the place of the input."""
 
 import contextlib
+import glob
+import hashlib
 import os
 import secrets
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -71,15 +72,15 @@ def _is_stream(path: str) -> bool:
 @contextlib.contextmanager
 def _replacing(path: str, private: bool) -> Iterator[IO[bytes]]:
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    prefix = f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}.partial-"
+    temporary = target.with_name(prefix + secrets.token_hex(8))
+    mode = 0o600 if private else target.stat().st_mode if target.exists() else 0o666
     try:
-        mode = 0o600 if private or target.exists() else 0o666
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            if target.exists() and not private:
-                shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)
     finally:
-        temporary.unlink(missing_ok=True)
+        for path in target.parent.glob(glob.escape(prefix) + "*"):  # Also what a killed writer left.
+            path.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ import json
 import os
 import posixpath
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -55,9 +56,26 @@ def size(path: Path | epath.Path) -> int:
     return path.stat().length if isinstance(path, epath.Path) else path.stat().st_size
 
 
+def inherit_privacy(source: os.stat_result) -> None:
+    """Tightens the umask, so that whoever cannot read `source` can read nothing that is written from now on.
+
+    The umask is the whole process's, and so holds for other libraries' files and for child processes too.
+    """
+    if not source.st_mode & stat.S_IROTH:
+        is_our_groups = source.st_mode & stat.S_IRGRP and source.st_gid == os.getegid()
+        previous = os.umask(0o077)
+        os.umask(previous | (0o007 if is_our_groups else 0o077))
+
+
+def _read(path: Path | epath.Path) -> bytes:
+    if not is_remote(path):
+        inherit_privacy(os.stat(path))
+    return path.read_bytes()
+
+
 def read_json(path: Path | epath.Path) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(_read(path))
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read {path}: {error}") from error
     require(isinstance(content, dict), f"{path} must hold a JSON object")
@@ -70,7 +88,7 @@ def write_json(path: Path | epath.Path, content: Any) -> None:
 
 def read_lines(path: epath.Path) -> list[dict[str, Any]]:
     """JSON Lines that we wrote. A missing file has none, and a kill can leave half a line."""
-    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+    return [json.loads(line) for line in _read(path).split(b"\n")[:-1]] if path.exists() else []
 
 
 def as_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:

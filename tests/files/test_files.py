@@ -3,11 +3,13 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from anon_jax.errors import UserError
 from anon_jax.files import user_files
+from anon_jax.runtime import storage
 
 
 @pytest.fixture
@@ -174,6 +176,27 @@ def test_a_private_file_does_not_take_the_old_files_permissions(tmp_path):
     assert path.read_bytes() == b"new" and stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
+@pytest.mark.parametrize("read", [user_files.read_table, lambda path: storage.read_json(Path(path))])
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o644])
+def test_nothing_written_is_more_readable_than_the_most_private_input(tmp_path, read, mode):
+    for name, own in (("first.json", mode), ("second.json", 0o644), ("old.txt", 0o644)):
+        (tmp_path / name).write_text("{}")
+        (tmp_path / name).chmod(own)
+    read(f"{tmp_path}/first.json"), read(f"{tmp_path}/second.json")
+    user_files.write_table(f"{tmp_path}/old.txt", "text", [{"text": "a"}])
+    storage.write(tmp_path / "stage/samples", b"a")
+    (tmp_path / "log").write_text("a")
+    written = ("old.txt", "stage/samples", "log")
+    assert {stat.S_IMODE((tmp_path / name).stat().st_mode) for name in written} == {mode}
+
+
+def test_another_groups_file_is_not_shared_with_ours(read, tmp_path, monkeypatch):
+    (tmp_path / "in.txt").touch(0o640)
+    monkeypatch.setattr(os, "getegid", lambda: -1)
+    read("a", "in.txt")
+    assert os.umask(0o022) == 0o077
+
+
 def test_writing_to_a_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
@@ -210,5 +233,5 @@ def test_check_output_refuses_an_unwritable_folder(tmp_path, monkeypatch):
 
 def test_reading_files_imports_no_heavy_library():
     heavy = {"jax", "tensorflow_datasets", "openpyxl", "pyarrow"}
-    code = f"import sys, anon_jax.data.sources; assert not {heavy} & set(sys.modules)"
+    code = f"import sys, anon_jax.datasets.sources; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
