@@ -2,7 +2,7 @@
 
 Reads plain text with one text a line, CSV, TSV, Excel, Parquet, JSON or JSON Lines. The output keeps the
 input's format and rows. A text that cannot be read is withheld: it is empty, and the exit status is 3.
-Except in plain text, rows gain a status and their leakage before and after. With --output, a job resumes.
+Except in plain text, each text gains a status and its leakage. With --output, a job resumes.
 """
 
 import collections
@@ -10,8 +10,10 @@ import dataclasses
 import itertools
 import logging
 import os
+import sys
+import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tqdm
 from absl import flags
@@ -20,17 +22,19 @@ from anon_jax.cli.common import Flags
 from anon_jax.data.records import identity
 from anon_jax.errors import require
 from anon_jax.files import choice, outputs, user_files
+from anon_jax.files.tables import Added, Change, Row, Table
 
 if TYPE_CHECKING:
     from anon_jax.anonymizer.pipeline import Pipeline, Result
     from anon_jax.anonymizer.progress import Progress
     from anon_jax.experiment.anonymizing import Choices
 
-COLUMNS = ("anon_status", "anon_reason", "anon_leakage_before", "anon_leakage_after")
+COLUMNS = {"anon_status": str, "anon_reason": str, "anon_leakage_before": float, "anon_leakage_after": float}
 EXIT_WITHHELD = 3
 _BATCH_ROWS, _BATCH_CHARACTERS = 256, 20_000  # Between two saves.
 _AUTHOR_ROWS = 200
 _MOST_NAMED = 20
+_LOG_SECONDS = 30  # Between two lines of progress, where there is no terminal to show a bar.
 
 _log = logging.getLogger(__name__)
 
@@ -39,8 +43,9 @@ def define(values: flags.FlagValues) -> None:
     own = Flags(values, __name__)
     own.files()
     own.add("format", "", "The input's, where its name does not say: text, csv, tsv, jsonl and so on.")
+    own.add("encoding", "", "The input's, such as cp1252, if it is not UTF-8 or UTF-16.")
     own.add("document", False, "Take a plain-text file as one text, instead of one text a line.")
-    own.add("text_column", "text", "The field that holds the text.")
+    own.repeated("text_column", "A field that holds text; repeat it for several. Without it, that is `text`.")
     own.add(
         "author_column",
         "",
@@ -90,17 +95,18 @@ def run(values: flags.FlagValues) -> int:
 
 
 def _document(values: flags.FlagValues) -> collections.Counter[str]:
-    is_plain = choice.named(values.input, values.format) in ("", "text")
+    is_plain = choice.named(values.input, values.format) in ("", ".txt", "text")
     require(is_plain and not values.author_column, "--document takes a plain-text file, which has no columns")
     choice.check_name(values.output, "text")
-    text = user_files.read_text(values.input)
+    text = user_files.read_text(values.input, values.encoding)
+    _keep_output(values, is_empty=not text.strip())
 
     pipeline = choices(values).build()
     (result,) = pipeline.anonymize([text])
     rows = [(values.input, text, result)]
     with outputs.created(values.output) as file:
         file.write(result.text.encode(errors="replace"))
-    counts = _summarize(rows, [], 1)
+    counts = _summarize(rows, 1)
     if values.report:
         from anon_jax.experiment import explanation
 
@@ -109,79 +115,121 @@ def _document(values: flags.FlagValues) -> collections.Counter[str]:
 
 
 def _rows(values: flags.FlagValues) -> collections.Counter[str]:
-    with user_files.opened(values.input, text_column=values.text_column, format=values.format) as source:
-        source.check_output(values.output)
-        column = source.column(values.text_column)
-        author = source.column(values.author_column) if values.author_column else None
-        require(author != column, "--author_column is the text column")
+    columns = values.text_column or ["text"]
+    with user_files.opened(values.input, columns, format=values.format, encoding=values.encoding) as table:
+        choice.check_name(values.output, table.format)
+        is_shown = values.output == "-" and sys.stdout.isatty() and table.format in choice.BINARY
+        require(not is_shown, f"{table.format} cannot be shown in a terminal; name an output file")
+        _keep_output(values, is_empty=not table.count)
+        author = table.column(values.author_column) if values.author_column else None
+        require(author not in table.text_keys, "--author_column is a text column")
+        added = {name: kind for key in table.text_keys for name, kind in _status_columns(table, key).items()}
+        is_apart = {*map(user_files.fold, added)}.isdisjoint(map(user_files.fold, columns))
+        require(is_apart, f"{table.name}: a text column has the name of a status column; rename it")
 
         from anon_jax.anonymizer import progress
 
         chosen = choices(values)
-        pipeline, job = chosen.build(), [source.digest, source.format, column, author, chosen.identity()]
-        with progress.opened(values.output, job) as done:
-            _work(pipeline, source, author, done)
-            changes = (
-                _cells(column, source.text(row), r) for row, r in zip(source.rows(), done, strict=True)
-            )
-            source.write(values.output, changes, added=COLUMNS)
-            named = _MOST_NAMED if source.has_columns else source.count
-            counts = _summarize(_texts(source, done), source.notices(COLUMNS), named)
+        pipeline = chosen.build()
+        for notice in table.notices(added):
+            _log.warning("%s", notice)
+        source = [table.content.digest(), table.content.encoding, table.format, table.text_keys, author]
+        with progress.opened(values.output, [*source, chosen.identity()]) as done:
+            _work(pipeline, table, author, done)
+            rewrites = ((text, r.text) for _, text, r in _texts(table, done) if r.text != text)
+            if copies := table.write(values.output, _changes(table, done), added, rewrites):
+                _log.warning("%s: copies of its texts that were replaced elsewhere: %d", table.name, copies)
+            counts = _summarize(_texts(table, done), _MOST_NAMED if table.has_columns else table.count)
             if values.report:
                 from anon_jax.experiment import explanation
 
-                rows = itertools.islice(_texts(source, done), explanation.MOST_TEXTS)
+                rows = itertools.islice(_texts(table, done), explanation.MOST_TEXTS)
                 user_files.write_private(values.report, explanation.render(pipeline, rows, counts))
     return counts
 
 
-def _work(pipeline: "Pipeline", source: user_files.Source, author: str | None, done: "Progress") -> None:
-    if start := len(done):
-        _log.info("Resuming after %d of %d rows.", start, source.count)
-    rows = itertools.islice(enumerate(source.rows()), start, None)
-    work = ((i, source.text(row), identity(row.fields.get(author)) if author else "") for i, row in rows)
-    with tqdm.tqdm(total=source.count, initial=start, unit="row", leave=False, delay=2, disable=None) as bar:
-        for batch in _batches(work):
-            numbers, texts, authors = zip(*batch, strict=True)
-            done.add(numbers, authors, pipeline.anonymize(texts))
+def _keep_output(values: flags.FlagValues, *, is_empty: bool) -> None:
+    """An empty input is most often that of a pipe whose first command failed."""
+    is_filled = values.output != "-" and os.path.isfile(values.output) and os.path.getsize(values.output)
+    require(not (is_empty and is_filled), f"the input is empty, so {values.output} is left as it is")
+
+
+def _work(pipeline: "Pipeline", table: Table, author: str | None, done: "Progress") -> None:
+    """A row's texts go to the pipeline next to each other, and are saved together."""
+    finished = len(done) // len(table.text_keys)
+    if finished:
+        _log.info("Resuming after %d of %d rows.", finished, table.count)
+    logged = time.monotonic()
+    with tqdm.tqdm(
+        total=table.count, initial=finished, unit="row", leave=False, delay=2, disable=None
+    ) as bar:
+        for batch in _batches(table, itertools.islice(table, finished, None)):
+            texts = [table.text(row, key) for row in batch for key in table.text_keys]
+            authors = [
+                identity(r.fields.get(author)) if author else "" for r in batch for _ in table.text_keys
+            ]
+            first = finished * len(table.text_keys)
+            done.add(range(first, first + len(texts)), authors, pipeline.anonymize(texts))
+            finished += len(batch)
             bar.update(len(batch))
+            if bar.disable and time.monotonic() - logged >= _LOG_SECONDS:
+                _log.info("%d of %d rows are done.", finished, table.count)
+                logged = time.monotonic()
     while found := done.next_author(_AUTHOR_ROWS):
         done.settle(found, pipeline.together([*found.values()]))
 
 
-def _batches(work: Iterable[tuple[int, str, str]]) -> Iterator[list[tuple[int, str, str]]]:
+def _batches(table: Table, rows: Iterable[Row]) -> Iterator[list[Row]]:
     batch, size = [], 0
-    for item in work:
-        batch.append(item)
-        size += len(item[1])
+    for row in rows:
+        batch.append(row)
+        size += sum(len(table.text(row, key)) for key in table.text_keys)
         if len(batch) == _BATCH_ROWS or size >= _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
-    yield from [batch] if batch else []
+    if batch:
+        yield batch
 
 
-def _cells(column: str, text: str, result: "Result") -> dict[str, Any]:
-    leakage = (
-        None if value is None else round(value, 2) for value in (result.leakage_before, result.leakage_after)
-    )
-    added = dict(zip(COLUMNS, (result.status, result.reason, *leakage), strict=True))
-    return ({} if result.text == text else {column: result.text}) | added
+def _status_columns(table: Table, key: str) -> Added:
+    """With several text columns, each has its own. A later pass over one of them finds those again."""
+    own = {f"{name}_{key.strip()}": kind for name, kind in COLUMNS.items()}
+    return own if len(table.text_keys) > 1 or any(map(table.has, own)) else COLUMNS
 
 
-def _texts(source: user_files.Source, done: "Progress") -> Iterator[tuple[str, str, "Result"]]:
-    every = ((source.place(row), source.text(row), r) for row, r in zip(source.rows(), done, strict=True))
-    return (found for found in every if found[1].strip())
+def _changes(table: Table, done: "Progress") -> Iterator[Change]:
+    """Each row's new cells. A status of "withheld" from an earlier pass stays, with its reason."""
+    names = {key: [*_status_columns(table, key)] for key in table.text_keys}
+    earlier = {name: table.column(name) for own in names.values() for name in own[:2] if table.has(name)}
+    results = iter(done)
+    for row in table:
+        change: Change = {}
+        for key, (status, reason, before, after) in names.items():
+            result = next(results)
+            if result.text != table.text(row, key):
+                change[key] = result.text
+            change |= {status: result.status, reason: result.reason}
+            if status in earlier and row.fields.get(earlier[status]) == "withheld":
+                change |= {status: "withheld", reason: table.text(row, earlier.get(reason, reason)) or None}
+            for name, leakage in ((before, result.leakage_before), (after, result.leakage_after)):
+                change[name] = None if leakage is None else round(leakage, 2)
+        yield change
 
 
-def _summarize(
-    rows: Iterable[tuple[str, str, "Result"]], notices: list[str], named: int
-) -> collections.Counter[str]:
+def _texts(table: Table, done: "Progress") -> Iterator[tuple[str, str, "Result"]]:
+    """Each text that is not blank, with its place and its result."""
+    cells = ((row, key) for row in table for key in table.text_keys)
+    for (row, key), result in zip(cells, done, strict=True):
+        if (text := table.text(row, key)).strip():
+            column = f", column {key!r}" if len(table.text_keys) > 1 else ""
+            yield table.place(row) + column, text, result
+
+
+def _summarize(rows: Iterable[tuple[str, str, "Result"]], named: int) -> collections.Counter[str]:
     counts = collections.Counter(rewritten=0, unchanged=0, withheld=0)
     for place, _, result in rows:
         counts[result.status] += 1
         if result.reason and counts["withheld"] <= named:
             _log.warning("%s: withheld (%s)", place, result.reason)
     _log.info(", ".join(f"{count} {status}" for status, count in counts.items()))
-    for notice in notices:
-        _log.warning("%s", notice)
     return counts

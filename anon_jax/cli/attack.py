@@ -46,14 +46,14 @@ def run(values: flags.FlagValues) -> int:
     output_format = user_files.result_format(values.output)
     table = user_files.read_table(values.input, text_column=values.text_column)
     every = zip(table.rows, table.texts(values.text_column), strict=True)
-    texts = {row.line: text for row, text in every if text.strip()}
-    rows: list[dict[str, Any]] = [{"line": line} for line in texts]
+    read = [(row, text) for row, text in every if text.strip()]
+    texts = {table.place(row): text for row, text in read}
+    rows: list[dict[str, Any]] = [{"line": r.line} | ({"sheet": r.sheet} if r.sheet else {}) for r, _ in read]
     if values.finder != "none":
         for row, spans in zip(rows, _spans(values, [*texts.values()]), strict=True):
             row["spans"] = spans
     if values.model:
-        places = [table.place(row) for row in table.rows if row.line in texts]
-        for row, findings in zip(rows, _findings(values, [*texts.values()], places), strict=True):
+        for row, findings in zip(rows, _findings(values, [*texts.values()], [*texts]), strict=True):
             row["findings"] = findings
     user_files.write_table(values.output, output_format, rows, text_column="line")
     if failed := sum(row.get("findings", ()) is None for row in rows):

@@ -54,8 +54,12 @@ def run(values: flags.FlagValues) -> None:
     with naming(places):
         model = load_model(values.model, dtype=values.dtype, allow_remote=values.allow_remote)
         completions = model.generate(prompts, **options)
-    done = (row.fields | {"completion": c.text} for row, c in zip(rows, completions, strict=True))
-    user_files.write_table(values.output, output_format, done, text_column=text, source=table)
+    added = [{"completion": completion.text} for completion in completions]
+    if table.has_header and table.format == output_format:  # It keeps its layout.
+        table.write(values.output, added, {"completion": str})
+    else:
+        done = (row.fields | cell for row, cell in zip(rows, added, strict=True))
+        user_files.write_table(values.output, output_format, done, text_column=text)
     if cut_off := sum(not completion.finished for completion in completions):
         _log.info("%d of %d completions reached --max_new_tokens, or failed", cut_off, len(completions))
 

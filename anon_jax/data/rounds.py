@@ -1,13 +1,12 @@
 """A record's rounds as JSON. Errors name the round and the field, and quote no value."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from anon_jax.data.records import ATTRIBUTES, Finding, Judgement, Round
 from anon_jax.errors import UserError, require
-from anon_jax.files import user_files
+from anon_jax.files import inputs, user_files
 
 
 def to_json(rounds: Sequence[Round]) -> list[dict[str, Any]]:
@@ -52,7 +51,7 @@ def _fields(value: Any, what: str) -> dict[str, Any]:
 
 def _string(value: Any, what: str) -> str:
     require(isinstance(value, str), f"{what} must be a string")
-    return re.sub("[\ud800-\udfff]", "\ufffd", value)  # Tokenizers refuse half an emoji.
+    return inputs.whole(value)
 
 
 def _round(value: Any) -> Round:

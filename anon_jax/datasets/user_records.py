@@ -1,6 +1,5 @@
 """Reads a user's own file into records, and turns records into its rows."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -11,7 +10,7 @@ from anon_jax.files import user_files
 
 _SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("dev", "val", "valid"), "validation")
 _NESTED = ("profile", "leaks", "hardness", "rounds", "details")
-_FIELDS = ("author", "split", *_NESTED)
+_FIELDS = ("author", "split", "rewrite", *_NESTED)
 
 
 def load(path: str, split: str) -> list[Record]:
@@ -22,12 +21,13 @@ def load(path: str, split: str) -> list[Record]:
     require(any(texts), f"{table.name}: holds no text")
     records = []
     first_seen: dict[str, tuple[str, int]] = {}
-    for row, text, rewrite in zip(table.rows, texts, _rewrites(table), strict=True):
+    for row, text in zip(table.rows, texts, strict=True):
         if not text:
             continue
         fields = {
             name: user_files.field(table, row, key, nested=name in _NESTED) for name, key in keys.items()
         }
+        rewrite = table.text(row, keys.get("rewrite", "rewrite")).strip() or None
         try:
             author = _scalar(fields.get("author"), "'author'")
             profile = _profile(fields.get("profile"))
@@ -65,15 +65,6 @@ def to_row(record: Record) -> dict[str, Any]:
         "rounds": rounds.to_json(record.rounds),
         "details": dict(record.details),
     }
-
-
-def _rewrites(table: user_files.Table) -> list[str | None]:
-    """Each row's rewrite, or None where it is absent, null or blank."""
-    if not table.has("rewrite"):
-        return [None] * len(table.rows)
-    key = table.column("rewrite")
-    rows = [user_files.Row(row.line, {key: row.fields.get(key)}) for row in table.rows]
-    return [text.strip() or None for text in dataclasses.replace(table, rows=rows).texts(key)]
 
 
 def _scalar(value: Any, what: str) -> str:

@@ -1,13 +1,13 @@
-"""Which format a file is in. A new format is a module, and an entry in `SUFFIXES` and in `reader`."""
+"""Which format a file is in. A new format is a module, and an entry in `SUFFIXES` and in `table`."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.files import delimited, json_array, json_lines, plain
-from anon_jax.files.base import Reader
 from anon_jax.files.inputs import CHUNK, Content
-from anon_jax.files.tables import fold
+from anon_jax.files.tables import Table, fold
 
 SUFFIXES = {
     ".txt": "text",
@@ -41,8 +41,8 @@ _OBJECT = re.compile(r'\s*\{\s*("[^"]*"\s*:|\}[ \t]*([\r\n]|$)|$)')
 _ARRAY = re.compile(r'\s*\[\s*([{"]|\]\s*$|null\s*,)')
 
 
-def named(path: str, format: str | None) -> str:
-    """The format that the user or the suffix names, or "" if neither does."""
+def named(path: str, format: str = "") -> str:
+    """The format that the user or the suffix names, or "" if neither does. ".txt" may be text or TSV."""
     if format:
         format = SUFFIXES.get("." + fold(format).lstrip("."), fold(format))
         require_choice("format", format, FORMATS)
@@ -50,7 +50,7 @@ def named(path: str, format: str | None) -> str:
     suffix = Path(path).suffix.lower()
     advice = _ADVICE.get(suffix, "use .txt, .csv, .tsv, .xlsx, .parquet, .json or .jsonl")
     require(not suffix or suffix in SUFFIXES, f"{path}: {suffix} files are not supported; {advice}")
-    return SUFFIXES.get(suffix, "")
+    return suffix if suffix == ".txt" else SUFFIXES.get(suffix, "")
 
 
 def check_name(output: str, format: str) -> None:
@@ -58,13 +58,13 @@ def check_name(output: str, format: str) -> None:
     suffix = Path(output).suffix.lower()
     other = suffix[1:] if suffix in _ADVICE else SUFFIXES.get(suffix, format)
     require(
-        other == format or (other, format) == ("json", "jsonl"),
+        other == format or (other, format) in (("json", "jsonl"), ("text", "csv"), ("text", "tsv")),
         f"output {output} is named as {other}, but keeps the input's format, {format}; rename it",
     )
 
 
-def reader(content: Content, format: str, text_column: str) -> Reader:
-    """The reader for `format`, or if that is empty, for what the first bytes show."""
+def table(content: Content, format: str, text_columns: Sequence[str]) -> Table:
+    """The file as `format`, or if that is empty, as what the first bytes show."""
     head = content.head(8)
     for start, what in _FOREIGN.items():
         require(not head.startswith(start), f"{content.name}: this is {what}")
@@ -76,33 +76,27 @@ def reader(content: Content, format: str, text_column: str) -> Reader:
         case "xlsx":
             from anon_jax.files import excel
 
-            return excel.Excel(content, text_column)
+            return excel.Excel(content, text_columns)
         case "parquet":
             from anon_jax.files import parquet
 
-            return parquet.Parquet(content, text_column)
+            return parquet.Parquet(content, text_columns)
         case "csv" | "tsv":
-            return delimited.Delimited(content, text_column, format)
+            return delimited.Delimited(content, text_columns, format)
         case "json":
-            return _json(content, text_column)
+            return json_array.find(content, text_columns) or json_lines.JsonLines(content, text_columns)
         case "jsonl":
-            return json_lines.JsonLines(content, text_column)
+            return json_lines.JsonLines(content, text_columns)
         case "text":
-            return plain.Plain(content, text_column)
-    return _unnamed(content, text_column)
-
-
-def _json(content: Content, text_column: str) -> Reader:
-    return json_array.find(content, text_column) or json_lines.JsonLines(content, text_column)
-
-
-def _unnamed(content: Content, text_column: str) -> Reader:
-    start = content.decoded().read(CHUNK)
-    if _OBJECT.match(start) or _ARRAY.match(start):
-        return _json(content, text_column)
-    lines = plain.Plain(content, text_column)
-    names = [fold(name).strip('"') for name in re.split("[,;\t|]", next(content.lines(), ""))]
-    if fold(text_column) in names:
+            return plain.Plain(content, text_columns)
+    opening = content.decoded().read(CHUNK)
+    if not format and (_OBJECT.match(opening) or _ARRAY.match(opening)):
+        return table(content, "json", text_columns)
+    first, wanted = next(content.lines(), ""), {*map(fold, text_columns)}
+    if "\t" in first and wanted & {fold(name).strip('"') for name in first.split("\t")}:
+        return table(content, "tsv", text_columns)  # As Excel saves "Text".
+    lines = plain.Plain(content, text_columns)
+    if wanted & {fold(name).strip('"') for name in re.split("[,;|]", first)}:
         lines.doubts.append(
             "read as plain text, though its first line looks like a CSV header; name its format"
         )

@@ -2,81 +2,104 @@
 
 import csv
 import functools
-import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any, NamedTuple
 
 from anon_jax.errors import UserError, require
 from anon_jax.files import headers, inputs, json_values
-from anon_jax.files.base import Change, Reader
+from anon_jax.files.copies import Copies
 from anon_jax.files.headers import Record, extent
-from anon_jax.files.tables import LINE_END, Layout, Row, fold
+from anon_jax.files.inputs import LINE_END
+from anon_jax.files.tables import Added, Change, Row, Table, fold
 
 SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 _NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "'|'"}
 _DECLARATION = re.compile(r'"?sep=([,;\t|])"?[,;|\s]*', re.IGNORECASE)
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_INNER_FORMULA = re.compile(r"[,;\t|]\s*[=+\-@]")  # It runs in a spreadsheet that takes another separator.
 
 
-class Delimited(Reader):
-    """The rows below the one that names the text column."""
+class _Dialect(NamedTuple):
+    """Arguments of `csv.reader`."""
 
-    layout: Layout
+    delimiter: str
+    skipinitialspace: bool = False
+    quoting: Any = csv.QUOTE_MINIMAL
+    strict: bool = True
 
-    def __init__(self, content: inputs.Content, text_column: str, format: str) -> None:
-        super().__init__(content, text_column)
+
+class Delimited(Table):
+    """The rows below the one that names a text column."""
+
+    has_header = True
+
+    def __init__(self, content: inputs.Content, text_columns: Sequence[str], format: str) -> None:
+        super().__init__(content, text_columns)
         self.format = format
         declared = _DECLARATION.fullmatch(next(content.lines(), ""))
         separators = [declared[1]] if declared else list(dict.fromkeys([SEPARATORS[format], *_NAMES]))
         start = 1 if declared else 0
-        self.layout = Layout(separators[0])
-        if not any(self._records(start, separators[0])):
+        if not any(self._records(start, _Dialect(separators[0], strict=False))):
             return
         separator, (*titles, found) = self._find_header(start, separators)
-        self._padded = self._is_padded(found, separator)
-        records = self._records(found.line - 1, separator, padded=self._padded, strict=True)
+        self._dialect = self._find_dialect(found, separator, separators)
+        records = self._records(found.line - 1, self._dialect)
         self._header = header = next(records)
-        headers.check_titles(self.name, "line", titles, header, next(records, None), text_column)
-        lines = list(itertools.islice(content.lines(), header.last_line))
-        end = LINE_END.search(lines[-1])
-        preamble = content.mark() + "".join(lines[: header.line - 1])
-        columns = headers.by_key(header.cells[: extent(header.cells)])
-        self.layout = Layout(separator, end[0] if end else "\n", preamble, len(titles), header.line, columns)
+        self.remarks += headers.check_titles(self, titles, header, next(records, None))
+        self.names = headers.by_key(header.cells[: extent(header.cells)])
 
-    def rows(self) -> Iterator[Row]:
-        keys = list(self.layout.header)
-        for record in self._body() if keys else ():
-            if len(record.cells) != len(keys):
+    def __iter__(self) -> Iterator[Row]:
+        for record in self._body():
+            if len(record.cells) != len(self.names):
                 self._check_width(record)
-            yield Row(record.line, dict(zip(keys, record.cells, strict=False)))
+            yield Row(record.line, dict(zip(self.names, record.cells, strict=False)))
 
-    def write(self, file: IO[bytes], changes: Iterable[Change], text: str, added: list[str]) -> None:
-        pairs = zip(self.rows(), changes, strict=True)
-        rows = (row.fields | cells(change, row.fields) for row, change in pairs)
-        for line in render(self.layout, added if self.layout.header else [], rows):
-            file.write(line.encode())
+    def _write(self, file: IO[bytes], changes: Iterable[Change], added: Added, copies: Copies) -> None:
+        if not self.names:
+            return
+        keys, encode = [*dict.fromkeys([*self.names, *added])], self.content.encoder()
+        *above, last = itertools.islice(self.content.lines(), self._header.last_line)
+        end = last[len(last.rstrip("\r\n")) :] or "\n"
+        names = self._line(self._header, [self.names.get(key, key) for key in keys])
+        file.write(encode("".join(above[: self._header.line - 1]) + names + end))
+        for record, change in zip(self._body(), changes, strict=True):
+            fields = self._updated(dict(zip(self.names, record.cells, strict=False)), change, copies)
+            file.write(encode(self._line(record, [fields[key] for key in keys]) + end))
+
+    def _line(self, old: Record, values: list[Any]) -> str:
+        """A cell keeps its quotes, and one that did not change is not guarded."""
+        separator, cells, position = self._dialect.delimiter, [], 0
+        for value, cell in itertools.zip_longest(values, old.cells[: len(self.names)]):
+            text = cell if value == cell and cell is not None else _new_cell(value)
+            if self._dialect.quoting == csv.QUOTE_NONE:
+                cells.append(LINE_END.sub(" ", text).replace(separator, " "))
+                continue
+            while self._dialect.skipinitialspace and old.source.startswith(" ", position):
+                position += 1
+            had_quotes = cell is not None and old.source.startswith('"', position)
+            position += len(_quoted(cell) if had_quotes else cell or "") + 1
+            cells.append(_quoted(text) if had_quotes else text if text == cell else _bare(text, separator))
+        return separator.join(cells)
 
     def _body(self) -> Iterator[Record]:
-        header, is_single = self._header, len(self.layout.header) == 1
-        records = self._records(header.last_line, self.layout.separator, padded=self._padded, strict=True)
-        # Joined files repeat their header.
-        return (record for record in records if is_single or record.cells != header.cells)
+        for record in self._records(self._header.last_line, self._dialect) if self.names else ():
+            if not headers.is_repeated(self, self._header, record):
+                yield record
 
-    def _records(
-        self, start: int, separator: str, *, padded: bool = False, strict: bool = False
-    ) -> Iterator[Record]:
+    def _records(self, start: int, dialect: _Dialect) -> Iterator[Record]:
         """The rows after the first `start` lines, but for empty ones."""
-        rest = itertools.islice(self.content.lines(), start, None)
-        reader = csv.reader(rest, delimiter=separator, skipinitialspace=padded, strict=strict)
-        line = start + 1
+        lines, sources = itertools.tee(itertools.islice(self.content.lines(), start, None))
+        reader, line = csv.reader(lines, **dialect._asdict()), start + 1
         try:
             while (found := _next(reader)) is not None:
+                last = start + reader.line_num
+                source = "".join(itertools.islice(sources, last - line + 1))
                 if extent(found):
-                    yield Record(line, start + reader.line_num, found)
-                line = start + reader.line_num + 1
+                    yield Record(line, last, found, source)
+                line = last + 1
             return
         except csv.Error as error:
             cause = "text follows a closing quote"
@@ -89,21 +112,37 @@ class Delimited(Reader):
         )
 
     def _find_header(self, start: int, separators: list[str]) -> tuple[str, list[Record]]:
-        """The separator under which a row names the column soonest, and the rows down to that one."""
-        found = [
-            (separator, head)
-            for separator in separators
-            if (
-                head := headers.down_to_header(self._records(start, separator, padded=True), self.text_column)
-            )
-        ]
+        """The separator under which a row names a text column soonest, and the rows down to that one."""
+        lenient = (_Dialect(separator, skipinitialspace=True, strict=False) for separator in separators)
+        heads = {d.delimiter: headers.down_to_header(self, self._records(start, d)) for d in lenient}
+        found = [(separator, head) for separator, head in heads.items() if head]
         between = " or ".join(_NAMES[separator] for separator in separators)
-        require(found, f"{headers.missing(self.name, self.text_column)}, with a {between} between names")
+        require(found, f"{headers.missing(self)}, with a {between} between names")
         return min(found, key=lambda pair: (pair[1][-1].line, -len(pair[1][-1].cells)))
+
+    def _find_dialect(self, header: Record, separator: str, separators: list[str]) -> _Dialect:
+        """The first that fits the whole file, where the header leaves a choice."""
+        dialects = [_Dialect(separator, self._is_padded(header, separator))]
+        if len(header.cells) == 1:  # It shows no separator.
+            dialects += [_Dialect(other) for other in separators if other != separator]
+        if separator == "\t" and '"' not in header.source:  # Many programs write TSV without quoting.
+            dialects.append(_Dialect(separator, quoting=csv.QUOTE_NONE))
+        return next((d for d in dialects if len(dialects) > 1 and self._fits(header, d)), dialects[0])
+
+    def _fits(self, header: Record, dialect: _Dialect) -> bool:
+        """Whether every row has the header's cells, and if those are several, is one line."""
+        width = extent(header.cells)
+        try:
+            return all(
+                extent(row.cells) <= width <= len(row.cells) and (width == 1 or row.line == row.last_line)
+                for row in self._records(header.last_line, dialect)
+            )
+        except UserError:
+            return False
 
     def _is_padded(self, header: Record, separator: str) -> bool:
         """Whether the file is typed as `1, "a, b"`, so that the spaces before a cell are no part of it."""
-        head = itertools.islice(self._records(header.line - 1, separator), 20)
+        head = itertools.islice(self._records(header.line - 1, _Dialect(separator, strict=False)), 20)
         names, *rows = ([cell.startswith(" ") for cell in record.cells] for record in head)
         opening = re.compile(f'(?:^|{re.escape(separator)}) +"(?!")')
         is_regular = len(names) > 1 and all(names[1:]) and any(map(any, rows))
@@ -111,8 +150,9 @@ class Delimited(Reader):
 
     @functools.cached_property
     def _after_text(self) -> int:
-        names = enumerate(self._header.cells, 1)
-        return max((n for n, name in names if fold(name) == fold(self.text_column)), default=0)
+        """The index of the cell after the first text."""
+        wanted = {*map(fold, self.text_columns)}
+        return min((n for n, name in enumerate(self._header.cells, 1) if fold(name) in wanted), default=0)
 
     @functools.cached_property
     def _even_rows(self) -> int:
@@ -124,7 +164,7 @@ class Delimited(Reader):
     def _check_width(self, record: Record) -> None:
         """Refuses a row that an unquoted separator or line break may have split."""
         where, found = f"{self.name}, line {record.line}", record.cells
-        named, separator = len(self.layout.header), _NAMES[self.layout.separator]
+        named, separator = len(self.names), _NAMES[self._dialect.delimiter]
         require(
             len(found) >= named,
             f"{where}: only {len(found)} of the header's {named} cells; add a {separator} for each"
@@ -152,36 +192,31 @@ def _next(reader: Iterator[list[str]]) -> list[str] | None:
         csv.field_size_limit(previous)
 
 
-def guarded(text: str) -> str:
-    """The text, behind an apostrophe if a spreadsheet would run it as a formula."""
-    return f"'{text}" if _FORMULA.match(text) else text
+def render(format: str, rows: list[dict[str, Any]], text_column: str) -> Iterator[str]:
+    """The lines of a new file."""
+    separator = SEPARATORS[format]
+    keys = [*dict.fromkeys(key for row in rows for key in row)] or [text_column]
+    lines: list[list[Any]] = [keys, *([row.get(key) for key in keys] for row in rows)]
+    for values in lines:
+        yield (separator.join(_bare(_new_cell(value), separator) for value in values) or '""') + "\n"
 
 
 def unguarded(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
 
 
-def cells(row: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, str]:
-    """The row's values as cells. A string that differs from `old` is guarded."""
-
-    def cell(key: str, value: Any) -> str:
-        if isinstance(value, str):
-            return value if value == old.get(key) else guarded(value)
-        return "" if value is None else json_values.dump(value)
-
-    return {str(key): cell(key, value) for key, value in row.items()}
+def _new_cell(value: Any) -> str:
+    """A string that a spreadsheet would run as a formula goes behind an apostrophe. The rest is JSON."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    return "" if value is None else json_values.dump(value)
 
 
-def render(layout: Layout, added: Iterable[str], rows: Iterable[dict[str, str]]) -> Iterator[str]:
-    """The file in pieces. Keys in `added` that the layout's header lacks become its last columns."""
-    keys = list(dict.fromkeys(itertools.chain(layout.header, added)))
-    if keys:
-        yield layout.preamble + _line(layout, (layout.header.get(key, guarded(key)) for key in keys))
-        yield from (_line(layout, (row.get(key, "") for key in keys)) for row in rows)
+def _bare(cell: str, separator: str) -> str:
+    """The cell, in quotes only if it needs them."""
+    is_safe = not any(mark in cell for mark in (separator, *'"\r\n')) and not _INNER_FORMULA.search(cell)
+    return cell if is_safe else _quoted(cell)
 
 
-def _line(layout: Layout, cells: Iterable[str]) -> str:
-    out = io.StringIO()
-    # The writer quotes only the line breaks that are part of its terminator.
-    csv.writer(out, delimiter=layout.separator, lineterminator="\r\n").writerow(cells)
-    return out.getvalue()[:-2] + layout.newline
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'

@@ -1,23 +1,23 @@
-"""Excel: the table on the first sheet that names the text column. The workbook is held in memory."""
+"""Excel: the table on each sheet that names a text column. The workbook is held in memory."""
 
 import copy
 import datetime
-import io
 import itertools
 import logging
+import os
 import re
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any, NamedTuple
 
 from openpyxl.cell import MergedCell
 from openpyxl.utils import range_boundaries
 
 from anon_jax.errors import UserError, require
 from anon_jax.files import headers, workbooks
-from anon_jax.files.base import Cell, Change, Reader, refusing
+from anon_jax.files.copies import Copies
 from anon_jax.files.headers import Record
-from anon_jax.files.inputs import Content
-from anon_jax.files.tables import Layout, Row, fold
+from anon_jax.files.inputs import Content, refusing
+from anon_jax.files.tables import Added, Cell, Change, Row, Table, fold
 
 MAX_CELL = 32_767  # Excel's own limit.
 
@@ -29,126 +29,141 @@ _Grid = dict[int, dict[int, str]]  # The cells that are not empty, by row and th
 _log = logging.getLogger(__name__)
 
 
-class Excel(Reader):
+class _Sheet(NamedTuple):
+    number: int  # From 1.
+    header: int  # Its row.
+    columns: dict[str, int]  # By key.
+    body: _Grid
+
+
+class Excel(Table):
     """Every cell is read as a string, as in CSV."""
 
     format = "xlsx"
-    layout: Layout
+    unit = "row"
+    has_header = True
 
-    def __init__(self, content: Content, text_column: str) -> None:
-        super().__init__(content, text_column)
+    def __init__(self, content: Content, text_columns: Sequence[str]) -> None:
+        super().__init__(content, text_columns)
         has_shapes = workbooks.survey(content)
         book, is_partial = workbooks.load(content)
-        self.notices += workbooks.notices(book)
-        if has_shapes or is_partial:
-            self.notices.append(
-                "shapes, text boxes, controls and newer extensions, such as sparklines, are lost"
-            )
         has_formulas = any(c.data_type == "f" for s in book.worksheets for c in workbooks.cells(s).values())
         results = workbooks.load(content, results=True)[0] if has_formulas else book
         grids = list(map(_grid, book.worksheets, results.worksheets))
-        self.layout, self._sheet, self._columns, self._grid = Layout(), 0, dict[str, int](), _Grid()
-        if any(grids):
-            self._choose_sheet(book, grids)
-            self._inspect(book.worksheets[self._sheet], grids)
+        self._sheets: list[_Sheet] = []
+        refusals = {}
+        for number, grid in enumerate(grids, 1):
+            try:
+                header = self._header(grid)
+            except UserError as error:
+                refusals[number] = str(error)
+                continue
+            if header:
+                self._sheets.append(self._sheet(number, header, grid))
+                self._inspect(book.worksheets[number - 1], self._sheets[-1])
+        require(self._sheets or not any(grids), next(iter(refusals.values()), headers.missing(self)))
+        self.doubts += (
+            f"sheet {n} names a text column in no sound header, and is not read" for n in refusals
+        )
+        self.remarks += workbooks.notices(book, len(self._sheets), has_shapes or is_partial)
 
-    def rows(self) -> Iterator[Row]:
-        for number, found in self._grid.items():
-            yield Row(number, {key: found.get(column, "") for key, column in self._columns.items()})
+    def __iter__(self) -> Iterator[Row]:
+        for sheet in self._sheets:
+            for line, found in sheet.body.items():
+                fields = {key: found.get(column, "") for key, column in sheet.columns.items()}
+                yield Row(line, fields, sheet.number if len(self._sheets) > 1 else 0)
 
-    def write(self, file: IO[bytes], changes: Iterable[Change], text: str, added: list[str]) -> None:
-        book, _ = workbooks.load(self.content)
-        sheet, columns = book.worksheets[self._sheet], dict(self._columns)
+    def check(self) -> None:
+        super().check()
+        with refusing(f"{self.name}: a part of the workbook cannot be written back; save the sheet as .csv"):
+            self.write(os.devnull, (dict.fromkeys(self.text_keys) for _ in self), {})
+
+    def _write(self, file: IO[bytes], changes: Iterable[Change], added: Added, copies: Copies) -> None:
+        book, changes = workbooks.load(self.content)[0], iter(changes)
         workbooks.clear_copies(book)
-        if columns:
-            workbooks.clear_filters(sheet, columns[text])
-            for column, key in enumerate((key for key in added if key not in self._columns), self._free):
-                columns[key] = column
-                self._set(sheet, self.layout.line, column, key)
-                template = sheet.cell(self.layout.line, columns[text])._style
-                sheet.cell(self.layout.line, column)._style = copy.copy(template)
-        for (number, found), change in zip(self._grid.items(), changes, strict=True):
-            old = found.get(columns[text], "")
-            if change.get(text, old) != old or sheet.cell(number, columns[text]).data_type == "f":
-                self._set(sheet, number, columns[text], change.get(text, old))
-            for key in added:
-                self._set(sheet, number, columns[key], change[key])
+        written = set()
+        for sheet in self._sheets:
+            written |= self._write_sheet(book.worksheets[sheet.number - 1], sheet, changes, added)
+        next(changes, None)  # It raises if there are too many.
+        for cell in (c for s in book.worksheets for c in workbooks.cells(s).values() if c not in written):
+            old = "" if cell.data_type == "f" else _spelled(cell.value)
+            if (new := copies.replace(old)) != old:
+                self._set(cell, new)
+        workbooks.replace_copies(book, copies)
         workbooks.save(book, file)
 
-    def rehearse(self) -> None:
-        text = next((key for key in self._columns if fold(key) == fold(self.text_column)), "")
-        with refusing(f"{self.name}: a part of the workbook cannot be written back; save the sheet as .csv"):
-            self.write(io.BytesIO(), ({text: None} for _ in self._grid), text, [])
+    def _write_sheet(self, cells: Any, sheet: _Sheet, changes: Iterator[Change], added: Added) -> set[Any]:
+        """Returns the cells of the text columns and the added ones."""
+        columns, written = dict(sheet.columns), set()
+        texts = [key for key in self.text_keys if key in columns]
+        for key in texts:
+            workbooks.clear_filters(cells, columns[key])
+        merged = [area.max_col for area in cells.merged_cells.ranges if area.max_row >= sheet.header]
+        new = [key for key in added if key not in columns]
+        for column, key in enumerate(new, max([*columns.values(), *merged]) + 1):
+            columns[key] = column
+            self._set(cell := cells.cell(sheet.header, column), key)
+            cell._style = copy.copy(cells.cell(sheet.header, columns[texts[0]])._style)
+        for line, found in sheet.body.items():
+            change = next(changes)
+            for key in (*texts, *added):
+                cell, old = cells.cell(line, columns[key]), found.get(columns[key], "")
+                if change.get(key, old) != old or cell.data_type == "f":
+                    self._set(cell, change.get(key, old))
+                written.add(cell)
+        return written
 
-    def _choose_sheet(self, book: Any, grids: list[_Grid]) -> None:
-        """Takes the first sheet with a sound header, and a hidden one only if there is no other."""
-        found, refusals = [], []
-        for index in sorted(range(len(grids)), key=lambda n: book.worksheets[n].sheet_state != "visible"):
-            try:
-                if head := self._head(grids[index]):
-                    found.append((index, head))
-            except UserError as error:
-                refusals.append((index, str(error)))
-        require(found, refusals[0][1] if refusals else headers.missing(self.name, self.text_column))
-        self._sheet, (*titles, header) = found[0]
-        if others := sorted(index + 1 for index, _ in (*found[1:], *refusals)):
-            self.doubts.append(
-                f"only sheet {self._sheet + 1} is read, though {self.text_column!r} is also named on"
-                f" sheet {', '.join(map(str, others))}; give each sheet a file of its own"
-            )
-        grid = grids[self._sheet]
-        names = grid[header.line]
-        self._grid = {
-            number: row
-            for number, row in grid.items()
-            if number > header.line and "".join(row.values()).strip() and (len(names) == 1 or row != names)
-        }
-        used = sorted({*names, *(column for row in self._grid.values() for column in row)})
-        keyed = list(headers.by_key([names.get(column, "") for column in range(1, used[-1] + 1)]).items())
-        self._columns = {keyed[column - 1][0]: column for column in used}
-        self.layout = Layout(titles=len(titles), line=header.line, header=dict(keyed[c - 1] for c in used))
-
-    def _head(self, grid: _Grid) -> list[Record]:
+    def _header(self, grid: _Grid) -> int | None:
+        """The header's row, if the sheet has one."""
         filled = (number for number, row in grid.items() if "".join(row.values()).strip())
-        early = list(itertools.islice(filled, headers.MAX_TITLES + 2))
-        columns = sorted({column for number in early for column in grid[number]})
-        records = [Record(n, n, [grid[n].get(column, "") for column in columns]) for n in early]
-        if head := headers.down_to_header(records, self.text_column):
-            first = next(iter(records[len(head) :]), None)
-            headers.check_titles(self.name, "row", head[:-1], head[-1], first, self.text_column)
-        return head
-
-    def _inspect(self, sheet: Any, grids: list[_Grid]) -> None:
-        """Finds where columns can be added, and what else bears on the texts."""
-        text = next(c for key, c in self._columns.items() if fold(key) == fold(self.text_column))
-        merged = [area.max_col for area in sheet.merged_cells.ranges if area.max_row >= self.layout.line]
-        self._free = max([*self._columns.values(), *merged]) + 1
-        for reference in (*workbooks.spilled(sheet), *(pivot.location.ref for pivot in sheet._pivots)):
-            left, top, right, bottom = range_boundaries(reference)
-            require(
-                not (left <= text <= right and bottom > max(top, self.layout.line)),
-                f"{self.name}, row {top}: an array formula or a pivot table fills the text column;"
-                " paste its values in its place",
-            )
-        for number, row in self._grid.items():
-            if row.get(text) == "0":  # XlsxWriter saves this as the result of any formula.
-                row[text] = _formula(sheet.cell(number, text)) or "0"
-        texts = {number: row[text] for number, row in self._grid.items() if text in row}
-        if formulas := [n for n in texts if texts[n] == _formula(sheet.cell(n, text))]:
-            self.doubts.append(f"a formula with no saved result is read as text, first on row {formulas[0]}")
-        long = {value for value in texts.values() if len(value.split()) > 1}
-        repeats = sum(
-            value in long and _formula(other.cell(number, column)) is None
-            for other, grid in zip(sheet.parent.worksheets, grids, strict=True)
-            for number, row in grid.items()
-            for column, value in row.items()
-            if other is not sheet or column != text
+        records = _records(grid, [*itertools.islice(filled, headers.MAX_TITLES + 2)])
+        if not (head := headers.down_to_header(self, records)):
+            return None
+        self.remarks += headers.check_titles(
+            self, head[:-1], head[-1], next(iter(records[len(head) :]), None)
         )
-        if repeats:
-            self.notices.append(f"cells outside the text column that repeat one of its texts: {repeats}")
+        return head[-1].line
 
-    def _set(self, sheet: Any, row: int, column: int, value: Cell) -> None:
-        cell = sheet.cell(row, column)
+    def _sheet(self, number: int, header: int, grid: _Grid) -> _Sheet:
+        names, body = grid[header], _Grid()
+        for line, row in grid.items():
+            is_filled = line > header and "".join(row.values()).strip()
+            if is_filled and not headers.is_repeated(self, *_records(grid, [header, line])):
+                body[line] = row
+        used = sorted({*names, *(column for row in body.values() for column in row)})
+        keyed = headers.by_key([names.get(column, "") for column in range(1, used[-1] + 1)])
+        keys, earlier, columns = [*keyed], {fold(key): key for key in self.names}, {}
+        for column in used:
+            own = keys[column - 1]
+            key = earlier.get(fold(own), own)  # A column has one key, however each sheet spells it.
+            key = own if key in keyed or key in columns else key
+            columns[key] = column
+            self.names.setdefault(key, keyed[own])
+        return _Sheet(number, header, columns, body)
+
+    def _inspect(self, cells: Any, sheet: _Sheet) -> None:
+        """Deals with the formulas in the text columns."""
+        wanted = {*map(fold, self.text_columns)}
+        for text in (column for key, column in sheet.columns.items() if fold(key) in wanted):
+            for reference in workbooks.computed_ranges(cells):
+                left, top, right, bottom = range_boundaries(reference)
+                require(
+                    not (left <= text <= right and bottom > max(top, sheet.header)),
+                    f"{self.name}, row {top}: an array formula or a pivot table fills the text column;"
+                    " paste its values in its place",
+                )
+            unsaved = []
+            for line, row in sheet.body.items():
+                formula = _formula(cells.cell(line, text))
+                if formula and row.get(text) in (formula, "0"):  # XlsxWriter saves 0 as any result.
+                    row[text] = formula
+                    unsaved.append(line)
+            if unsaved:
+                self.doubts.append(
+                    f"a formula with no saved result is read as text, first on row {unsaved[0]}"
+                )
+
+    def _set(self, cell: Any, value: Cell) -> None:
         if isinstance(cell, MergedCell):
             return
         cell.hyperlink = None
@@ -157,7 +172,9 @@ class Excel(Reader):
             return
         units = value.encode("utf-16-le", "surrogatepass")
         if len(units) > 2 * MAX_CELL:
-            _log.warning("%s, row %d: cut to the %d characters that a cell holds", self.name, row, MAX_CELL)
+            _log.warning(
+                "%s, row %d: cut to the %d characters that a cell holds", self.name, cell.row, MAX_CELL
+            )
             value = units[: 2 * MAX_CELL].decode("utf-16-le", "ignore")
         # The public setter would take "=..." for a formula, and count escapes towards the limit.
         cell._value, cell.data_type = _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", value), "s"
@@ -179,6 +196,12 @@ def _grid(sheet: Any, results: Any) -> _Grid:
         if spelling := _spelled(value):
             grid.setdefault(row, {})[column] = spelling
     return grid
+
+
+def _records(grid: _Grid, lines: list[int]) -> list[Record]:
+    """These rows, in the columns that any of them fills."""
+    columns = sorted({column for line in lines for column in grid[line]})
+    return [Record(line, line, [grid[line].get(column, "") for column in columns]) for line in lines]
 
 
 def _formula(cell: Any) -> str | None:

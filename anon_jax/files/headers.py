@@ -1,19 +1,26 @@
 """Finds the header of a CSV file or a sheet, below any titles."""
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from anon_jax.errors import require
-from anon_jax.files.tables import fold
+from anon_jax.errors import UserError, require
+from anon_jax.files.tables import Table, fold
 
 MAX_TITLES = 20
 
 
-class Record(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Record:
     line: int
     last_line: int
     cells: list[str]
+    source: str = ""  # As the file spells it.
+
+    @functools.cached_property
+    def as_names(self) -> list[str]:
+        return [cell.strip().casefold() for cell in self.cells[: extent(self.cells)]]
 
 
 def extent(cells: list[str]) -> int:
@@ -24,40 +31,58 @@ def extent(cells: list[str]) -> int:
     return count
 
 
-def down_to_header(records: Iterable[Record], text_column: str) -> list[Record]:
-    """The titles and the row that names the column, or nothing if no early row does."""
+def down_to_header(table: Table, records: Iterable[Record]) -> list[Record]:
+    """The titles and the row that names a text column, or nothing if no early row does."""
     head = []
     for record in itertools.islice(records, MAX_TITLES + 1):
         head.append(record)
-        if fold(text_column) in map(fold, record.cells):
+        if {*map(fold, table.text_columns)} & {*map(fold, record.cells)}:
             return head
     return []
 
 
-def missing(name: str, text_column: str) -> str:
+def missing(table: Table) -> str:
     return (
-        f"{name}: no column {text_column!r}; one of the first {MAX_TITLES + 1} rows must be a header that"
-        " names it"
+        f"{table.name}: no column {table.text_columns[0]!r}; one of the first {MAX_TITLES + 1} rows must be a"
+        " header that names it"
     )
 
 
-def check_titles(
-    name: str, unit: str, titles: list[Record], header: Record, first: Record | None, text_column: str
-) -> None:
-    """Refuses a header that may be a row of data with the column's name in a cell. `first` follows it."""
+def check_titles(table: Table, titles: list[Record], header: Record, first: Record | None) -> list[str]:
+    """Refuses a header that may be a row of data with the column's name in a cell. `first` follows it.
+
+    Returns a remark on the titles, if there are any.
+    """
     if not titles:
-        return
-    where = f"{name}, {unit} {header.line}"
-    require(first, f"{where}: this row names {text_column!r}, but is the last; a header goes above the rows")
+        return []
+    unit = table.unit
+    where = f"{table.name}, {unit} {header.line}: this row names {' or '.join(map(repr, table.text_columns))}"
+    require(first, f"{where}, but is the last; a header goes above the rows")
     is_set_apart = header.line > titles[-1].last_line + 1 and first and first.line == header.last_line + 1
     for title in titles:
         filled = sum(bool(cell.strip()) for cell in title.cells)
         is_row = len(title.cells) == len(header.cells) and filled > max(1, extent(header.cells) // 2)
         require(
             is_set_apart or not is_row,
-            f"{where}: this row names {text_column!r}, but {unit} {title.line} looks like the header or a"
-            f" row; name the text column there, or if it is a title, put an empty {unit} above the header",
+            f"{where}, but {unit} {title.line} looks like the header or a row; name the text column there,"
+            f" or if it is a title, put an empty {unit} above the header",
         )
+    return [f"the titles above the header on {unit} {header.line} are copied, not anonymized"]
+
+
+def is_repeated(table: Table, header: Record, record: Record) -> bool:
+    """Whether a row is the header again, as in joined files. One with the texts elsewhere is refused."""
+    names, cells = header.as_names, record.as_names
+    if len(({*names} & {*cells}) - {""}) < 2:
+        return False
+    wanted = {*map(fold, table.text_columns)}
+    for index, name in enumerate(names):
+        if fold(name) in wanted and name in cells and cells[index : index + 1] != [name]:
+            raise UserError(
+                f"{table.name}, {table.unit} {record.line}: a second header, with the columns in another"
+                " order; give each part a file of its own"
+            )
+    return names == cells
 
 
 def by_key(names: list[str]) -> dict[str, str]:

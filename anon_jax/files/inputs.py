@@ -2,7 +2,9 @@
 
 import codecs
 import contextlib
+import hashlib
 import io
+import json
 import os
 import re
 import stat
@@ -17,35 +19,46 @@ from anon_jax.runtime import storage
 
 MAX_ROW = 16 * 2**20  # In characters.
 CHUNK = 2**16
+LINE_END = re.compile(r"\r\n|\r|\n")
 
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_TEXT = re.compile("[\0\udc80]")
+codecs.register_error("anon_jax.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
 
 
 class Content:
     """`stream` gives the bytes from the start. `limit` is the most that they may be, packed or unpacked."""
 
-    def __init__(self, name: str, stream: Callable[[], IO[bytes]], limit: int) -> None:
+    def __init__(self, name: str, stream: Callable[[], IO[bytes]], limit: int, encoding: str = "") -> None:
         self.name, self.stream, self.limit = name, stream, limit
+        self.encoding = encoding or json.detect_encoding(self.head(4))  # UTF-8, UTF-16 or UTF-32.
+        with refusing(f"{name}: cannot be read as {self.encoding!r}; check --encoding"):
+            self.decoded().read(1)
 
     def head(self, size: int) -> bytes:
         return self.stream().read(size)
 
-    def mark(self) -> str:
-        """The byte order mark, if there is one."""
-        return "\ufeff" if self.head(3) == codecs.BOM_UTF8 else ""
+    def digest(self) -> str:
+        return hashlib.file_digest(self.stream(), "sha256").hexdigest()  # type: ignore[call-overload]
 
     def decoded(self) -> IO[str]:
-        """The text, in which `check` finds the bytes that are not UTF-8."""
-        return io.TextIOWrapper(self.stream(), "utf-8-sig", "surrogateescape", newline="")
+        """The text, in which `check` finds the bytes that could not be decoded."""
+        return io.TextIOWrapper(self.stream(), self.encoding, "anon_jax.mark", newline="")
+
+    def encoder(self) -> Callable[[str], bytes]:
+        """Encodes the pieces of a new file as this one is, with its byte order mark before the first."""
+        return codecs.getincrementalencoder(self.encoding)("replace").encode
 
     def check(self, text: str, line: int) -> None:
         """Refuses a piece of `decoded` that is no text. It starts on `line`."""
         if ("\0" in text or not text.isascii()) and (found := _NOT_TEXT.search(text)):
-            cause = (
-                "holds a NUL byte, as UTF-16 and binary files do" if found[0] == "\0" else "not valid UTF-8"
-            )
+            encoding = self.encoding.upper().removesuffix("-SIG")
+            cause = "holds a NUL, as binary files do" if found[0] == "\0" else f"not valid {encoding}"
             line += text.count("\n", 0, found.start())
-            raise UserError(f"{self.name}, line {line}: {cause}; save the file as UTF-8")
+            raise UserError(
+                f"{self.name}, line {line}: {cause}; save the file as UTF-8, or give anonymize its encoding,"
+                " such as --encoding=cp1252 for a CSV file from Excel on Windows"
+            )
 
     def lines(self) -> Iterator[str]:
         """Each line with its ending."""
@@ -54,7 +67,27 @@ class Content:
             self.check(line, number)
             if len(line) > MAX_ROW:
                 raise UserError(f"{self.name}, line {number}: {too_long()}")
-            yield line
+            yield line.removeprefix("\ufeff")  # Joined files have a byte order mark for each part.
+
+
+@contextlib.contextmanager
+def refusing(message: str) -> Iterator[None]:
+    """Reports a library's failure as `message`. Its errors share no class, and may quote the file."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception:
+        raise UserError(message) from None
+
+
+def whole(text: str) -> str:
+    """The text with U+FFFD for each half of a surrogate pair, which tokenizers refuse."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path
 
 
 def too_long() -> str:
@@ -70,9 +103,9 @@ def check_size(name: str, size: int, limit: int) -> None:
 
 
 @contextlib.contextmanager
-def opened(path: str, limit: int) -> Iterator[Content]:
+def opened(path: str, limit: int, encoding: str = "") -> Iterator[Content]:
     """A local file is read where it lies. Any other input is first copied to a file that has no name."""
-    name = "standard input" if path == "-" else path
+    name = name_of(path)
     require(path, "the input path is empty")
     with contextlib.ExitStack() as stack:
         try:
@@ -90,7 +123,7 @@ def opened(path: str, limit: int) -> Iterator[Content]:
             raise UserError(f"cannot read {name}: {error.strerror or type(error).__name__}") from None
         storage.inherit_privacy(os.fstat(file.fileno()))
         version = _version(file)
-        yield Content(name, lambda: io.BufferedReader(_View(name, file, version), CHUNK), limit)
+        yield Content(name, lambda: io.BufferedReader(_View(name, file, version), CHUNK), limit, encoding)
 
 
 def _version(file: IO[bytes]) -> tuple[int, int]:

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from typing import IO, Any, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any, NamedTuple, NoReturn
 
 from anon_jax.errors import UserError, require
 from anon_jax.files import inputs, json_values
-from anon_jax.files.base import Change, Reader
+from anon_jax.files.copies import Copies
 from anon_jax.files.inputs import Content
-from anon_jax.files.tables import Row, fold, listed
+from anon_jax.files.tables import Added, Change, Row, Table, fold, listed, private_keys
 
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _MARGIN = 16  # A value that ends or fails this near the buffer's end may have been cut there.
@@ -22,6 +22,7 @@ class _Cursor:
     def __init__(self, content: Content) -> None:
         self._content, self._text = content, content.decoded()
         self._buffer, self._start, self._at, self._line = "", 0, 0, 1
+        self.keys: dict[str, bool] = {}  # Of the outermost object, with whether each holds an array.
 
     def line(self, position: int | None = None) -> int:
         return self._line + self._buffer.count("\n", 0, self._at if position is None else position)
@@ -82,6 +83,9 @@ class _Cursor:
                 self.expect('"', "a name in double quotes")
             key = self.value()
             self.expect(":", "':'")
+            if key in self.keys:
+                self.refuse(json_values.cause(KeyError()))
+            self.keys[key] = self.peek() == "["
             yield key
 
     def refuse(self, cause: str, position: int | None = None) -> NoReturn:
@@ -102,94 +106,88 @@ class _Cursor:
         return bool(chunk)
 
 
-class JsonArray(Reader):
+class _Part(NamedTuple):
+    """An item of an array, or another value of the outermost object, with the text since the last part."""
+
+    key: str | None
+    before: str
+    value: Any
+    spelling: str
+
+
+def _parts(cursor: _Cursor) -> Iterator[_Part]:
+    for key in cursor.members() if cursor.peek() == "{" else [None]:
+        for _ in cursor.each("[", "]") if cursor.peek() == "[" else [None]:
+            cursor.peek()
+            yield _Part(key, cursor.release(), cursor.value(), cursor.release())
+
+
+class JsonArray(Table):
     """`key` names the array in the object around it, if there is one."""
 
     format = "json"
+    unit = "item"
 
-    def __init__(self, content: Content, text_column: str, key: str | None = None) -> None:
-        super().__init__(content, text_column)
+    def __init__(self, content: Content, text_columns: Sequence[str], key: str | None = None) -> None:
+        super().__init__(content, text_columns)
         self._key = key
-        self.has_columns = isinstance(next((p[0] for p in self._parts() if isinstance(p, tuple)), {}), dict)
+        self.has_columns = isinstance(next(self._items(), {}), dict)
 
-    def rows(self) -> Iterator[Row]:
-        for number, (item,) in enumerate((part for part in self._parts() if isinstance(part, tuple)), 1):
+    def __iter__(self) -> Iterator[Row]:
+        for number, item in enumerate(self._items(), 1):
             if not isinstance(item, dict if self.has_columns else str | None):
                 raise UserError(f"{self.name}, item {number}: the items must be all objects or all strings")
-            yield Row(number, item if isinstance(item, dict) else {self.text_column: item})
+            yield Row(number, item if isinstance(item, dict) else {self.text_columns[0]: item})
 
-    def write(self, file: IO[bytes], changes: Iterable[Change], text: str, added: list[str]) -> None:
-        changes = iter(changes)
-        for part in self._parts():
-            if isinstance(part, tuple):
-                change = next(changes)
-                part = json_values.dump(part[0] | change if self.has_columns else change.get(text, part[0]))
-            file.write(json_values.encoded(part))
-        next(changes, None)  # It raises if there are too many.
-
-    def _parts(self) -> Iterator[str | tuple[Any]]:
-        """The whole file: each row's item in a tuple, and the text around those as it is."""
+    def _items(self) -> Iterator[Any]:
         cursor = _Cursor(self.content)
-        for key in [None] if self._key is None else cursor.members():
-            if cursor.peek() != "[":
-                cursor.value()
-                continue
-            for _ in cursor.each("[", "]"):
-                cursor.peek()
-                yield cursor.release()
-                item, spelling = cursor.value(), cursor.release()
-                yield (item,) if key == self._key else spelling
+        yield from (part.value for part in _parts(cursor) if part.key == self._key)
         if cursor.peek():
             cursor.refuse(f"more follows the end of the JSON; {_HINT}")
-        yield cursor.release()
+
+    def _write(self, file: IO[bytes], changes: Iterable[Change], added: Added, copies: Copies) -> None:
+        cursor, changes = _Cursor(self.content), iter(changes)
+        for key, before, value, spelling in _parts(cursor):
+            if key != self._key:
+                new = copies.replace(value)
+            elif self.has_columns:
+                new = self._updated(value, next(changes), copies)
+            else:
+                new = next(changes).get(self.text_columns[0], value)
+            file.write(json_values.encoded(before + (spelling if new == value else json_values.dump(new))))
+        cursor.peek()
+        file.write(json_values.encoded(cursor.release()))
+        next(changes, None)  # It raises if there are too many.
 
 
-def find(content: Content, text_column: str) -> JsonArray | None:
+def find(content: Content, text_columns: Sequence[str]) -> JsonArray | None:
     """The file's array of rows, or None if it holds JSON Lines."""
-    cursor = _Cursor(content)
+    cursor, wanted = _Cursor(content), {*map(fold, text_columns)}
     if not cursor.peek():
         return None
     if cursor.peek() == "[":
-        return JsonArray(content, text_column)
+        return JsonArray(content, text_columns)
     if cursor.peek() != "{":
         cursor.refuse(f"neither an array nor an object; {_HINT}")
-    line = cursor.line()
-    keys, arrays = _members(cursor)
+    line, columns = cursor.line(), dict[str | None, list[str]]()
+    for part in _parts(cursor):  # An array's columns go by its first item, or else by its name.
+        columns.setdefault(part.key, [*part.value] if isinstance(part.value, dict) else [part.key or ""])
+    keys, arrays = [*cursor.keys], [key for key, is_array in cursor.keys.items() if is_array]
     is_one_line = cursor.line() == line
-    is_row = any(fold(key) == fold(text_column) for key in keys if key not in arrays)
-    found = [key for key, first in arrays.items() if _holds(key, first, text_column)]
+    is_row = any(fold(key) in wanted for key, is_array in cursor.keys.items() if not is_array)
+    found = [key for key in arrays if wanted & {*map(fold, columns.get(key, [key]))}]
     # On one line, an object with other fields, or with a chat, is likelier to be a row of JSON Lines.
     if not found and (not is_one_line or (len(keys) == 1 and fold(keys[0]) != "messages")):
-        found = list(arrays)
+        found = arrays
     if is_one_line and (cursor.peek() or is_row or not found):
         return None
-    where = f"{content.name}, line {line}"
+    where, private = f"{content.name}, line {line}", private_keys(keys)
     require(not is_row, f"{where}: a row outside an array, on several lines; {_HINT}")
     require(found, f"{where}: an object with no array; {_HINT}")
-    require(len(found) == 1, f"{where}: an object with several arrays, {listed(found)}; keep one")
-    reader = JsonArray(content, text_column, found[0])
+    require(len(found) == 1, f"{where}: an object with several arrays, {listed(found, private)}; keep one")
+    table = JsonArray(content, text_columns, found[0])
     if others := [key for key in keys if key != found[0]]:
-        reader.notices.append(f"the fields beside the array are copied, not anonymized: {listed(others)}")
-    return reader
-
-
-def _members(cursor: _Cursor) -> tuple[list[str], dict[str, Any]]:
-    """An object's keys, and the first item of each of its arrays."""
-    keys, arrays = dict[str, None](), dict[str, Any]()
-    for key in cursor.members():
-        if key in keys:
-            cursor.refuse(json_values.cause(KeyError()))
-        keys[key] = None
-        if cursor.peek() != "[":
-            cursor.value()
-            continue
-        for _ in cursor.each("[", "]"):
-            cursor.release()
-            arrays.setdefault(key, cursor.value())
-        arrays.setdefault(key, None)
-    return list(keys), arrays
-
-
-def _holds(key: str, first: Any, column: str) -> bool:
-    """Whether an array has the column, going by its name and its first item."""
-    return fold(column) in map(fold, first if isinstance(first, dict) else [key])
+        table.remarks.append(
+            f"the fields beside the array are copied, not anonymized: {listed(others, private)}"
+        )
+    return table

@@ -5,16 +5,16 @@ from typing import IO
 
 from anon_jax.errors import require
 from anon_jax.files import json_values
-from anon_jax.files.base import Change, Reader
-from anon_jax.files.tables import Row
+from anon_jax.files.copies import Copies
+from anon_jax.files.tables import Added, Change, Row, Table
 
 _HINT = "JSON Lines holds one object a line"
 
 
-class JsonLines(Reader):
+class JsonLines(Table):
     format = "jsonl"
 
-    def rows(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Row]:
         for number, line in enumerate(self.content.lines(), 1):
             if start := line.lstrip()[:1]:
                 where = f"{self.name}, line {number}"
@@ -23,6 +23,7 @@ class JsonLines(Reader):
                 require(isinstance(value, dict), f"{where}: not a JSON object; {_HINT}")
                 yield Row(number, value)
 
-    def write(self, file: IO[bytes], changes: Iterable[Change], text: str, added: list[str]) -> None:
-        for row, change in zip(self.rows(), changes, strict=True):
-            file.write(json_values.encoded(json_values.dump(row.fields | change) + "\n"))
+    def _write(self, file: IO[bytes], changes: Iterable[Change], added: Added, copies: Copies) -> None:
+        for row, change in zip(self, changes, strict=True):
+            fields = self._updated(row.fields, change, copies)
+            file.write(json_values.encoded(json_values.dump(fields) + "\n"))

@@ -82,5 +82,5 @@ def _replacing(path: str, private: bool) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         temporary.replace(target)
     finally:
-        for path in target.parent.glob(glob.escape(prefix) + "*"):  # Also what a killed writer left.
-            path.unlink(missing_ok=True)
+        for left in target.parent.glob(glob.escape(prefix) + "*"):  # Also what a killed writer left.
+            left.unlink(missing_ok=True)

@@ -2,8 +2,7 @@
 
 import itertools
 import json
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
@@ -11,64 +10,59 @@ import pyarrow.parquet as pq
 
 from anon_jax.errors import require
 from anon_jax.files import inputs
-from anon_jax.files.base import Change, Reader, refusing
-from anon_jax.files.tables import Row, fold
+from anon_jax.files.copies import Copies
+from anon_jax.files.inputs import refusing
+from anon_jax.files.tables import Added, Change, Row, Table
 
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 8 * 2**20
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+_TYPES = {str: pa.string(), float: pa.float64()}
 _CODECS = {"UNCOMPRESSED": "none", "GZIP": "gzip", "BROTLI": "brotli", "LZ4": "lz4", "ZSTD": "zstd"}
 _TYPE_METADATA = (b"pandas", b"huggingface", b"geo")  # These describe the columns. Others may hold anything.
 
 
-class Parquet(Reader):
+class Parquet(Table):
     format = "parquet"
+    unit = "row"
 
-    def __init__(self, content: inputs.Content, text_column: str) -> None:
-        super().__init__(content, text_column)
+    def __init__(self, content: inputs.Content, text_columns: Sequence[str]) -> None:
+        super().__init__(content, text_columns)
         with refusing(f"{self.name}: not a Parquet file, or one that is cut short or encrypted"):
             file = self._open()
             self._schema, self._footer = file.schema_arrow, file.metadata
             sizes = [self._footer.row_group(n).total_byte_size for n in range(file.num_row_groups)]
         inputs.check_size(f"{self.name}, unpacked", sum(sizes), content.limit)
         self._batch_rows = min(max(1, _BATCH_BYTES * self._footer.num_rows // (sum(sizes) or 1)), _BATCH_ROWS)
-        self.columns = self._schema.names
-        require(len({*self.columns}) == len(self.columns), f"{self.name}: two columns have the same name")
+        self.names = {name: name for name in self._schema.names}
+        require(len(self.names) == len(self._schema), f"{self.name}: two columns have the same name")
         if set(self._schema.metadata or ()) - set(_TYPE_METADATA):
-            self.notices.append("the file's own metadata is dropped, as it may quote the texts")
+            self.remarks.append("the file's own metadata is dropped, as it may quote the texts")
 
-    def rows(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Row]:
         number = 0
         for batch in self._batches():
             columns = []
-            for name, column in zip(self.columns, batch.columns, strict=True):
+            for name, column in zip(self.names, batch.columns, strict=True):
                 with refusing(f"{self._from(number)}: column {name!r} holds invalid UTF-8 or a bad value"):
                     columns.append(_values(column))
             for values in zip(*columns, strict=True):
                 number += 1
-                yield Row(number, dict(zip(self.columns, values, strict=True)))
+                yield Row(number, dict(zip(self.names, values, strict=True)))
 
-    def write(self, file: IO[bytes], changes: Iterable[Change], text: str, added: list[str]) -> None:
-        # The schema comes first in the output, and only the last change settles the added columns' types.
-        with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
-            kinds: dict[str, set[type]] = {key: set() for key in added}
-            for change in changes:
-                print(json.dumps(change), file=spool)
-                for key in added:
-                    kinds[key].add(type(change[key]))
-            spool.seek(0)
-            types = {
-                key: pa.float64() if k - {type(None)} == {float} else pa.string() for key, k in kinds.items()
-            }
-            schema = self._new_schema(text, types)
-            with pq.ParquetWriter(file, schema, **self._options()) as writer:
-                for batch in self._batches():
-                    some = list(map(json.loads, itertools.islice(spool, batch.num_rows)))
-                    columns = [
-                        _changed(batch, field, some) if field.name in (text, *added) else batch[field.name]
-                        for field in schema
-                    ]
-                    writer.write_batch(pa.record_batch(columns, schema=schema))
+    def _write(self, file: IO[bytes], changes: Iterable[Change], added: Added, copies: Copies) -> None:
+        schema, changes = self._new_schema(added), iter(changes)
+        with pq.ParquetWriter(file, schema, **self._options()) as writer:
+            for batch in self._batches():
+                some = list(itertools.islice(changes, batch.num_rows))
+                columns = [
+                    _changed(batch, field, some)
+                    if field.name in (*self.text_keys, *added)
+                    else _without_copies(batch[field.name], copies)
+                    for field in schema
+                ]
+                writer.write_batch(pa.record_batch(columns, schema=schema))
+        next(changes, None)  # It raises if there are too many.
 
     def _open(self) -> pq.ParquetFile:
         return pq.ParquetFile(self.content.stream(), buffer_size=inputs.CHUNK, pre_buffer=False)
@@ -88,12 +82,13 @@ class Parquet(Reader):
     def _from(self, number: int) -> str:
         return f"{self.name}, at or after row {number + 1}"
 
-    def _new_schema(self, text: str, added: dict[str, pa.DataType]) -> pa.Schema:
+    def _new_schema(self, added: Added) -> pa.Schema:
         fields = {field.name: field for field in self._schema}
-        if old := fields.get(text):
-            # A dictionary's indices may be too narrow for the new texts.
-            fields[text] = pa.field(text, old.type if old.type in _STRINGS else pa.string(), old.nullable)
-        fields |= {key: pa.field(key, kind) for key, kind in added.items()}
+        for key in self.text_keys:
+            if key in fields and fields[key].type not in _STRINGS:
+                # A dictionary's indices may be too narrow for the new texts.
+                fields[key] = pa.field(key, pa.string(), fields[key].nullable)
+        fields |= {key: pa.field(key, _TYPES[kind]) for key, kind in added.items()}
         retyped = {f.name for f in self._schema if f.type != fields[f.name].type}
         metadata = {k: v for k, v in (self._schema.metadata or {}).items() if k in _TYPE_METADATA}
         if b"pandas" in metadata:
@@ -103,16 +98,24 @@ class Parquet(Reader):
     def _options(self) -> dict[str, Any]:
         """The input's compression, and its kind of timestamp, since Spark reads no other in nanoseconds."""
         footer = self._footer
-        codec = footer.row_group(0).column(0).compression if footer.num_row_groups and self.columns else ""
+        codec = footer.row_group(0).column(0).compression if footer.num_row_groups and self.names else ""
         return {
             "compression": _CODECS.get(codec, "snappy"),
             "use_deprecated_int96_timestamps": any(c.physical_type == "INT96" for c in footer.schema),
         }
 
-    def rehearse(self) -> None:
-        text = next((name for name in self.columns if fold(name) == fold(self.text_column)), "")
+    def check(self) -> None:
+        super().check()
         with refusing(f"{self.name}: its schema cannot be written back; save it again with pyarrow"):
-            pq.ParquetWriter(pa.BufferOutputStream(), self._new_schema(text, {}), **self._options()).close()
+            pq.ParquetWriter(pa.BufferOutputStream(), self._new_schema({}), **self._options()).close()
+
+
+def from_arrow(name: str, data: bytes) -> bytes:
+    """An Arrow file or stream, in which Hugging Face saves data sets, as Parquet."""
+    with refusing(f"{name}: not an Arrow file, or one that is cut short"):
+        reader = pa.ipc.open_file(data) if data.startswith(b"ARROW1") else pa.ipc.open_stream(data)
+        pq.write_table(reader.read_all(), file := pa.BufferOutputStream())
+    return file.getvalue().to_pybytes()
 
 
 def _values(column: pa.Array) -> list[Any]:
@@ -128,8 +131,20 @@ def _changed(batch: pa.RecordBatch, field: pa.Field, changes: list[Change]) -> p
     old = [None] * len(changes) if is_whole else batch[field.name].to_pylist()
     values = [change.get(field.name, value) for change, value in zip(changes, old, strict=True)]
     if field.type in _STRINGS:
-        values = [str(v) if v is not None else None if field.nullable else "" for v in values]
+        missing = None if field.nullable else ""
+        values = [value if isinstance(value, str) else missing for value in values]
     return pa.array(values, field.type)
+
+
+def _without_copies(column: pa.Array, copies: Copies) -> pa.Array:
+    if "string" not in str(column.type):
+        return column
+    if pa.types.is_dictionary(column.type):  # It is written whole, with the values of other batches.
+        values = _without_copies(column.dictionary, copies)
+        return column if values.equals(column.dictionary) else values.take(column.indices).cast(column.type)
+    old = column.to_pylist()
+    new = copies.replace(old)
+    return column if new == old else pa.array(new, column.type)
 
 
 def _pandas_types(metadata: bytes, retyped: set[str]) -> bytes:

@@ -3,27 +3,27 @@
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from anon_jax.files.base import Cell, Change, Reader
-from anon_jax.files.tables import LINE_END, Row
+from anon_jax.files.copies import Copies
+from anon_jax.files.inputs import LINE_END
+from anon_jax.files.tables import Added, Cell, Change, Row, Table
 
 
-class Plain(Reader):
+class Plain(Table):
     format = "text"
     has_columns = False
 
-    def rows(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Row]:
         for number, line in enumerate(self.content.lines(), 1):
-            yield Row(number, {self.text_column: line.rstrip("\r\n")})
+            yield Row(number, {self.text_columns[0]: line.rstrip("\r\n")})
 
-    def write(self, file: IO[bytes], changes: Iterable[Change], text: str, added: list[str]) -> None:
-        file.write(self.content.mark().encode())
-        end = "\n"
+    def _write(self, file: IO[bytes], changes: Iterable[Change], added: Added, copies: Copies) -> None:
+        end, encode = "\n", self.content.encoder()
         for line, change in zip(self.content.lines(), changes, strict=True):
             old = line.rstrip("\r\n")
-            new = one_line(change.get(text, old))
+            new = one_line(change.get(self.text_columns[0], old))
             # After a CR, an emptied line's LF would not be a line of its own.
             end = "\r" if end == "\r" and not new else line[len(old) :] or end
-            file.write((new + end).encode())
+            file.write(encode(new + end))
 
 
 def one_line(text: Cell) -> str:

@@ -4,22 +4,19 @@ import contextlib
 import io
 import logging
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from anon_jax.errors import require, require_choice
 from anon_jax.files import choice, delimited, inputs, json_values, outputs, plain
-from anon_jax.files.base import Reader
 from anon_jax.files.outputs import check_output as check_output
 from anon_jax.files.outputs import check_suffix as check_suffix
-from anon_jax.files.streaming import Source as Source
-from anon_jax.files.tables import Layout, Row, Table
+from anon_jax.files.tables import Row, Table
 from anon_jax.files.tables import fold as fold
 
 MAX_BYTES = 256 * 2**20  # Of a file that is held in memory.
 MAX_STREAMED_BYTES = 16 * 2**30
-FORMATS = choice.FORMATS
 
 _NEW_FORMATS = ("jsonl", "csv", "tsv", "text")
 
@@ -27,33 +24,31 @@ _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def opened(path: str, *, text_column: str = "text", format: str | None = None) -> Iterator[Source]:
-    """Checks every row of a file, a pipe or "-", and gives it as a stream. `format` overrules the suffix."""
-    named = choice.named(path, format)
-    with inputs.opened(path, MAX_STREAMED_BYTES) as content:
-        yield Source(path, choice.reader(content, named, text_column))
+def opened(
+    path: str, text_columns: Sequence[str] = ("text",), *, format: str = "", encoding: str = ""
+) -> Iterator[Table]:
+    """Checks every row of a file, a pipe or "-", and gives it as a stream. `format` overrules the suffix.
 
-
-def read_table(path: str, *, text_column: str = "text", format: str | None = None) -> Table:
-    """All the rows of a file, a pipe or "-". `format` overrules the suffix.
-
-    A plain-text line, or a string in a JSON array, becomes `{text_column: line}`. In CSV, TSV and Excel, the
-    header is the row that names that column.
+    A plain-text line, or a string in a JSON array, is a row of one text column.
     """
-    named = choice.named(path, format)
-    with inputs.opened(path, MAX_BYTES) as content:
-        return _table(choice.reader(content, named, text_column))
+    format = choice.named(path, format)
+    with inputs.opened(path, MAX_STREAMED_BYTES, encoding) as content:
+        table = choice.table(content, format, text_columns)
+        table.survey(table)
+        table.check()
+        yield table
 
 
-def parse_table(name: str, format: str, data: bytes, *, text_column: str = "text") -> Table:
-    return _table(
-        choice.reader(inputs.Content(name, lambda: io.BytesIO(data), MAX_BYTES), format, text_column)
-    )
+def read_table(path: str, *, text_column: str = "text") -> Table:
+    """As `opened`, but held in memory, and the file need not have the text column unless it has a header."""
+    format = choice.named(path)
+    return parse_table(inputs.name_of(path), format, read_bytes(path), text_column)
 
 
-def _table(reader: Reader) -> Table:
-    table = Table(reader.name, reader.format, list(reader.rows()), reader.layout)
-    for doubt in reader.doubts:
+def parse_table(name: str, format: str, data: bytes, text_column: str) -> Table:
+    table = choice.table(inputs.Content(name, lambda: io.BytesIO(data), MAX_BYTES), format, [text_column])
+    table.survey(table.rows)
+    for doubt in table.doubts:
         _log.warning("%s: %s", table.name, doubt)
     return table
 
@@ -61,7 +56,7 @@ def _table(reader: Reader) -> Table:
 def field(table: Table, row: Row, key: str, *, nested: bool = False) -> Any:
     """A row's value, or None if it has none. A blank cell is None, and a `nested` one may hold JSON."""
     value = row.fields.get(key)
-    if not isinstance(value, str) or not (table.layout or table.format == "parquet"):
+    if not isinstance(value, str) or not (table.has_header or table.format == "parquet"):
         return value
     if nested and value.lstrip().startswith(("[", "{")):
         return json_values.load(value, table.place(row), f"a {fold(key)!r} cell holds JSON")
@@ -79,8 +74,8 @@ def read_bytes(path: str) -> bytes:
         return content.stream().read()
 
 
-def read_text(path: str) -> str:
-    with inputs.opened(path, inputs.MAX_ROW) as content:
+def read_text(path: str, encoding: str = "") -> str:
+    with inputs.opened(path, inputs.MAX_ROW, encoding) as content:
         return "".join(content.lines())
 
 
@@ -103,57 +98,23 @@ def result_format(path: str) -> str:
     return format if format in delimited.SEPARATORS else "jsonl"
 
 
-def check_same_format(output: str, source: Table) -> None:
-    """Refuses an output to which `write_table` cannot write `source` in its own format."""
-    require_choice("format", source.format, _NEW_FORMATS)
-    choice.check_name(output, source.format)
-
-
 def write_private(path: str, data: bytes) -> None:
     """Writes a file that only its owner can read, whole or not at all."""
     with outputs.created(path, private=True) as file:
         file.write(data)
 
 
-def write_table(
-    path: str,
-    format: str,
-    rows: Iterable[dict[str, Any]],
-    *,
-    text_column: str = "text",
-    source: Table | None = None,
-) -> None:
-    """Writes UTF-8 to standard output for "-", or to a file that appears whole or not at all.
-
-    In plain text a row is one line, so line breaks within its text become spaces. In CSV and TSV, None is an
-    empty cell, any other value but a string is JSON, and a string is guarded against being run as a formula.
-    If `rows` stand one for one for those of a `source` in the same format, its layout is kept, and so is
-    each cell that did not change.
-    """
+def write_table(path: str, format: str, rows: Iterable[dict[str, Any]], *, text_column: str = "text") -> None:
+    """Writes new rows in UTF-8, to standard output for "-", or to a file that appears whole or not at all."""
     require_choice("format", format, _NEW_FORMATS)
+    if format == "jsonl":
+        lines = (json_values.encoded(json_values.dump(row) + "\n") for row in rows)
+    elif format == "text":
+        lines = (f"{plain.one_line(row[text_column])}\n".encode(errors="replace") for row in rows)
+    else:
+        lines = (line.encode(errors="replace") for line in delimited.render(format, [*rows], text_column))
     with outputs.created(path) as file:
-        for chunk in _render(
-            format, rows, text_column, source if source and source.format == format else None
-        ):
-            file.write(chunk)
+        for line in lines:
+            file.write(line)
             if path == "-":
                 file.flush()
-
-
-def _render(
-    format: str, rows: Iterable[dict[str, Any]], text_column: str, source: Table | None
-) -> Iterator[bytes]:
-    if format == "jsonl":
-        return (json_values.encoded(json_values.dump(row) + "\n") for row in rows)
-    if format == "text":
-        lines: Iterable[str] = (plain.one_line(row[text_column]) + "\n" for row in rows)
-    else:
-        if source and source.layout:
-            cells = [delimited.cells(row, old.fields) for row, old in zip(rows, source.rows, strict=True)]
-            layout = source.layout
-        else:
-            cells = [delimited.cells(row, {}) for row in rows]
-            header = {} if cells else {text_column: delimited.guarded(text_column)}
-            layout = Layout(delimited.SEPARATORS[format], header=header)
-        lines = delimited.render(layout, (key for row in cells for key in row), cells)
-    return (line.encode(errors="replace") for line in lines)

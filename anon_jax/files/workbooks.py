@@ -9,13 +9,15 @@ from typing import IO, Any
 
 import openpyxl
 from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.descriptors import Strict
 from openpyxl.descriptors.serialisable import Serialisable
 from openpyxl.utils import range_boundaries
 from openpyxl.worksheet.formula import ArrayFormula
 
 from anon_jax.errors import require
 from anon_jax.files import inputs
-from anon_jax.files.base import refusing
+from anon_jax.files.copies import Copies
+from anon_jax.files.inputs import refusing
 
 MAX_UNPACKED = 128 * 2**20
 MAX_CELLS = 1_000_000
@@ -24,6 +26,14 @@ _CELL = re.compile(rb"<(?:\w+:)?c[\s/>]")
 _RANGE = re.compile(rb'<(?:\w+:)?(?:mergeCell|hyperlink)\s[^<>]*?\bref="([\w:$]+)"')
 _SHAPE = re.compile(rb"<xdr:(?:sp|cxnSp)[\s>]|<(?:\w+:)?(?:slicer|oleObject|control)\s")
 _CHART_CACHES = ("strCache", "numCache", "multiLvlStrCache")
+# The attributes of openpyxl's objects that hold a user's words.
+_FORMULAS = ("formula", "formula1", "formula2", "attr_text")
+_TEXTS = (
+    *("text", "content", "t", "v", "value", "filter", "val", "prompt", "error", "tooltip", "display"),
+    *("title", "subject", "description", "keywords", "comment"),
+)
+_STRING = re.compile(r'"((?:[^"]|"")*)"')
+_MAX_STRING = 255  # In a formula.
 
 
 def _unreadable(content: inputs.Content) -> str:
@@ -79,22 +89,25 @@ def clear_copies(book: Any) -> None:
             cell.value = None
         sheet._pivots.clear()
     for sheet in (*book.worksheets, *book.chartsheets):
-        _clear_caches(sheet._charts, set())
+        for node in _nodes(sheet._charts, set()):
+            for name in vars(node).keys() & _CHART_CACHES:
+                setattr(node, name, None)
     for link in book._external_links:
         if link.externalBook:
             link.externalBook.sheetDataSet = None
     book.calculation = openpyxl.workbook.properties.CalcProperties(fullCalcOnLoad=True)
 
 
-def spilled(sheet: Any) -> list[str]:
-    """The ranges that array formulas fill."""
-    return [cell.value.ref for cell in cells(sheet).values() if isinstance(cell.value, ArrayFormula)]
+def computed_ranges(sheet: Any) -> list[str]:
+    """The ranges that array formulas and pivot tables fill."""
+    spilled = [cell.value.ref for cell in cells(sheet).values() if isinstance(cell.value, ArrayFormula)]
+    return [*spilled, *(pivot.location.ref for pivot in sheet._pivots)]
 
 
 def _computed(sheet: Any) -> Iterator[Any]:
     """The cells that a pivot table or an array formula filled, which are saved as plain values."""
     known = cells(sheet)
-    for reference in (*spilled(sheet), *(pivot.location.ref for pivot in sheet._pivots)):
+    for reference in computed_ranges(sheet):
         left, top, right, bottom = range_boundaries(reference)
         places = ((row, column) for row in range(top, bottom + 1) for column in range(left, right + 1))
         for row, column in known if _area(reference) > len(known) else places:
@@ -103,17 +116,51 @@ def _computed(sheet: Any) -> Iterator[Any]:
                 yield cell
 
 
-def _clear_caches(node: Any, seen: set[int]) -> None:
+def _nodes(node: Any, seen: set[int]) -> Iterator[Any]:
+    """openpyxl's objects, from this one down."""
     if isinstance(node, list | tuple):
         for item in node:
-            _clear_caches(item, seen)
-    elif isinstance(node, Serialisable) and id(node) not in seen:
+            yield from _nodes(item, seen)
+    elif isinstance(node, Serialisable | Strict) and id(node) not in seen:
         seen.add(id(node))
-        for name, value in list(vars(node).items()):
-            if name in _CHART_CACHES:
-                setattr(node, name, None)
-            else:
-                _clear_caches(value, seen)
+        yield node
+        yield from _nodes([*vars(node).values()], seen)
+
+
+def replace_copies(book: Any, copies: Copies) -> None:
+    """Replaces the texts that stand in formulas, comments, rules, names, charts and the like."""
+    roots = [book.properties, book.custom_doc_props.props, *book.defined_names.values()]
+    for sheet in book.worksheets:
+        roots += [sheet.data_validations, sheet.auto_filter, sheet.HeaderFooter, *sheet.tables.values()]
+        roots += [*sheet.conditional_formatting, *sheet.defined_names.values()]
+        for cell in cells(sheet).values():
+            roots.append(cell.hyperlink)
+            if cell.comment:
+                cell.comment.text = copies.replace(cell.comment.text)
+            if isinstance(cell.value, ArrayFormula):
+                cell.value.text = _in_formula(cell.value.text, copies)
+            elif cell.data_type == "f":
+                cell._value = _in_formula(cell.value, copies)
+    roots += [sheet._charts for sheet in (*book.worksheets, *book.chartsheets)]
+    for node in _nodes(roots, set()):
+        for name in vars(node).keys() & {*_FORMULAS, *_TEXTS}:
+            old = getattr(node, name)
+            new = _in_formula(old, copies) if name in _FORMULAS else copies.replace(old)
+            if new != old:
+                setattr(node, name, new)
+
+
+def _in_formula(formula: Any, copies: Copies) -> Any:
+    """Replaces within the strings of a formula, or of a list of them, so that a rewrite stays a string."""
+
+    def replaced(found: re.Match[str]) -> str:
+        old = found[1].replace('""', '"')
+        new = copies.replace(old)
+        return found[0] if new == old else '"' + new[:_MAX_STRING].replace('"', '""') + '"'
+
+    if isinstance(formula, list):
+        return [_in_formula(item, copies) for item in formula]
+    return _STRING.sub(replaced, formula) if isinstance(formula, str) else formula
 
 
 def clear_filters(sheet: Any, column: int) -> None:
@@ -153,12 +200,12 @@ def _with_text(run: TextBlock | str, text: str) -> TextBlock | str:
     return TextBlock(run.font, text) if isinstance(run, TextBlock) else text
 
 
-def notices(book: Any) -> Iterator[str]:
+def notices(book: Any, sheets_read: int, is_partial: bool) -> Iterator[str]:
     """What `clear_copies` and saving do to the parts of a workbook that are no table."""
     sheets = book.worksheets
     every = [cell for sheet in sheets for cell in cells(sheet).values()]
     copied = {
-        "other sheets": len(book.sheetnames) > 1,
+        "other sheets": len(book.sheetnames) > sheets_read,
         "cell comments": any(cell.comment for cell in every),
         "links": any(cell.hyperlink for cell in every) or book._external_links,
         "pictures": any(sheet._images for sheet in sheets),
@@ -172,3 +219,5 @@ def notices(book: Any) -> Iterator[str]:
         yield "formulas lose their saved results, which a spreadsheet computes again on opening the output"
     if any(sheet._pivots for sheet in sheets):
         yield "pivot tables are removed, as they hold a copy of their data"
+    if is_partial:
+        yield "shapes, text boxes, controls and newer extensions, such as sparklines, are lost"

@@ -1,6 +1,7 @@
 import json
 import logging
 import shutil
+import sys
 import tracemalloc
 
 import pandas
@@ -41,6 +42,59 @@ def test_rows_and_other_fields_come_through(command, model, tmp_path, caplog):
     ]
     assert "line 2: withheld" in caplog.text and "wohne" not in caplog.text + err
     assert "not anonymized: 'id'" in caplog.text
+
+
+def test_several_text_columns_have_a_status_each(command, checking, tmp_path, caplog, monkeypatch):
+    given, real = [], Pipeline.anonymize
+    monkeypatch.setattr(Pipeline, "anonymize", lambda self, texts: given.append(texts) or real(self, texts))
+    monkeypatch.setattr(anonymize, "_BATCH_CHARACTERS", 1)
+    monkeypatch.setattr(anonymize, "_LOG_SECONDS", 0)
+    rows = [[GERMAN, "I live in Bergen.", "I live in Bergen."], ["Nice day.", "", "Ann"]]
+    pandas.DataFrame(rows, columns=["title", "Body", "What is your full name?"]).to_csv(
+        tmp_path / "in.csv", index=False
+    )
+    columns = "--text_column=title", "--text_column=body"
+    with caplog.at_level(logging.INFO, "anon_jax"):
+        files = f"--input={tmp_path}/in.csv", f"--output={tmp_path}/out.csv"
+        assert command("anonymize", *checking, *columns, *files)[0] == 3
+    assert given == [row[:2] for row in rows]
+    written = pandas.read_csv(tmp_path / "out.csv", keep_default_na=False)
+    assert written.filter(regex="^(?!anon)|status").values.tolist() == [
+        ["", "I live in town.", "I live in town.", "withheld", "rewritten"],
+        ["Nice day.", "", "Ann", "unchanged", "unchanged"],
+    ]
+    assert [*written.filter(like="status")] == ["anon_status_title", "anon_status_Body"]
+    for line in ("line 2, column 'title': withheld", "full name?'", "elsewhere: 1", "1 of 2 rows are done"):
+        assert line in caplog.text
+
+
+@pytest.mark.parametrize("suffix", ["", "_title"])
+def test_a_second_pass_keeps_a_status_of_withheld(command, checking, tmp_path, suffix):
+    status, reason = f"anon_status{suffix}", f"anon_reason{suffix}"
+    rows = [
+        {"title": "Bergen", status: "withheld", reason: "language"},
+        {"title": "Bergen", status: "unchanged"},
+    ]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    _, out, _ = command("anonymize", *checking, f"--input={tmp_path}/in.jsonl", "--text_column=title")
+    written = [(row[status], row[reason]) for row in map(json.loads, out.splitlines())]
+    assert written == [("withheld", "language"), ("rewritten", None)]
+
+
+@pytest.mark.parametrize("flag", ["--document", "--nodocument"])
+def test_an_empty_input_does_not_empty_an_output(refusal, tmp_path, flag):
+    (tmp_path / "in.txt").touch()
+    (tmp_path / "out.txt").write_text("earlier")
+    assert "is empty" in refusal(
+        "anonymize", f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.txt", flag
+    )
+    assert (tmp_path / "out.txt").read_text() == "earlier"
+
+
+def test_a_binary_format_is_not_sent_to_a_terminal(refusal, tmp_path, monkeypatch):
+    pandas.DataFrame({"text": ["a"]}).to_parquet(tmp_path / "in.parquet")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "terminal" in refusal("anonymize", f"--input={tmp_path}/in.parquet")
 
 
 def test_with_no_model_the_default_edits(command, checking, tmp_path):
@@ -242,6 +296,7 @@ def test_the_report_marks_cues_and_runs_no_text(command, model, tmp_path):
         ("--strength=2", "from 0 to 1"),
         ("--languages=english", "unknown language"),
         ("--author_column=who", "who"),
+        ("--encoding=klingon", "check --encoding"),
         ("--point=2", "--prompts"),
         ("--document", "plain-text"),
         ("--report=-", "file of its own"),
@@ -253,7 +308,9 @@ def test_a_wrong_setting_is_refused_before_any_download(refusal, tmp_path, monke
     assert message in refusal("anonymize", f"--input={tmp_path}/in.csv", flag)
 
 
-@pytest.mark.parametrize(("input", "output"), [("in.csv", "out.jsonl"), ("in.txt", "out.csv")])
+@pytest.mark.parametrize(
+    ("input", "output"), [("in.csv", "out.jsonl"), ("in.txt", "out.csv"), ("in.csv", "out.xls")]
+)
 def test_an_output_named_as_another_format(refusal, model, tmp_path, input, output):
     (tmp_path / input).write_text("text\nNice day.\n")
     line = refusal("anonymize", *model, f"--input={tmp_path / input}", f"--output={tmp_path / output}")

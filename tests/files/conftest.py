@@ -10,10 +10,13 @@ def rewrite():
 
     def rewrite(path, change=lambda text: text.replace("secret", "plain"), **cells):
         output = path.with_stem(f"{path.stem}-out")
-        with user_files.opened(str(path)) as source:
-            changes = ({"text": change(source.text(row))} | cells for row in source.rows())
-            source.write(str(output), changes, added=list(cells))
-            return output, "\n".join(source.notices()).replace(str(path), "")
+        with user_files.opened(str(path)) as table:
+            (key,) = table.text_keys
+            texts = table.texts(key)
+            changes = ({key: change(text)} | cells for text in texts)
+            rewrites = ((text, change(text)) for text in texts if text and change(text) != text)
+            table.write(str(output), changes, {name: type(cell) for name, cell in cells.items()}, rewrites)
+            return output, "\n".join(table.notices()).replace(str(path), "")
 
     return rewrite
 

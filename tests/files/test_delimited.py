@@ -30,6 +30,15 @@ def write(tmp_path):
     return write
 
 
+@pytest.fixture
+def write_back(tmp_path):
+    def write_back(table, changes, **added):
+        table.write(str(tmp_path / "out"), changes, added)
+        return (tmp_path / "out").read_bytes().decode()
+
+    return write_back
+
+
 def separated(separator):
     return CLEAN.replace(",", separator).replace(f"Hi{separator}", "Hi,")
 
@@ -52,6 +61,7 @@ def separated(separator):
         (CLEAN.replace("author", "author,,"), [2, 4]),
         (CLEAN.replace("ann", "ann,").replace("bob", "bob,"), [2, 4]),
         (CLEAN.replace("ann\n", "ann\nid,text,author\n"), [2, 5]),
+        (CLEAN.replace("ann\n", 'ann\n\ufeff"ID",text,author\n'), [2, 5]),
     ],
 )
 def test_a_file_as_people_save_it(read, data, lines, name):
@@ -61,7 +71,35 @@ def test_a_file_as_people_save_it(read, data, lines, name):
     assert table.format == name[3:].lower()
 
 
-def test_one_column_takes_its_separator_from_the_suffix(read):
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["a", '"Never" she said']],
+        [["a", '"Never'], ["b", "c"], ["d", 'it is 12"'], ["e", "f"]],
+        [['"Never', "a"], ["b", "c"], ['12"', "d"]],
+    ],
+)
+def test_a_tsv_file_without_quoting(read, write_back, rows):
+    data = "".join("\t".join(row) + "\n" for row in [["title", "text"], *rows])
+    table = read(data, "in.tsv")
+    assert [list(row.fields.values()) for row in table.rows] == rows
+    written = write_back(table, [{"text": '"x\ty\nz'} for _ in rows])
+    assert written.splitlines()[1:] == [f'{title}\t"x y z' for title, _ in rows]
+
+
+def test_cells_keep_their_quotes_and_a_formula_after_any_separator_gains_them(read, write_back):
+    table = read('"id";"text";n\n"1";"a";"007"\n2;b;"x"\n')
+    written = write_back(table, [{"text": "c"}, {"text": "d,=1+1"}])
+    assert written == '"id";"text";n\n"1";"c";"007"\n2;"d,=1+1";"x"\n'
+
+
+def test_a_txt_file_with_a_header_between_tabs_is_a_table(read):
+    assert read("id\tText\r\n1\ta\r\n", "in.txt").texts("text") == ["a"]
+    assert read("my\twords\n", "in.txt").texts("text") == ["my\twords"]
+
+
+def test_one_column_takes_a_separator_that_splits_no_row(read):
+    assert read('text\na, b\n"c; d"').texts("text") == ["a, b", "c; d"]
     assert read("text\na; b|c\ntext").texts("text") == ["a; b|c", "text"]
     assert read("text\na, b", "in.tsv").texts("text") == read("sep=;\ntext\na, b").texts("text") == ["a, b"]
 
@@ -70,7 +108,8 @@ def test_one_column_takes_its_separator_from_the_suffix(read):
     ("data", "message"),
     [
         ("id,text\n1,a\n2,secret, secret", "line 3: 3 cells, but the header names 2; .* a comma in quotes"),
-        ("text\nsecret, secret", "line 2: 2 cells"),
+        ("id,text\n1,a\nText,id\nsecret,2", "line 3: a second header"),
+        ("id,text,n\n1,a,b\nid,more,text\n2,b,secret", "line 3: a second header"),
         ("id;text;;\n1;secret; secret;", "line 2: 4 cells.* a semicolon"),
         ("text,note\na,\nsecret,secret,", "line 3: 3 cells"),
         ("text,note\nsecret,secret,", "line 2: 3 cells"),
@@ -87,7 +126,7 @@ def test_one_column_takes_its_separator_from_the_suffix(read):
         ("id;body\n1;secret, text, secret", "line 2: .* is the last"),
         ("text,Text\nsecret,b", "'text' is ambiguous"),
         ("text,text\nsecret,b", "'text' is ambiguous"),
-        ("secret,text\nsecret,b", "no column 'rewrite' in the header on line 1"),
+        ("secret,text\nsecret,b", "no column 'rewrite' in the header"),
     ],
 )
 def test_refusals_name_the_cause_and_hold_no_text(read, data, message):
@@ -99,10 +138,10 @@ def test_refusals_name_the_cause_and_hold_no_text(read, data, message):
 
 
 @pytest.mark.parametrize("data", ["", "\n,,\n", "id,text\n"])
-def test_no_rows(read, write, data):
+def test_no_rows(read, write_back, data):
     table = read(data)
     assert table.texts("text") == []
-    assert write([], source=table) == (data if "text" in data else "")
+    assert write_back(table, []) == (data if "text" in data else "")
 
 
 def test_long_cells_and_wide_or_long_files(read):
@@ -113,11 +152,10 @@ def test_long_cells_and_wide_or_long_files(read):
     assert csv.field_size_limit() == limit and time.process_time() - start < 20
 
 
-def test_untouched_cells_and_the_layout_are_written_back(read, write):
+def test_untouched_cells_and_the_layout_are_written_back(read, write_back):
     top = '\ufeff"My" posts;;\r\n\r\n;note; Text ;note;note (column 4);=sum'
     table = read(f"{top}\r\n0;=a;-old; b ;c;+1\r\n1;@d;-same;e;f;007\r\n")
-    first, second = (row.fields for row in table.rows)
-    written = write([first | {" Text ": "-new;", "more": None}, second | {"more": "@x"}], source=table)
+    written = write_back(table, [{" Text ": "-new;"}, {"more": "@x"}], more=str)
     assert written == f"{top};more\r\n0;=a;\"'-new;\"; b ;c;+1;\r\n1;@d;-same;e;f;007;'@x\r\n"
 
 
@@ -137,7 +175,7 @@ def test_new_rows_give_the_header(write):
 
 
 @pytest.mark.parametrize("seed", range(100))
-def test_round_trip_against_the_csv_module(read, write, seed):
+def test_round_trip_against_the_csv_module(read, write_back, seed):
     rng = random.Random(seed)
     pieces = [*",;\t|\"' =é\n\r\u2028\\", "\r\n", "word", "text"]
     separator, end = rng.choice(",;\t|"), rng.choice(["\n", "\r\n", "\r"])
@@ -154,6 +192,4 @@ def test_round_trip_against_the_csv_module(read, write, seed):
     table = read(data)
     assert [row.fields for row in table.rows] == [dict(zip(header, row, strict=True)) for row in rows]
     assert [row.line for row in table.rows] == starts[1:]
-    written = write([row.fields for row in table.rows], source=table)
-    assert list(csv.reader(io.StringIO(written, newline=""), delimiter=separator)) == [header, *rows]
-    assert quoting == csv.QUOTE_ALL or written == data
+    assert write_back(table, [{}] * len(rows)) == data

@@ -57,8 +57,8 @@ def test_cells_are_read_as_in_csv(saved):
         ["Posts"], [], header, [1, "a\r\nb", "x", datetime.date(2024, 2, 1)], [" "], header, [True, 1.5], [3]
     )
     with user_files.opened(str(path)) as source:
-        rows = list(source.rows())
-        assert [(source.place(row), source.text(row)) for row in rows] == [
+        rows = list(source)
+        assert [(source.place(row), source.text(row, " Text ")) for row in rows] == [
             (f"{path}, row 4", "a\nb"),
             (f"{path}, row 7", "1.5"),
             (f"{path}, row 8", ""),
@@ -163,18 +163,41 @@ def test_a_rewrite_that_no_cell_can_hold_is_cut(saved, rewrite, caplog):
     assert values(output)[1] == ["\U0001f600" * 16_383] and "row 2: cut" in caplog.text
 
 
-def test_the_choice_of_sheet(building, path, rewrite, caplog):
+def test_every_sheet_with_the_column_is_rewritten(building, path, rewrite):
     with building(["Cover"]) as (book, _):
-        hidden, first, second = (book.add_worksheet() for _ in range(3))
-        for sheet, text in ((hidden, "my secret"), (first, "my secret"), (second, "other")):
-            sheet.write_column("B2", ["text", text])
+        hidden, shown, unsound = (book.add_worksheet() for _ in range(3))
+        hidden.write_column("B2", ["text", "one secret"])
+        shown.write_column("A1", ["Text ", "another secret"])
+        unsound.write("A1", "Columns"), unsound.write("A2", "text")
         hidden.hide()
-    assert user_files.read_table(str(path)).texts("text") == ["my secret"]
-    assert "only sheet 3 is read, though 'text' is also named on sheet 2, 4" in caplog.text
-    output, notices = rewrite(path)
-    texts = [sheet["B3"].value for sheet in openpyxl.load_workbook(output).worksheets[1:]]
-    assert texts == ["my secret", "my plain", "other"]
-    assert "only sheet 3" in notices and "repeat one of its texts: 1" in notices
+    table = user_files.read_table(str(path))
+    assert [table.place(row) for row in table.rows] == [f"{path}, sheet 2, row 3", f"{path}, sheet 3, row 2"]
+    output, notices = rewrite(path, status="done")
+    _, hidden, shown, _ = openpyxl.load_workbook(output).worksheets
+    assert [*hidden.values][1:] == [(None, "text", "status"), (None, "one plain", "done")]
+    assert [*shown.values] == [("Text ", "status"), ("another plain", "done")]
+    assert "sheet 4 names a text column" in notices
+
+
+def test_no_typed_copy_stays_anywhere_in_the_workbook(building, path, rewrite):
+    text = "my secret is out at long last"
+    with building(["text", "flag"], [text, f'=A2="{text}"']) as (book, sheet):
+        sheet.conditional_format("A2:A9", {"type": "text", "criteria": "containing", "value": text})
+        sheet.data_validation("C2", {"validate": "list", "source": [text, "other"], "input_message": text})
+        sheet.write_comment("B1", f"Ann: {text}")
+        sheet.set_header(f"&C{text}")
+        chart = book.add_chart({"type": "bar"})
+        chart.add_series({"name": text, "values": "=Posts!$B$2:$B$3"})
+        chart.set_title({"name": text})
+        sheet.insert_chart("E1", chart)
+        book.define_name("first", f'="{text}"')
+        book.set_properties({"title": text})
+        book.set_custom_property("sample", text)
+        (raw := book.add_worksheet()).write("A1", f"{text} (draft)")
+        raw.very_hidden()
+    output, _ = rewrite(path, lambda _: 'so "plain"')
+    assert unpacked(path).count(b"secret") > 12 and b"secret" not in unpacked(output)
+    assert values(output)[1] == ['so "plain"', '=A2="so ""plain"""']
 
 
 def test_a_merged_text_and_a_far_cell(building, path, rewrite):

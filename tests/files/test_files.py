@@ -58,8 +58,8 @@ def test_format_without_an_extension(read, monkeypatch, data, format):
     ("data", "name", "message"),
     [
         (b"\xef\xbb\xbfa\r\nsecret \xe9", "in.txt", "line 2: not valid UTF-8"),
-        ("secret".encode("utf-16"), "in.txt", "line 1: not valid UTF-8"),
-        ("secret".encode("utf-16-le"), "in.txt", "line 1: holds a NUL"),
+        ("secret".encode("utf-16")[:-1], "in.txt", "line 1: not valid UTF-16"),
+        ("secret\0", "in.txt", "line 1: holds a NUL"),
         ('{}\n{"text": "secret', "in.jsonl", "line 2: invalid JSON"),
         ('{"text": "secret', "in", "line 1: invalid JSON"),
         ('[\n{"text": "secret"}]', "in.jsonl", "line 1: a JSON array"),
@@ -75,7 +75,7 @@ def test_format_without_an_extension(read, monkeypatch, data, format):
         ("%PDF-1.7 secret", "in", "this is a PDF"),
         (b"\xd0\xcf\x11\xe0secret", "in.xlsx", "with a password"),
         (b"PK\x03\x04secret", "in.csv", "not csv but a zip archive"),
-        (b"text\nsecret \xe9", "in.csv", "line 2: not valid UTF-8"),
+        (b"text\nsecret \xe9", "in.csv", "line 2: not valid UTF-8; .* --encoding=cp1252"),
     ],
 )
 def test_refusals_name_the_cause_and_hold_no_text(read, data, name, message):
@@ -124,13 +124,18 @@ def test_column_ignores_case_and_spaces(read):
         ('{"id": 1, "body": "a"}', "no column 'text'; found 'id', 'body'"),
         ('{"text": "a", "Text": "b"}', "ambiguous: 'text', 'Text'"),
         ('{"text": "a"}\n{"Text": "b"}', "ambiguous"),
-        ('{"text": "a"}\n{"id": 1}', "line 2: no column 'text'"),
+        ('{"Ann Lee": "a", "ann@lee.example": "b", "id": 1}', "found 'id', 2 not shown"),
+        ('{"Post Body": "a", "Ann": 1}\n{"Post Body": "b"}', "found 'Post Body', 1 not shown"),
         ('{"text": 5}', "line 1: 'text' must be a string"),
     ],
 )
 def test_bad_columns(read, data, message):
     with pytest.raises(UserError, match=message):
         read(data).texts("text")
+
+
+def test_a_missing_text_is_empty(read):
+    assert read('{"text": "a"}\n{"id": 1}\n\ufeff{"text": NaN}').texts("text") == ["a", "", ""]
 
 
 def test_other_fields_come_through_unchanged(read, tmp_path):

@@ -49,7 +49,7 @@ def test_shapes(saved, data, format, texts):
         (b'["a",\n"secret \xe9"]', ", line 2: not valid UTF-8"),
         ('[{"text": "a"}, "secret"]', ", item 2: the items must be all objects or all strings"),
         ('[["secret"]]', ", item 1: the items must be"),
-        ('[{"text": "a"}, {"body": "secret"}]', ", item 2: no column 'text'"),
+        ('[{"text": "a"}, {"text": ["secret"]}]', ", item 2: 'text' must be a string"),
         ('{"posts": [{"body": "secret"}]}', ": no column 'text'; found 'body'"),
         ('{"body": "secret", "tags": ["a"]}', ": no column 'text'; found 'body', 'tags'"),
         ('{"a": [{"text": "a"}], "b": [{"text": "secret"}]}', ", line 1: an object with several arrays"),
@@ -68,6 +68,11 @@ def test_all_around_the_rows_is_copied(saved, rewrite):
     output, notices = rewrite(saved(data), score=0.5)
     assert output.read_text() == data.replace('"secret"', '"plain", "score": 0.5')
     assert "beside the array are copied, not anonymized: 'v', 'tags'" in notices
+
+
+def test_a_copy_beside_the_array_is_replaced(saved, rewrite):
+    data = '{"top": {"best": "secret"}, "old": ["secret"], "posts": [{"text": "secret"}]}'
+    assert rewrite(saved(data))[0].read_text() == data.replace("secret", "plain")
 
 
 def test_an_array_of_strings_stays_one(saved, rewrite):

@@ -58,15 +58,24 @@ def test_a_data_frame_keeps_its_index_and_loses_its_attributes(tmp_path, rewrite
     assert "secret" not in str(pq.read_schema(output).metadata)
 
 
-def test_an_added_columns_type_may_show_only_in_a_late_batch(saved, tmp_path, monkeypatch):
+def test_added_columns_may_be_null_in_a_whole_batch(saved, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_BATCH_ROWS", 1)
     with user_files.opened(str(saved(pa.table({"text": ["a", None]})))) as source:
-        source.write(str(tmp_path / "out"), [{}, {"score": 0.5, "why": "x"}], added=["score", "why"])
+        source.write(str(tmp_path / "out"), [{}, {"score": 0.5, "why": "x"}], {"score": float, "why": str})
     assert pq.read_table(tmp_path / "out").to_pydict() == {
         "text": ["a", None],
         "score": [None, 0.5],
         "why": [None, "x"],
     }
+
+
+def test_no_copy_stays_in_a_dictionary(saved, rewrite, monkeypatch):
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 1)
+    copy = pa.array(["b", "secret"], pa.dictionary(pa.int8(), pa.string()))
+    output, _ = rewrite(saved(pa.table({"text": ["secret", "b"], "copy": copy})))
+    assert (
+        pq.read_table(output)["copy"].to_pylist() == ["b", "plain"] and b"secret" not in output.read_bytes()
+    )
 
 
 def test_sparks_timestamps_and_the_compression_are_kept(saved, rewrite):

@@ -76,11 +76,11 @@ def test_round_trip(tmp_path, format, seed):
     path, output = tmp_path / f"in.{format}", tmp_path / f"out.{format}"
     with user_files.opened(save(path, rows)) as source:
         assert (source.format, source.count, source.column("text")) == (format, len(rows), "Text")
-        assert source.digest == hashlib.sha256(path.read_bytes()).hexdigest()
-        assert [row.fields for row in source.rows()] == rows
-        assert list(source.rows()) == user_files.read_table(str(path)).rows
-        assert list(map(source.text, source.rows())) == [row["Text"] for row in rows]
-        source.write(str(output), iter(changes), added=["status", "score"])
+        assert source.content.digest() == hashlib.sha256(path.read_bytes()).hexdigest()
+        assert [row.fields for row in source] == rows
+        assert list(source) == user_files.read_table(str(path)).rows
+        assert [source.text(row, "Text") for row in source] == [row["Text"] for row in rows]
+        source.write(str(output), iter(changes), {"status": str, "score": float})
     written = [list((row | {"score": float(row["score"])}).items()) for row in load(output)]
     assert written == [list((row | change).items()) for row, change in zip(rows, changes, strict=True)]
 
@@ -90,7 +90,7 @@ def test_an_added_column_that_exists_is_overwritten(tmp_path, format):
     rows = [{" Status": "old", "Text": text} for text in "ab"]
     with user_files.opened(save(tmp_path / f"in.{format}", rows)) as source:
         assert "Status" in str(source.notices()) and "Status" not in str(source.notices(["status"]))
-        source.write(str(tmp_path / f"out.{format}"), [{"status": "new"}, {}], added=["status"])
+        source.write(str(tmp_path / f"out.{format}"), [{"status": "new"}, {}], {"status": str})
     first, second = load(tmp_path / f"out.{format}")
     assert first == {" Status": "new", "Text": "a"} and not second[" Status"]
 
@@ -102,7 +102,7 @@ def test_the_wrong_number_of_changes_leaves_no_output(tmp_path, format, count):
         user_files.opened(save(tmp_path / f"in.{format}", ROWS)) as source,
         pytest.raises(ValueError, match="zip"),
     ):
-        source.write(str(tmp_path / "out"), [{}] * count)
+        source.write(str(tmp_path / "out"), [{}] * count, {})
     assert os.listdir(tmp_path) == [f"in.{format}"]
 
 
@@ -111,8 +111,9 @@ def test_from_standard_input_to_standard_output(tmp_path, monkeypatch, capsysbin
     path = tmp_path / f"in.{format}"
     save(path, ROWS)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
-    with user_files.opened("-", format=format if format.endswith("sv") else None) as source:
-        source.write("-", ({"text": source.text(row).upper()} for row in source.rows()))
+    with user_files.opened("-", format=format if format.endswith("sv") else "") as source:
+        (key,) = source.text_keys
+        source.write("-", ({key: source.text(row, key).upper()} for row in source), {})
     path.write_bytes(capsysbinary.readouterr().out)
     assert user_files.read_table(str(path)).texts("text") == ["A", "B"]
 
@@ -121,7 +122,7 @@ def test_a_named_pipe_is_read_more_than_once(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=["id,text\n1,a\n"], daemon=True).start()
     with user_files.opened(str(pipe)) as source:
-        assert [source.text(row) for row in source.rows()] == ["id,text", "1,a"]
+        assert [source.text(row, "text") for row in source] == ["id,text", "1,a"]
         assert "looks like a CSV header" in source.notices()[0]
 
 
@@ -131,7 +132,7 @@ def test_a_named_pipe_is_read_more_than_once(tmp_path):
 def test_plain_text_keeps_its_lines_and_gains_no_column(tmp_path, data, written):
     (tmp_path / "in.txt").write_bytes(data.encode())
     with user_files.opened(str(tmp_path / "in.txt")) as source:
-        source.write(str(tmp_path / "out"), [{"text": "x\ny", "n": 1.0}, {}, {"text": None}], added=["n"])
+        source.write(str(tmp_path / "out"), [{"text": "x\ny", "n": 1.0}, {}, {"text": None}], {"n": float})
         assert not source.has_columns and not source.notices()
     assert (tmp_path / "out").read_bytes().decode() == written
 
@@ -139,7 +140,7 @@ def test_plain_text_keeps_its_lines_and_gains_no_column(tmp_path, data, written)
 def test_only_a_changed_csv_cell_is_guarded(tmp_path):
     with user_files.opened(save(tmp_path / "in.csv", [{"id": "=1", "text": "-a"}] * 2)) as source:
         changes = [{"text": "-a", "n": -1.0}, {"text": "=b", "n": float("nan")}]
-        source.write(str(tmp_path / "out"), changes, added=["n"])
+        source.write(str(tmp_path / "out"), changes, {"n": float})
     assert (tmp_path / "out").read_text() == "id,text,n\n=1,-a,-1.0\n=1,'=b,\n"
 
 
@@ -147,7 +148,6 @@ def test_only_a_changed_csv_cell_is_guarded(tmp_path):
     ("last", "message"),
     [
         ('{"text": 5}', "line 3: 'text' must be a string"),
-        ('{"id": 5}', "line 3: no column 'text'"),
         ('{"TEXT": "a"}', "ambiguous"),
         ('{"text": "a', "line 3: invalid JSON"),
     ],
@@ -174,40 +174,54 @@ def test_a_row_that_is_too_long(tmp_path, monkeypatch, name, data):
         user_files.read_table(str(tmp_path / name))
 
 
-@pytest.mark.parametrize(
-    ("output", "message"),
-    [("in.jsonl", "is the input"), ("o.csv", "named as csv"), ("o.xls", "named as xls")],
-)
-def test_outputs_that_are_refused(tmp_path, output, message):
-    with user_files.opened(save(tmp_path / "in.jsonl", ROWS)) as source:
-        source.check_output(str(tmp_path / "out.json"))
-        with pytest.raises(UserError, match=message):
-            source.write(str(tmp_path / output), [{}, {}])
+@pytest.mark.parametrize("format", TABLES)
+def test_no_copy_of_a_text_stays_in_any_row(tmp_path, rewrite, format):
+    long = "my secret is out,\nand far"
+    rows = [
+        {"Text": long, "copy": f" {long}", "note": "a secret"},
+        {"Text": "secret", "copy": f"RT: <p>{long}</p>{long}", "note": "secret"},
+        {"Text": f"{long} secret", "copy": f'"{long} secret"', "note": "b"},
+    ]
+    save(path := tmp_path / f"in.{format}", rows)
+    new = long.replace("secret", "plain")
+    assert [list(row.values()) for row in load(rewrite(path)[0])] == [
+        [new, new, "a secret"],
+        ["plain", f"RT: <p>{new}</p>{new}", "plain"],
+        [f"{new} plain", f'"{new} plain"', "b"],
+    ]
 
 
-def test_a_binary_format_is_not_sent_to_a_terminal(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    with (
-        user_files.opened(save(tmp_path / "in.parquet", ROWS)) as source,
-        pytest.raises(UserError, match="terminal"),
-    ):
-        source.check_output("-")
+@pytest.mark.parametrize("format", ["jsonl", "json", "parquet"])
+def test_no_copy_stays_in_a_nested_value(tmp_path, rewrite, format):
+    save(path := tmp_path / f"in.{format}", [{"text": "secret", "quoted": {"text": ["secret"], "n": 1}}])
+    assert load(rewrite(path)[0]) == [{"text": "plain", "quoted": {"text": ["plain"], "n": 1}}]
+
+
+@pytest.mark.parametrize(("encoding", "named"), [("utf-16", ""), ("utf-16-be", ""), ("cp1252", "cp1252")])
+@pytest.mark.parametrize(("name", "data"), [("in.txt", "café\r\n"), ("in.csv", "n;text\r\n€;café\r\n")])
+def test_the_output_keeps_the_encoding(tmp_path, encoding, named, name, data):
+    (tmp_path / name).write_bytes(data.encode(encoding))
+    with user_files.opened(str(tmp_path / name), encoding=named) as source:
+        assert source.texts("text") == ["café"]
+        source.write(str(tmp_path / "out"), [{"text": "thé"}], {})
+    assert (tmp_path / "out").read_bytes() == data.replace("café", "thé").encode(encoding)
 
 
 def test_an_input_that_is_edited_meanwhile(tmp_path):
     with user_files.opened(save(tmp_path / "in.csv", ROWS)) as source:
         save(tmp_path / "in.csv", [{"id": "10", "Text": "c"}] * 2)
         with pytest.raises(UserError, match="changed while it was in use"):
-            source.write(str(tmp_path / "out"), [{}, {}])
+            source.write(str(tmp_path / "out"), [{}, {}], {})
 
 
 # `ru_maxrss` would start from the parent's size, so the peak comes from /proc.
 _PEAKS = """
 import re, sys
-from anon_jax.data import files
+from anon_jax.files import user_files
 for path in sys.argv[1:]:
-    with files.opened(path) as source:
-        source.write("/dev/null", ({"n": 0.5} for _ in range(source.count)), added=["n"])
+    with user_files.opened(path) as source:
+        rewrites = ((source.text(row, source.text_keys[0]), "") for row in source)
+        source.write("/dev/null", ({"n": 0.5} for _ in range(source.count)), {"n": float}, rewrites)
     print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
@@ -215,10 +229,10 @@ for path in sys.argv[1:]:
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("format", ["txt", "csv", "jsonl", "json", "parquet"])
 def test_memory_is_flat(tmp_path, format):
-    rows = [{"Text": f"{n} " + "word " * 40} for n in range(100_000)]
-    few, many = (save(tmp_path / f"{count}.{format}", rows[:count]) for count in (10_000, 100_000))
+    rows = [{"Text": f"{n} " + "word " * 100} for n in range(50_000)]
+    few, many = (save(tmp_path / f"{count}.{format}", rows[:count]) for count in (10_000, 50_000))
     # Arrow's own allocator holds freed memory for a while.
     environment = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
     peaks = subprocess.check_output([sys.executable, "-c", _PEAKS, few, many], env=environment)
     small, large = map(int, peaks.split())
-    assert large - small < 10_000  # In kB. The texts alone differ by 18,000.
+    assert large - small < 10_000  # In kB. The texts alone differ by 20,000.

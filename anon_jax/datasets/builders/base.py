@@ -18,7 +18,7 @@ import tensorflow_datasets as tfds
 
 from anon_jax.data import rounds
 from anon_jax.data.records import ATTRIBUTES, Record
-from anon_jax.datasets.builders import formats, personas
+from anon_jax.datasets.builders import personas
 from anon_jax.errors import UserError, require
 from anon_jax.files import user_files
 from anon_jax.runtime import storage
@@ -77,7 +77,7 @@ class Builder(tfds.core.GeneratorBasedBuilder):
         try:
             local = self._local_files
             names, fetch = (local[file], user_files.read_bytes) if local else (list(file.urls), _download)
-            tables = (formats.parse(name, fetch(name), self.TEXT_COLUMN) for name in names)
+            tables = (_table(name, fetch(name), self.TEXT_COLUMN) for name in names)
             items = [item for table in tables for item in _parsed(table, parse) if item is not None]
             require(items, f"{names[0]}: no usable rows")
         except UserError as error:
@@ -155,12 +155,22 @@ def hashed_split(key: str) -> str:
     return "train" if percentile < 60 else "validation" if percentile < 75 else "test"
 
 
+def _table(name: str, data: bytes, text_column: str) -> user_files.Table:
+    """A CSV file is known by its name. The others' names may not be those that they were published under."""
+    from anon_jax.files import parquet  # Slow to import.
+
+    if data.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        data = parquet.from_arrow(name, data)
+    format = "parquet" if data.startswith(b"PAR1") else "json" if data.lstrip()[:1] == b"[" else "jsonl"
+    return user_files.parse_table(name, "csv" if name.endswith(".csv") else format, data, text_column)
+
+
 def _parsed(table: user_files.Table, parse: Callable[[dict[str, Any]], T]) -> Iterator[T]:
     for row in table.rows:
         try:
             yield parse(row.fields)
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise UserError(f"{table.name}, line {row.line}: a field is missing or malformed") from None
+            raise UserError(f"{table.place(row)}: a field is missing or malformed") from None
 
 
 def _download(url: str) -> bytes:
