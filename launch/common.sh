@@ -3,7 +3,7 @@
 # Whatever changes anything goes through `shell`, which a dry run turns into printing. Keep to Bash 3.2, for macOS.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 shopt -u patsub_replacement 2>/dev/null || true # Bash 5.2 would read \ and & in a replacement as special.
-dry_run='' workdir='' config='' extra=() job=()
+dry_run='' workdir='' config='' extra=() job=() ledgers=()
 
 say() { printf '%s: %s\n' "${0##*/}" "${*//$'\n'/ }" >&2; }
 
@@ -28,7 +28,7 @@ run() { shell "$(quote "$@")"; }
 
 # Sets the variables named in `options`. Other options go into `extra`, and what follows -- into `job`.
 parse() {
-  local word key previous=''
+  local word key grid previous=''
   for word; do
     [[ -z ${HF_TOKEN:-} || $word != *"$HF_TOKEN"* ]] || fail "an argument holds HF_TOKEN, and would expose it"
   done
@@ -54,10 +54,12 @@ parse() {
   [[ ${2:-} == train || ${2:-} == sweep ]] || fail "end with -- train FLAGS or -- sweep FLAGS; see --help"
   job=("${@:2}")
   for word in "${job[@]}"; do
-    [[ $previous != --config && $previous != --workdir ]] || word=$previous=$word
+    case $previous in --config | --workdir | --grid | --config.privacy.ledger) word=$previous=$word ;; esac
     case $word in
       --config=*) config=${word#*=} ;;
       --workdir=*) workdir=${word#*=} ;;
+      --config.privacy.ledger=*) ledgers+=("${word#*=}") ;;
+      --grid=privacy.ledger=*) IFS=, read -ra grid <<<"${word#*=*=}" && ledgers+=(${grid[@]+"${grid[@]}"}) ;;
       --dry?run) fail "put --dry-run before --" ;;
     esac
     previous=$word
@@ -88,21 +90,36 @@ install_here() {
 
 # Refuses a job that machines in the cloud could not run, before any is paid for.
 require_portable_job() {
+  local ledger advice='a gs:// path, as the machines are deleted, and with them the record of what was spent'
   [[ $workdir == gs://?* ]] || fail "--workdir must be a gs:// path, which all hosts share and which outlives them"
   if [[ $config == */* || $config == *.py ]]; then
     if [[ $config == /* ]] || ! git -C "$root" ls-files --error-unmatch -- "$config" &>/dev/null; then
       fail "only tracked files are shipped: git add the config, and give its path from the checkout's root"
     fi
+    if ((${#ledgers[@]} == 0)) && sets_local_ledger "$config"; then
+      fail "$config sets a ledger; give --config.privacy.ledger $advice"
+    fi
   fi
+  for ledger in ${ledgers[@]+"${ledgers[@]}"}; do
+    [[ ! $ledger || $ledger == gs://?* ]] || fail "privacy.ledger must be $advice"
+  done
+}
+
+# Whether a config file gives `ledger` a value that is not spelled as a gs:// path.
+sets_local_ledger() {
+  local assigned='ledger[]"'\'']* *[=:] *'
+  git -C "$root" grep -qE -e "^[^#]*$assigned" --and --not -e "${assigned}[[(f]*[\"']gs://" -- "$1"
 }
 
 # Sets `id` to a name that no other launch has, and archives the tracked files in a private folder, `stage`.
+# It leaves out each ledger's ledger.json, without which no run can spend from the copy.
 pack() {
   id=$name-$(date +%y%m%d%H%M%S)-$RANDOM
   stage=${TMPDIR:-/tmp}/$id
   run mkdir -m 700 "$stage"
   trap 'run rm -r "$stage"' EXIT
-  shell "$(quote git -C "$root" ls-files -z) | $(quote tar -czf "$stage/source.tgz" -C "$root" --null -T -)"
+  local files=(git -C "$root" ls-files -z -- . ':(exclude,glob)**/ledger.json')
+  shell "$(quote "${files[@]}") | $(quote tar -czf "$stage/source.tgz" -C "$root" --null -T -)"
 }
 unpack_line='mkdir -p checkout && tar -xzf source.tgz -C checkout && cd checkout'
 

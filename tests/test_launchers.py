@@ -29,6 +29,12 @@ REQUIRED = {
     "gke": ["--name=run", "--compute-type=v6e-16"],
 }
 SECRET = "--hf-secret=projects/p/secrets/s/versions/1"
+LEDGER_CONFIGS = {
+    "local.py": 'config.privacy.ledger = "/data/ledger"',
+    "keyword.py": "config.privacy.update(epsilon=4.0, ledger=folder)",
+    "sweep.py": 'return {"privacy.ledger": ["ledgers/a"]}',
+    "bucket.py": '# ledger = "/data"\nconfig.privacy.update(ledger="gs://bucket/ledger")',
+}
 
 # Each mock logs its call. `next NAME DEFAULT` takes the first of the answers that a test has queued.
 PRELUDE = r"""#!/usr/bin/env bash
@@ -166,6 +172,9 @@ def checkout(tmp_path_factory):
     (root / ".venv-test/bin/pip").symlink_to(base / "bin/pip")
     for name in ("mine.py", "untracked.py", "runs/private.txt"):
         (root / name).write_text("staged")
+    for name, text in LEDGER_CONFIGS.items():
+        (root / "launch" / name).write_text(text)
+    (root / "launch/ledger.json").touch()
     git = ["sh", "-c", "git init -q && git add launch constraints.txt mine.py"]
     subprocess.run(git, cwd=root, env={"PATH": str(base / "bin")}, check=True)
     (root / "mine.py").write_text("edited")
@@ -247,6 +256,43 @@ def test_only_tracked_files_are_shipped_with_their_edits(site, launcher):
     shipped = {path.name for path in (site.mocks / "machine/checkout").iterdir()}
     assert shipped == {"launch", "constraints.txt", "mine.py"}
     assert site.read("machine/checkout/mine.py") == "edited"
+    assert not list((site.mocks / "machine").rglob("ledger.json"))
+
+
+@pytest.mark.parametrize("launcher", ["tpu_vm", "gke"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--config.privacy.ledger=/home/me/ledger",
+        "--config.privacy.ledger ledgers/mine",
+        "--grid=privacy.ledger=gs://bucket/a,b",
+        "--grid privacy.ledger=a",
+        "--config=launch/local.py",
+        "--config=launch/keyword.py",
+        "--config=launch/sweep.py",
+    ],
+)
+def test_a_ledger_on_a_disk_that_will_be_deleted_is_refused(site, launcher, words):
+    result = site.launch(launcher, job=["sweep", *TRAIN[1:], *words.split()])
+    assert (result.returncode, result.stdout, site.calls()) == (2, "", [])
+    (message,) = result.stderr.splitlines()
+    assert "privacy.ledger" in message and "gs://" in message
+
+
+@pytest.mark.parametrize(
+    ("launcher", "words"),
+    [
+        ("tpu_vm", "--config.privacy.ledger=gs://bucket/ledger"),
+        ("gke", "--grid=privacy.ledger=gs://bucket/a,gs://bucket/b"),
+        ("gke", "--config=launch/bucket.py"),
+        ("gke", "--config=launch/local.py --config.privacy.ledger gs://bucket/ledger"),
+        ("gpu", "--config.privacy.ledger=/home/me/ledger"),
+        ("slurm", "--config.privacy.ledger=/shared/ledger"),
+    ],
+)
+def test_a_ledger_that_outlives_the_job_is_accepted(site, launcher, words):
+    result = site.launch(launcher, "--dry-run", job=["sweep", *TRAIN[1:], *words.split()])
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("launcher", REQUIRED)

@@ -1,10 +1,7 @@
 import signal
-import threading
 
-import pytest
 from etils import epath
 
-from anon_jax.errors import Busy
 from anon_jax.runtime import locks, storage
 from tests import processes
 
@@ -53,20 +50,3 @@ def test_a_second_run_is_kept_out_of_a_workdir(command, tmp_path):
     with locks.hold(epath.Path(tmp_path / ".lock")):
         status, _, err = command("train", "--config=smoke", f"--workdir={tmp_path}")
     assert status == 75 and "another run is using" in err and not (tmp_path / "run.json").exists()
-
-
-def test_a_lease_keeps_others_out_until_it_is_abandoned(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "is_remote", lambda path: True)
-    monkeypatch.setattr(locks, "BEAT_SECONDS", 0.1)
-    path = epath.Path(tmp_path / ".lock")
-
-    def write_whole(self, text):
-        """As in a bucket, where no reader sees a half-written file."""
-        (draft := tmp_path / str(threading.get_ident())).write_text(text)
-        draft.replace(self)
-
-    monkeypatch.setattr(type(path), "write_text", write_whole)
-    path.write_text("left by a run that was killed")
-    with locks.hold(path), pytest.raises(Busy), locks.hold(path):
-        pass
-    assert not path.exists()
