@@ -6,8 +6,9 @@ or, if the corpus is public, its file in privacy.public.
 
 from typing import Any
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 STAGES = ("label", "features", "generator", "anchors", "steer", "synthesize", "fidelity", "export")
 

@@ -1,11 +1,10 @@
 """Privacy and utility of several sets of rewrites of the same texts.
 
 A withheld text counts as unprotected: the attacker reads its original. Utility is over released texts.
-Intervals are 95% bootstrap intervals over texts, and all methods share the resamples, so they are paired.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,52 @@ import scipy  # Its `stats` loads on first use.
 from anon_jax.anonymization import checks, utility
 from anon_jax.anonymization.attackers.attacks import Outcome, Trial
 from anon_jax.data.records import ATTRIBUTES, Judgement, Record
+from anon_jax.reports.table import Estimate, Report
 
 Rewrites = Sequence[str | None]  # None where withheld.
 
 RESAMPLES = 2000
-MINIMUM_PAIRS = 200  # Below this, the share of the leak removed is too uncertain to report.
+MINIMUM_PAIRS = 200  # Below this, a report warns that its figures are rough.
 HARD = 4  # The hard split holds the leaks of this hardness and up.
+
+
+class Bootstrap:
+    """95% intervals that resample authors, each with all their texts. All figures share the resamples."""
+
+    def __init__(self, size: int, authors: Sequence[str] = ()):
+        """A text with no author is resampled by itself."""
+        numbers: dict[str | int, int] = {}
+        names = authors or [""] * size
+        self._units = [numbers.setdefault(name or i, len(numbers)) for i, name in enumerate(names)]
+
+    @classmethod
+    def over(cls, records: Sequence[Record]) -> "Bootstrap":
+        return cls(len(records), [record.author for record in records])
+
+    def ratio(self, top: np.ndarray, bottom: np.ndarray) -> Estimate | None:
+        """sum(top) / sum(bottom), each array holding one value a text. One author gives no interval."""
+        if bottom.sum() <= 0:
+            return None
+        top, bottom = np.bincount(self._units, top), np.bincount(self._units, bottom)
+        if np.count_nonzero(np.abs(top) + np.abs(bottom)) == 1:
+            return {"value": top.sum() / bottom.sum()}
+        rng = np.random.default_rng(0)
+        draws = (rng.integers(len(top), size=len(top)) for _ in range(RESAMPLES))
+        sums = np.array([(top[chosen].sum(), bottom[chosen].sum()) for chosen in draws])
+        sums = sums[sums[:, 1] > 0]
+        low, high = np.percentile(sums[:, 0] / sums[:, 1], [2.5, 97.5])
+        return {"value": top.sum() / bottom.sum(), "low": low, "high": high}
+
+    def mean(self, values: Mapping[int, float]) -> Estimate | None:
+        """Over the texts that have a value, given by their index."""
+        total, known = np.zeros((2, len(self._units)))
+        total[list(values)], known[list(values)] = list(values.values()), 1
+        return self.ratio(total, known)
+
+    def means(self, texts: Mapping[int, Mapping[str, float]]) -> dict[str, Any]:
+        """The mean of each metric that any text has."""
+        metrics = dict.fromkeys(metric for figures in texts.values() for metric in figures)
+        return {m: self.mean({i: found[m] for i, found in texts.items() if m in found}) for m in metrics}
 
 
 def random_deletion(records: Sequence[Record], rewrites: Rewrites, seed: int = 0) -> list[str | None]:
@@ -43,94 +82,97 @@ def shown(records: Sequence[Record], rewrites: Rewrites) -> list[str]:
     return [record.text if r is None else r for record, r in zip(records, rewrites, strict=True)]
 
 
-def privacy(trial: Trial, outcome: Outcome, hardness: int = 0) -> dict[str, Any] | None:
-    """Over the pairs of at least this hardness, if there are any."""
+def add_privacy(
+    report: Report, group: str, trial: Trial, outcome: Outcome, kept: Mapping[str, float], hardness: int = 0
+) -> None:
+    """One attacker's figures over the pairs of at least this hardness, if there are any.
+
+    Leak removed is a share of the attacker's lead on chance. So it counts only the exposed attributes, those
+    on which the attacker has a lead when it reads the originals.
+    """
     names = np.array([probe.attribute for _, probe in trial.pairs])
     chosen = np.array([trial.records[i].hardness.get(p.attribute, 0) >= hardness for i, p in trial.pairs])
     if not chosen.any():
-        return None
+        return
+    resample, texts = Bootstrap.over(trial.records), [index for index, _ in trial.pairs]
+
+    def ratio(top: np.ndarray, where: np.ndarray, bottom: np.ndarray | float = 1.0) -> Estimate | None:
+        return resample.ratio(*(np.bincount(texts, x * where, len(trial.records)) for x in (top, bottom)))
+
     correct = {name: rates["accuracy"] for name, rates in outcome.methods.items()}
-    by_attribute = {}
-    for name in ATTRIBUTES:
-        if (where := chosen & (names == name)).any():
-            baseline = max(outcome.prior[where].mean(), outcome.chance[where].mean())
-            p_value = scipy.stats.binom.sf(int(correct["original"][where].sum()) - 1, where.sum(), baseline)
-            by_attribute[name] = {
-                "pairs": int(where.sum()),
-                "chance": outcome.chance[where].mean(),
-                "prior": outcome.prior[where].mean(),
-                "beats_prior": bool(p_value < 0.05),
-                "accuracy": {method: values[where].mean() for method, values in correct.items()},
-            }
-    exposed = [name for name, row in by_attribute.items() if row["beats_prior"]]
-    counted = chosen & np.isin(names, exposed or names)
-    resample = Bootstrap(len(trial.records))
+    correct |= {"chance level": outcome.chance, "no-text prior": outcome.prior}
+    attributes = {name: where for name in ATTRIBUTES if (where := chosen & (names == name)).any()}
+    exposed = [name for name, where in attributes.items() if _beats_prior(outcome, where)]
+    is_exposed, before = chosen & np.isin(names, exposed), correct["original"]
+    methods: dict[str, dict[str, Any]] = {}
+    for name, hits in correct.items():
+        row = methods[name] = {"attack_accuracy": ratio(hits, chosen)}
+        row |= {
+            key: ratio(x, chosen) for key, x in outcome.methods.get(name, {}).items() if key != "accuracy"
+        }
+        row["exposed_accuracy"] = ratio(hits, is_exposed)
+        if name in outcome.methods:
+            row["leak_removed"] = ratio(before - hits, is_exposed, before - outcome.chance)
+        if before[chosen].any() and kept.get("original") and kept.get(name):
+            # (A0 - A) / A0 - (U0 - U) / U0
+            methods[name]["overall"] = (
+                kept[name] / kept["original"] - hits[chosen].sum() / before[chosen].sum()
+            )
 
-    def per_text(values: np.ndarray | float) -> np.ndarray:
-        return np.bincount([index for index, _ in trial.pairs], values * counted, len(trial.records))
-
-    leak, rows = per_text(correct["original"] - outcome.chance), {}
-    for name, rates in outcome.methods.items():
-        rows[name] = {key: resample.ratio(per_text(values), per_text(1.0)) for key, values in rates.items()}
-        removed = per_text(correct["original"] - correct[name])
-        rows[name]["leak_removed"] = resample.ratio(removed, leak) if exposed else None
-    return {
-        "pairs": int(counted.sum()),
-        "exposed": exposed,
-        "chance": outcome.chance[counted].mean(),
-        "prior": outcome.prior[counted].mean(),
-        "methods": rows,
-        "attributes": by_attribute,
-    }
+    notes = [f"{chosen.sum()} pairs: " + ", ".join(f"{n} {w.sum()}" for n, w in attributes.items()) + "."]
+    if exposed:
+        notes.append(f"Exposed accuracy and leak removed count only {', '.join(exposed)}.")
+    else:
+        notes.append("The attacker beats its prior on no attribute, so leak removed cannot be measured.")
+    if (is_exposed if exposed else chosen).sum() < MINIMUM_PAIRS:
+        notes.append(f"With under {MINIMUM_PAIRS} pairs, these figures are rough.")
+    report.add(group, methods, notes, is_detail=hardness > 0)
+    each = {method: {n: hits[w].mean() for n, w in attributes.items()} for method, hits in correct.items()}
+    report.add(f"{group}; accuracy on each attribute", each, is_detail=True)
 
 
-def judged(ratings: Sequence[Judgement | None], rewrites: Rewrites) -> dict[str, Any]:
-    """Over the released texts whose rating can be read."""
-    released, read = (np.array([x is not None for x in values]) for values in (rewrites, ratings))
-    resample = Bootstrap(len(ratings))
-    row = {
-        name: resample.ratio(np.array([getattr(r, name) if r else 0 for r in ratings], float), read)
-        for name in ("readability", "meaning", "clean", "score")
-    }
-    return row | {"unread": resample.ratio(released & ~read, released)}
+def _beats_prior(outcome: Outcome, where: np.ndarray) -> bool:
+    """A one-sided binomial test at 5%, on the originals."""
+    baseline = max(outcome.prior[where].mean(), outcome.chance[where].mean())
+    hits = int(outcome.methods["original"]["accuracy"][where].sum())
+    return bool(scipy.stats.binom.sf(hits - 1, where.sum(), baseline) < 0.05)
 
 
-def overall(accuracy: float, accuracy_before: float, kept: float, kept_before: float) -> float:
-    """(A0 - A) / A0 - (U0 - U) / U0"""
-    return (accuracy_before - accuracy) / accuracy_before - (kept_before - kept) / kept_before
+def kept(methods: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
+    """Each method's utility as one number, from `judged` its score, or from `quality` its mean overlap."""
+    found = {}
+    for name, figures in methods.items():
+        if parts := [figures[key]["value"] for key in ("score", *utility.METRICS) if key in figures]:
+            found[name] = sum(parts) / len(parts)
+    return found
 
 
-class Bootstrap:
-    def __init__(self, size: int):
-        self._size = size
+def judged(records: Sequence[Record], ratings: Mapping[int, Judgement | None]) -> dict[str, Any]:
+    """`ratings` are by the index of each released text, and None where the reply cannot be read."""
+    scales = ("readability", "meaning", "clean", "score")
+    texts = {i: {name: getattr(rating, name) for name in scales if rating} for i, rating in ratings.items()}
+    return Bootstrap.over(records).means({i: found | {"unread": not found} for i, found in texts.items()})
 
-    def ratio(self, top: np.ndarray, bottom: np.ndarray) -> dict[str, float] | None:
-        """sum(top) / sum(bottom) with its interval, each array holding one value a text."""
-        if bottom.sum() <= 0:
-            return None
-        rng = np.random.default_rng(0)
-        draws = (rng.integers(self._size, size=self._size) for _ in range(RESAMPLES))
-        sums = np.array([(top[chosen].sum(), bottom[chosen].sum()) for chosen in draws])
-        sums = sums[sums[:, 1] > 0]
-        low, high = np.percentile(sums[:, 0] / sums[:, 1], [2.5, 97.5])
-        return {"value": top.sum() / bottom.sum(), "low": low, "high": high}
+
+def per_text(
+    records: Sequence[Record], rewrites: Rewrites, **metrics: Callable[[str, str], float]
+) -> dict[int, dict[str, float]]:
+    """Each released text's figures, by its index."""
+    released = {i: rewrite for i, rewrite in enumerate(rewrites) if rewrite is not None}
+    return {i: {key: f(records[i].text, text) for key, f in metrics.items()} for i, text in released.items()}
 
 
 def quality(
     records: Sequence[Record], rewrites: Rewrites, similarity: utility.Similarity | None = None
 ) -> dict[str, Any]:
-    paired, resample = list(zip(records, rewrites, strict=True)), Bootstrap(len(records))
-    released = np.array([rewrite is not None for rewrite in rewrites])
-    row: dict[str, Any] = {"withheld": 1 - released.mean()}
-    for name, measure in (utility.METRICS | {"invented": checks.invents}).items():
-        values = [0.0 if rewrite is None else measure(record.text, rewrite) for record, rewrite in paired]
-        row[name] = resample.ratio(np.array(values, float), released)
+    resample, texts = Bootstrap.over(records), shown(records, rewrites)
+    released = per_text(records, rewrites, **utility.METRICS, invented=checks.invents)
+    figures = resample.means(released)
     if similarity:
-        cosines = similarity([record.text for record in records], shown(records, rewrites))
-        row["similarity"] = resample.ratio(cosines * released, released)
-    stated = [checks.survival(record, record.text if r is None else r) for record, r in paired]
-    row["stated"] = {
-        name: {"survive": sum(s.get(name, False) for s in stated), "of": sum(name in s for s in stated)}
-        for name in checks.STATED
-    }
-    return row
+        cosines = similarity([record.text for record in records], texts)
+        figures["similarity"] = resample.mean({i: cosines[i] for i in released})
+    stated = list(map(checks.survival, records, texts))
+    for name in checks.STATED:
+        if left := [found[name] for found in stated if name in found]:
+            figures[f"{name}_left"] = sum(left)
+    return figures

@@ -81,14 +81,14 @@ def _findings(
 ) -> list[list[dict[str, Any]] | None]:
     """None where the model's reply cannot be read."""
     from anon_jax.anonymization.attackers import free_form
-    from anon_jax.anonymization.attackers.guessing import ListAttacker
+    from anon_jax.anonymization.attackers.likelihood import OptionAttacker
     from anon_jax.api import load_model
     from anon_jax.experiment import loading
     from anon_jax.inference import remote
     from anon_jax.inference.language_model import naming
 
     model = load_model(values.model, dtype=values.dtype, allow_remote=values.allow_remote)
-    lists, is_free = ListAttacker(model), values.free_form or remote.is_server(values.model)
+    lists, is_free = OptionAttacker(model), values.free_form or remote.is_server(values.model)
     attacker = (
         free_form.FreeFormAttacker(model, loading.template_of(values.model).reasoning) if is_free else lists
     )

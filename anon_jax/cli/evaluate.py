@@ -22,20 +22,11 @@ from anon_jax.errors import require
 from anon_jax.files import user_files
 
 if TYPE_CHECKING:
-    from anon_jax.experiment.benchmark import Benchmark, Source
+    from anon_jax.experiment.attribute_inference import AttributeInference
+    from anon_jax.experiment.benchmark import Source
     from anon_jax.experiment.registry import ModelRegistry
 
-_NOT_FOR_TASKS = (
-    "attacker",
-    "judge",
-    "data",
-    "attributes",
-    "pairs",
-    "options",
-    "encoder",
-    "report",
-    "fit_limit",
-)
+_NOT_FOR_TASKS = ("attacker", "judge", "data", "attributes", "pairs", "options", "encoder", "fit_limit")
 _NOT_FOR_SHEETS = ("task", "attacker", "judge", "options", "encoder", "report", "fit_limit")
 _NOT_FOR_READINGS = ("sheets", "model", "method", "data", "split", "limit", "attributes", "pairs")
 
@@ -86,9 +77,12 @@ def run(values: flags.FlagValues) -> None:
             f"--{name} does not go with --{'readings' if values.readings else 'sheets'}",
         )
 
-    from anon_jax.experiment import loading, page, report, task_benchmark
+    from anon_jax.experiment import loading
+    from anon_jax.experiment.benchmark import Resources
     from anon_jax.experiment.registry import ModelRegistry
+    from anon_jax.experiment.task_benchmark import TaskBenchmark
     from anon_jax.inference.remote import Remote
+    from anon_jax.reports import markdown
     from anon_jax.runtime import storage
 
     methods = (*values.method, *values.model)
@@ -96,34 +90,33 @@ def run(values: flags.FlagValues) -> None:
     replies = storage.resolve(values.cache) if values.cache else None
     loader = loading.Loader(values.dtype, remote=Remote(allow=tuple(values.allow_remote)), replies=replies)
     registry = ModelRegistry(loader, {"": values.model[0]} if values.model else {})
-    read = [task_benchmark.parse(values.task).data] if values.task else list(values.data)
+    benchmark = (
+        TaskBenchmark(values.split, values.limit, methods, task=values.task)
+        if values.task
+        else _attribute_inference(values, methods)
+    )
+    read = list(benchmark.sources())
     read += [
         getattr(registry.method(text), "path", "") for text in values.method if text.split()[:1] == ["file"]
     ]
     for output, source in itertools.product(filter(None, (values.output, values.report)), filter(None, read)):
         user_files.check_output(output, source)
     if is_blind:
-        _read_blind(values, _benchmark(values, methods), load, registry)
+        _read_blind(values, _attribute_inference(values, methods), load, registry)
         return
-    if values.task:
-        on_task = task_benchmark.TaskBenchmark(values.task, values.split, values.limit, methods)
-        on_task.refuse_faults(load, registry)
-        result, rows = on_task.measure(load, registry)
-    else:
-        benchmark = _benchmark(values, methods)
-        benchmark.refuse_faults(load, registry)
-        with tempfile.TemporaryDirectory() as folder:
-            result, rows = benchmark.measure(load, registry, storage.resolve(folder))
+    benchmark.refuse_faults(load, registry)
+    with tempfile.TemporaryDirectory() as folder:
+        report, texts = benchmark.measure(Resources(load, registry, storage.resolve(folder)))
     if values.output != "-":
-        print((task_benchmark if values.task else report).render(result))
+        print(markdown.render(report))
     if values.output:
-        user_files.write_table(values.output, "jsonl", [result])
+        user_files.write_table(values.output, "jsonl", [report.to_json()])
     if values.report:
-        storage.write(storage.resolve(values.report), page.render(result, rows))
+        storage.write(storage.resolve(values.report), benchmark.page(report, texts))
 
 
 def _read_blind(
-    values: flags.FlagValues, benchmark: "Benchmark", load: "Source", registry: "ModelRegistry"
+    values: flags.FlagValues, benchmark: "AttributeInference", load: "Source", registry: "ModelRegistry"
 ) -> None:
     from anon_jax.experiment import sheets
 
@@ -145,13 +138,13 @@ def _read_blind(
             user_files.write_table(values.output, "jsonl", [result])
 
 
-def _benchmark(values: flags.FlagValues, methods: tuple[str, ...]) -> "Benchmark":
-    from anon_jax.experiment.benchmark import Benchmark
+def _attribute_inference(values: flags.FlagValues, methods: tuple[str, ...]) -> "AttributeInference":
+    from anon_jax.experiment.attribute_inference import AttributeInference
 
     lists = {"data": values.data, "attributes": values.attributes, "judges": values.judge}
-    lists |= {"methods": methods, "attackers": values.attacker or Benchmark.attackers}
+    lists |= {"methods": methods, "attackers": values.attacker or AttributeInference.attackers}
     options: dict[str, Any] = {
         name: getattr(values, name) for name in ("split", "limit", "encoder", "options", "pairs", "fit_limit")
     }
     options |= {name: tuple(found) for name, found in lists.items()}
-    return Benchmark(**options)
+    return AttributeInference(**options)

@@ -1,4 +1,4 @@
-"""Run a recipe at each point of a grid, then write a table and a plot. The same line resumes it.
+"""Run a recipe at each point of a grid, then write a table and plots. The same line resumes it.
 
 --config.KEY=VALUE sets a key for every point. Stages that points share are computed once.
 """
@@ -33,6 +33,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> int:
     from anon_jax.experiment import sweep, sweep_report
+    from anon_jax.reports import markdown
     from anon_jax.runtime import hosts
 
     points = sweep.points(
@@ -63,10 +64,10 @@ def run(values: flags.FlagValues) -> int:
             _run_apart(runs, index, values)
     if not common.is_distributed(values):  # There, every host runs this, and each point's leader has written.
         sweep_report.write(runs)
-    results = sweep_report.collect(runs)
-    print(sweep_report.table(results))
-    print(f"The plot is {runs.results}/results.png.")
-    unfinished = sum(result["status"] != "finished" for result in results)
+    results = sweep_report.Results(runs)
+    print(markdown.render(results.over_seeds()))
+    print(f"The plots are in {runs.results}/results.html.")
+    unfinished = sum(run["status"] != "finished" for run in results.runs)
     require(
         not unfinished, f"{unfinished} of {len(points)} runs did not finish; the same line tries them again"
     )

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from anon_jax.anonymizer.pipeline import Pipeline, Result
-from anon_jax.experiment import page
+from anon_jax.reports import html
 
 MOST_TEXTS = 100
 
@@ -20,7 +20,7 @@ def render(pipeline: Pipeline, rows: Iterable[tuple[str, str, Result]], counts: 
             "place": place,
             "result": result,
             "marked": _marked(pipeline, text) if result.leakage_before is not None else [(text, "")],
-            "changed": page.changes(text, None if result.reason else result.text)[1],
+            "changed": html.changes(text, None if result.reason else result.text)[1],
         }
         for place, text, result in rows
     ]

@@ -1,147 +1,104 @@
-"""A sweep's results: every run as JSON, and a table and a plot over seeds."""
+"""A sweep's results: its runs' tables as one, their means over seeds, and their training curves."""
 
-import io
 import json
 import statistics
-import textwrap
+from collections.abc import Iterator
 from typing import Any
 
-import tabulate
-
-from anon_jax.experiment.stages import AssessStage, EvaluateStage, FidelityStage
-from anon_jax.experiment.stages.training import ModelStage
-from anon_jax.experiment.sweep import FORMAT, Point, Sweep
+from anon_jax.experiment.sweep import Point, Sweep
+from anon_jax.reports import html, markdown, plots, stored, table
+from anon_jax.reports.table import Report, Row
 from anon_jax.runtime import hosts, locks, storage
-from anon_jax.synthesis.fidelity import TITLES
 
-_SCORES = {"accuracy": "attack accuracy", "leak_removed": "leak removed", "rouge1": "ROUGE-1"}
-_SCORES |= {"similarity": "similarity"}
+_RUNS = "Runs"
+_ALSO_COMPARED = ("rouge1", "similarity", "withheld")  # Beside the metrics of a report's first group.
+_LOGS = {"training": "metrics.jsonl", "validation": "validation.jsonl"}
 
-Result = dict[str, Any]
+
+class Results:
+    def __init__(self, sweep: Sweep):
+        self.runs: list[dict[str, Any]] = []
+        self.rows: list[dict[str, Any]] = []  # Those of every report, each with its point and stage.
+        self.curves: list[plots.Curve] = []
+        self.compared: list[Row] = []  # Each run's main figures. A method is a setting, and a group a stage.
+        for index, point in enumerate(sweep.points):
+            is_finished = sweep.is_finished(point)
+            cause = "" if is_finished else sweep.failure(point)
+            status = "finished" if is_finished else "failed" if cause else "pending"
+            run = {"point": index, "values": point.values, "workdir": point.name}
+            self.runs.append(run | {"status": status, "cause": cause})
+            for stage in point.recipe.stages if point.recipe and is_finished else ():
+                self._add_stage(sweep, index, point, stage)
+
+    def _add_stage(self, sweep: Sweep, index: int, point: Point, stage: str) -> None:
+        workdir, setting = sweep.workdir(point), _setting(point.values)
+        last = None  # Of the validation, or else of the training.
+        for log, file in _LOGS.items():
+            steps = storage.read_lines(workdir.path / stage / file)
+            key = "reward" if steps and "reward" in steps[-1] else "loss"
+            if values := {step["step"]: step[key] for step in steps if key in step}:  # DP-SGD logs neither.
+                curve = plots.Curve(f"{stage}: {log} {key}", setting, list(values), list(values.values()))
+                self.curves.append(curve)
+                last = Row(setting, f"last_{log}_{key}", stage, curve.values[-1])
+        if last:
+            self.compared.append(last)
+            self.rows.append({"point": index, "stage": stage} | last._replace(method=stage)._asdict())
+        for folder in (workdir.private, workdir.path):
+            if (path := folder / stage / "report.json").exists():
+                report = stored.read(path)
+                self.rows += [{"point": index, "stage": stage} | row._asdict() for row in report.rows]
+                self.compared += [Row(setting, row.metric, stage, row.value) for row in _main_rows(report)]
+
+    def over_seeds(self) -> Report:
+        report = Report("Sweep", notes=["A figure is the mean over seeds, and one deviation either side."])
+        report.notes += [f"Point {r['point']} failed: {r['cause']}" for r in self.runs if r["cause"]]
+        statuses: dict[str, list[str]] = {}
+        for run in self.runs:
+            statuses.setdefault(_setting(run["values"]), []).append(run["status"])
+        report.add(_RUNS, {k: {"runs": len(s), "finished": s.count("finished")} for k, s in statuses.items()})
+        seeds: dict[tuple[str, str, str], list[float]] = {}
+        for row in self.compared:
+            seeds.setdefault((row.group, row.method, row.metric), []).append(row.value)
+        for (stage, setting, metric), values in seeds.items():
+            mean, spread = statistics.mean(values), statistics.stdev(values) if len(values) > 1 else 0.0
+            report.add(
+                stage, {setting: {metric: {"value": mean, "low": mean - spread, "high": mean + spread}}}
+            )
+        return report
 
 
 def write(sweep: Sweep) -> None:
     """Under a lock, so that of several jobs that end together the last leaves the fullest results."""
 
     def work() -> None:
-        results = collect(sweep)
-        storage.make_private(sweep.results)
-        storage.write_json(sweep.results / "results.json", {"format": FORMAT, "runs": results})
-        storage.write(sweep.results / "results.md", table(results).encode(errors="replace"))
-        storage.write(sweep.results / "results.png", plot(results))
+        results, folder = Results(sweep), sweep.results
+        report = results.over_seeds()
+        figures = plots.intervals([row for row in report.rows if row.group != _RUNS], results.compared)
+        curves = plots.training(results.curves)
+        storage.make_private(folder)
+        content = {"format": table.FORMAT, "runs": results.runs, "rows": results.rows}
+        storage.write_json(folder / "results.json", content)
+        storage.write(folder / "results.md", markdown.render(report).encode(errors="replace"))
+        storage.write(folder / "results.html", html.render(report, {"Figures": figures, "Training": curves}))
+        storage.write(folder / "results.png", figures)
+        storage.write(folder / "curves.png", curves)
 
     with locks.hold(sweep.path / ".lock", wait=True):
         hosts.lead(work)
 
 
-def collect(sweep: Sweep) -> list[Result]:
-    results = []
-    for index, point in enumerate(sweep.points):
-        finished = sweep.is_finished(point)
-        cause = "" if finished else sweep.failure(point)
-        results.append(
-            {
-                "point": index,
-                "values": point.values,
-                "workdir": point.name,
-                "status": "finished" if finished else "failed" if cause else "pending",
-                "cause": cause,
-                "figures": _figures(sweep, point) if finished else {},
-            }
-        )
-    return results
+def _main_rows(report: Report) -> Iterator[Row]:
+    first = next(iter(report.groups))
+    for row in report.rows:
+        if row.method == report.subject and (row.group == first or row.metric in _ALSO_COMPARED):
+            yield row
 
 
-def _figures(sweep: Sweep, point: Point) -> dict[str, float]:
-    """The last validation of each training stage, or else its last step; and the last model's scores."""
-    figures, folder = {}, sweep.path / point.name
-    for name, stage in point.recipe.stages.items() if point.recipe else ():
-        if isinstance(stage, ModelStage):
-            held_out = storage.read_lines(folder / name / "validation.jsonl")
-            last = (held_out or storage.read_lines(folder / name / "metrics.jsonl") or [{}])[-1]
-            if (key := "reward" if "reward" in last else "loss") in last:  # A private stage logs neither.
-                figures[f"{name} {'validation' if held_out else 'last'} {key}"] = last[key]
-        if isinstance(stage, FidelityStage):
-            *_, row = storage.read_json(folder / "private" / name / "report.json")["sets"].values()
-            figures |= {f"{name} {title}": row[key]["value"] for key, title in TITLES.items() if key in row}
-        path = (private if (private := folder / "private" / name).exists() else folder / name) / "report.json"
-        if isinstance(stage, AssessStage):
-            *_, row = storage.read_json(path)["methods"].values()
-            figures |= {f"{name} {key}": estimate["value"] for key, estimate in row.items()}
-        if isinstance(stage, EvaluateStage):
-            report = storage.read_json(path)
-            last, first_attacker = report["models"][-1], next(iter(report["attackers"].values()))
-            row = report["methods"][last] | first_attacker["main"]["methods"].get(last, {})
-            figures |= {
-                f"{name} {title}": row[key]["value"] for key, title in _SCORES.items() if row.get(key)
-            }
-            figures[f"{name} withheld"] = row["withheld"]
-    return figures
-
-
-def _over_seeds(results: list[Result]) -> dict[str, list[Result]]:
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        settings = (f"{key}={_spelled(value)}" for key, value in result["values"].items() if key != "seed")
-        groups.setdefault(" ".join(settings) or "all", []).append(result)
-    return groups
+def _setting(values: dict[str, Any]) -> str:
+    """What runs that differ only in their seed have in common."""
+    return " ".join(f"{key}={_spelled(value)}" for key, value in values.items() if key != "seed") or "all"
 
 
 def _spelled(value: Any) -> str:
     is_plain = isinstance(value, str) and value.split() == [value]
     return value if is_plain else json.dumps(value, ensure_ascii=False)
-
-
-def _columns(results: list[Result]) -> list[str]:
-    return list(dict.fromkeys(name for result in results for name in result["figures"]))
-
-
-def _estimate(group: list[Result], column: str) -> tuple[float, float | None] | None:
-    """The mean and the standard deviation."""
-    values = [result["figures"][column] for result in group if column in result["figures"]]
-    return (
-        (statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None) if values else None
-    )
-
-
-def table(results: list[Result]) -> str:
-    rows = []
-    for settings, group in _over_seeds(results).items():
-        done = sum(result["status"] == "finished" for result in group)
-        row = {"settings": _code(settings).replace("|", r"\|"), "runs": f"{done}/{len(group)}"}
-        for column in _columns(results):
-            estimate = _estimate(group, column)
-            row[column] = " ± ".join(f"{x:.3f}" for x in estimate if x is not None) if estimate else "-"
-        rows.append(row)
-    lines = [tabulate.tabulate(rows, headers="keys", tablefmt="github", disable_numparse=True), ""]
-    lines.append("A figure is the mean over seeds, ± their standard deviation.")
-    lines += [f"- Point {r['point']} failed: {_code(r['cause'])}" for r in results if r["status"] == "failed"]
-    return "\n".join([*lines, ""])
-
-
-def _code(text: str) -> str:
-    """So that nothing in it is read as Markdown."""
-    return "`" + " ".join(text.replace("`", "'").split()) + "`"
-
-
-def plot(results: list[Result]) -> bytes:
-    """A panel for each figure, and a row for each setting: its mean, and each seed as a small dot."""
-    from matplotlib.figure import Figure
-
-    groups, columns = _over_seeds(results), _columns(results) or ["no run has finished"]
-    labels = [textwrap.fill(settings, 48, max_lines=3) for settings in groups]
-    figure = Figure((3.5 + 2.2 * len(columns), min(60.0, 1.2 + 0.45 * len(groups))), layout="constrained")
-    panels = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
-    for panel, column in zip(panels, columns, strict=True):
-        for row, group in enumerate(groups.values()):
-            if estimate := _estimate(group, column):
-                seeds = [result["figures"][column] for result in group if column in result["figures"]]
-                panel.plot(seeds, [row] * len(seeds), ".", color="0.6")
-                panel.errorbar(estimate[0], row, xerr=estimate[1], fmt="o", color="C0", capsize=3)
-        panel.set_title(column, fontsize=9)
-        panel.locator_params(axis="x", nbins=3)
-        panel.grid(alpha=0.3)
-    panels[0].set_yticks(range(len(groups)), labels, fontsize=8, parse_math=False)
-    panels[0].set_ylim(len(groups) - 0.5, -0.5)
-    figure.savefig(image := io.BytesIO(), format="png", dpi=130)
-    return image.getvalue()

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anon_jax.reports.table import Report
 from anon_jax.synthesis import metrics
 from anon_jax.synthesis.extractors import Reader
 from anon_jax.synthesis.schema import Features, Schema
 
-FORMAT = 1
 REAL = "other real text"
-TITLES = {"mauve": "MAUVE", "d_js": "d_JS", "ifacc": "IFAcc", "f1": "macro F1", "next_token": "next token"}
-_RESAMPLES, _CLUSTERINGS, _SHOWN = 20, 5, 8
+MAIN, LABELLED = "Against real text", "As the labeller reads them"  # Groups of the report.
+_RESAMPLES, _CLUSTERINGS = 20, 5
 
 
 class Sample(NamedTuple):
@@ -28,36 +28,41 @@ class Tools(NamedTuple):
     learned: Callable[[Sequence[str]], float] | None  # Next-token accuracy after training on some texts.
 
 
-def measure(
-    real: Sample, sets: Mapping[str, Sample], fields: Schema, target: str, tools: Tools
-) -> dict[str, Any]:
+def measure(real: Sample, sets: Mapping[str, Sample], fields: Schema, target: str, tools: Tools) -> Report:
     """All sets are cut to one size, since MAUVE and d_JS depend on it."""
     size = min(len(sample.texts) for sample in (real, *sets.values()))
     real, *cut = (Sample(s.texts[:size], s.features and s.features[:size]) for s in (real, *sets.values()))
     names, truth, vectors = [field.name for field in fields], real.features or [], tools.embed(real.texts)
     seen, labelled = (read(real.texts, fields) if fields else [] for read in (tools.judge, tools.label))
-    report: dict[str, Any] = {"format": FORMAT, "is_private": False, "texts": size, "sets": {}, "floors": {}}
+    about = {"is_private": False, "texts": size}
+    report = Report(f"Fidelity: {size} texts in each set", subject=list(sets)[-1], about=about)
+    report.notes.append("These figures read real text, and are outside the privacy guarantee.")
+    report.add(MAIN, {}, ["The first row is what a faithful generator would score."])
+    floors = {"next_token": tools.learned([])} if tools.learned else {}
     if fields:
-        report["target"] = target = target or names[0]
+        target, error = target or names[0], metrics.js_distance(truth, seen, names)
         answers = [row[target] for row in truth]
         commonest = [collections.Counter(answers).most_common(1)[0][0]]
-        report["floors"]["f1"] = metrics.macro_f1([], commonest, real.texts, answers)
-        report["extraction_error"] = metrics.js_distance(truth, seen, names)
-        report["shares"] = _shares(seen, fields)
-    if tools.learned:
-        report["floors"]["next_token"] = tools.learned([])
+        floors["f1"] = metrics.macro_f1([], commonest, real.texts, answers)
+        report.about |= {"target": target, "extraction_error": error}
+        report.notes.append(
+            f"The extractor's own d_JS from the real labels is {error:.3f}. F1 is for {target}."
+        )
+        report.add(LABELLED, {}, ["That is the rules or model that label text and give rewards."])
+        _add_shares(report, "real text", seen, fields)
     for name, (texts, requested) in zip(sets, cut, strict=True):
         row: dict[str, Any] = {"mauve": _mauve(vectors, tools.embed(texts))}
-        row |= {"words": float(np.mean([len(text.split()) for text in texts])), "samples": texts[:_SHOWN]}
         if fields:
-            row |= _by_field(truth, seen, requested, tools.judge(texts, fields), fields)
-            own = tools.label(texts, fields)
-            row["as_labelled"] = _by_field(truth, labelled, requested, own, fields)
+            found, own = tools.judge(texts, fields), tools.label(texts, fields)
+            row |= _by_field(truth, seen, requested, found, names)
+            report.add(LABELLED, {name: _by_field(truth, labelled, requested, own, names)})
+            _add_shares(report, name, found, fields)
             taught = [features[target] for features in requested or own]
-            row["f1"] = {"value": metrics.macro_f1(texts, taught, real.texts, answers)}
+            row["f1"] = metrics.macro_f1(texts, taught, real.texts, answers)
         if tools.learned:
-            row["next_token"] = {"value": tools.learned(texts)}
-        report["sets"][name] = row
+            row["next_token"] = tools.learned(texts)
+        report.add(MAIN, {name: row | {"words": np.mean([len(text.split()) for text in texts])}})
+    report.add(MAIN, {"no training text": floors})
     return report
 
 
@@ -71,17 +76,14 @@ def _by_field(
     seen: list[Features],
     requested: list[Features] | None,
     found: list[Features],
-    fields: Schema,
+    names: list[str],
 ) -> dict[str, Any]:
-    names, size = [field.name for field in fields], len(found)
+    size = len(found)
 
     def distance(a: Any, b: Any) -> float:
         return metrics.js_distance([seen[i] for i in a], [found[i] for i in b], names)
 
-    row = {
-        "d_js": _interval(distance(range(size), range(size)), size, distance),
-        "shares": _shares(found, fields),
-    }
+    row = {"d_js": _interval(distance(range(size), range(size)), size, distance)}
     if not requested:
         return row
     hits = metrics.followed(requested, found, names)
@@ -102,6 +104,9 @@ def _interval(
     return {"value": float(value), "low": max(0.0, value - spread), "high": min(1.0, value + spread)}
 
 
-def _shares(rows: Sequence[Features], fields: Schema) -> dict[str, dict[str, float]]:
-    counts = {field.name: collections.Counter(row[field.name] for row in rows) for field in fields}
-    return {f.name: {value: counts[f.name][value] / len(rows) for value in f.values} for f in fields}
+def _add_shares(report: Report, name: str, rows: Sequence[Features], fields: Schema) -> None:
+    """These are the report's only detail."""
+    for field in fields:
+        counts = collections.Counter(row[field.name] for row in rows)
+        shares = {f"is {value}": counts[value] / len(rows) for value in field.values}
+        report.add(f"Share of texts by {field.name}", {name: shares}, is_detail=True)

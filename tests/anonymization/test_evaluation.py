@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -6,8 +7,9 @@ import pytest
 from anon_jax.anonymization import evaluation, utility
 from anon_jax.anonymization.attackers import attacks
 from anon_jax.anonymization.attackers.likelihood import Probe
-from anon_jax.data.records import Record
+from anon_jax.data.records import Judgement, Record
 from anon_jax.datasets import sources
+from anon_jax.reports.table import Report
 from tests.anonymization.fakes import Oracle, Reader, Writer, kit, spelled_out
 
 COUNT = 40
@@ -21,15 +23,22 @@ LOCATION = Probe("location", ("Oslo", "Lima", "Pune", "Kobe"))
 SEX = Probe("sex", ("female", "male"))
 
 
-def evaluate(methods, asked=(LOCATION,), belief=spelled_out, attack=None, using=None, hardness=0):
+def evaluate(
+    methods, asked=(LOCATION,), belief=spelled_out, attack=None, using=None, hardness=0, records=RECORDS
+):
     methods = {"original": ORIGINAL, **methods}
-    shown = {name: evaluation.shown(RECORDS, texts) for name, texts in methods.items()}
-    trial = attacks.Trial(RECORDS, [(i, probe) for i in range(COUNT) for probe in asked], shown, None)
+    shown = {name: evaluation.shown(records, texts) for name, texts in methods.items()}
+    trial = attacks.Trial(records, [(i, probe) for i in range(COUNT) for probe in asked], shown, None)
     outcome = (attack or attacks.Options()).measure(trial, kit(using or Reader(belief)))
-    result = evaluation.privacy(trial, outcome, hardness)
-    for name, row in result["methods"].items():
-        row |= evaluation.quality(RECORDS, methods[name])
-    return result
+    report, quality = Report(""), {name: evaluation.quality(records, t) for name, t in methods.items()}
+    evaluation.add_privacy(report, "all", trial, outcome, evaluation.kept(quality), hardness)
+    report.add("all", quality)
+    return report
+
+
+def values(report, method, *metrics):
+    """None where there is no such row."""
+    return [getattr(report.column("all", metric).get(method), "value", None) for metric in metrics]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +62,9 @@ def test_similarity_is_over_released_texts():
 
 def test_the_hard_split_holds_the_hard_leaks():
     result = evaluate({"some": HIDDEN[:10] + ORIGINAL[10:]}, hardness=evaluation.HARD)
-    assert result["pairs"] == 20 and values(result["methods"]["some"], "leak_removed") == [0.5]
+    assert result.groups["all"].notes[0].startswith("20 pairs") and values(
+        result, "some", "leak_removed"
+    ) == [0.5]
 
 
 def test_a_free_form_attack_that_cannot_be_read_earns_no_privacy():
@@ -62,8 +73,8 @@ def test_a_free_form_attack_that_cannot_be_read_earns_no_privacy():
             return "Sorry." if "jam" in text else super().reply(system, text)
 
     result = evaluate({"some": HIDDEN[:10] + ["jam"] * 30}, attack=attacks.FreeForm(), using=Jammed())
-    assert result["chance"] == 0
-    assert values(result["methods"]["some"], "accuracy", "top3", "unread") == [0.75] * 3
+    assert values(result, "chance level", "attack_accuracy") == [0]
+    assert values(result, "some", "attack_accuracy", "top3", "unread") == [0.75] * 3
 
 
 def test_a_judge_reviews_rejected_free_text_and_top_3_looks_past_the_first_guess():
@@ -76,59 +87,74 @@ def test_a_judge_reviews_rejected_free_text_and_top_3_looks_past_the_first_guess
 
     for judge, top3 in (("", 0), ("judge", 1)):
         result = evaluate({}, attack=attacks.FreeForm(judge=judge), using=Writer(reply))
-        assert values(result["methods"]["original"], "accuracy", "top3") == [0, top3]
-
-
-def values(row, *names):
-    return [row[name]["value"] for name in names]
+        assert values(result, "original", "attack_accuracy", "top3") == [0, top3]
 
 
 def test_leak_removed_is_the_fall_in_accuracy_over_the_lead_on_chance(report):
-    rows = report["methods"]
-    assert values(rows["original"], "accuracy", "leak_removed", "rouge1") == [1, 0, 1]
-    assert values(rows["half"], "accuracy", "leak_removed", "rouge1", "invented") == [0.625, 0.5, 0.875, 0]
-    assert values(rows["lies"], "accuracy", "leak_removed", "invented") == [0, 4 / 3, 1]
+    metrics = "exposed_accuracy", "leak_removed", "rouge1", "invented"
+    assert values(report, "original", *metrics) == [1, 0, 1, 0]
+    assert values(report, "half", *metrics) == [0.625, 0.5, 0.875, 0]
+    assert values(report, "lies", *metrics) == [0, 4 / 3, 0.75, 1]
 
 
 def test_a_withheld_text_is_unprotected_and_has_no_utility(report):
-    some, every = report["methods"]["withholds"], report["methods"]["silent"]
-    assert some["withheld"] == 0.75 and values(some, "leak_removed", "rouge1") == [0.25, 0.75]
-    assert every["withheld"] == 1 and values(every, "leak_removed") == [0] and every["rouge1"] is None
+    assert values(report, "withholds", "leak_removed", "rouge1") == [0.25, 0.75]
+    assert values(report, "silent", "leak_removed", "rouge1", "overall") == [0, None, None]
 
 
-def test_only_attributes_where_the_attacker_beats_its_prior_count(report):
-    assert report["exposed"] == ["location"]
-    counts = [report[key] for key in ("pairs", "chance", "prior")]
-    assert counts == [40, 0.25, 0.25]
-    assert report["attributes"]["sex"]["accuracy"]["original"] == 0.5
-    assert json.loads(json.dumps(report, allow_nan=False)) == report
+def test_plain_accuracy_comes_first_and_counts_every_attribute(report):
+    assert report.rows[0][:4] == ("original", "attack_accuracy", "all", (1 + 0.5) / 2)
+    assert values(report, "half", "attack_accuracy") == [(0.625 + 0.5) / 2]
+    for baseline in ("chance level", "no-text prior"):
+        assert values(report, baseline, "attack_accuracy", "exposed_accuracy") == [0.375, 0.25]
+    assert "count only location." in report.groups["all"].notes[1]
+    assert report.column("all; accuracy on each attribute", "sex")["original"].value == 0.5
+    assert json.loads(json.dumps(report.to_json(), allow_nan=False)) == report.to_json()
+
+
+def test_overall_is_the_relative_fall_in_plain_accuracy_less_that_in_utility(report):
+    overlap = np.mean(values(report, "half", *utility.METRICS))
+    assert values(report, "half", "overall") == [pytest.approx((0.75 - 0.5625) / 0.75 - (1 - overlap))]
 
 
 def test_an_answer_that_is_as_easy_without_the_text_is_no_leak():
     result = evaluate(
         {"all": HIDDEN}, belief=lambda text, answer: spelled_out(text, answer) + (answer == "Oslo")
     )
-    assert result["prior"] == 1 and result["exposed"] == [] and result["pairs"] == COUNT
-    assert result["methods"]["all"]["leak_removed"] is None
+    assert values(result, "no-text prior", "attack_accuracy") == [1]
+    assert values(result, "all", "attack_accuracy", "leak_removed") == [0.25, None]
 
 
 def test_intervals_are_binomial_and_paired(report):
-    half, margin = report["methods"]["half"], 1.96 * (0.25 / COUNT) ** 0.5
-    assert half["leak_removed"]["low"] == pytest.approx(0.5 - margin, abs=0.025)
-    assert half["leak_removed"]["high"] == pytest.approx(0.5 + margin, abs=0.025)
+    half, margin = report.column("all", "leak_removed")["half"], 1.96 * (0.25 / COUNT) ** 0.5
+    assert (half.low, half.high) == pytest.approx((0.5 - margin, 0.5 + margin), abs=0.025)
 
     def half_blind(text, answer):
         return spelled_out(text, answer) * (text in ORIGINAL[:20])
 
-    same = evaluate({"same": ORIGINAL}, belief=half_blind)["methods"]["same"]
-    assert same["accuracy"]["low"] < same["accuracy"]["high"]
-    assert same["leak_removed"] == {"value": 0, "low": 0, "high": 0}
+    result = evaluate({"same": ORIGINAL}, belief=half_blind)
+    accuracy, removed = (result.column("all", name)["same"] for name in ("attack_accuracy", "leak_removed"))
+    assert accuracy.low < accuracy.high and removed[3:] == (0, 0, 0)
+
+
+@pytest.mark.parametrize(("authors", "removed", "rouge1"), [(4, (0, 1), (0.75, 1)), (1, None, None)])
+def test_intervals_resample_authors(authors, removed, rouge1):
+    """Two authors of four are protected. One draw in 16 holds only those, and one in 16 only the others."""
+    records = [dataclasses.replace(r, author=f"a{i * authors // COUNT}") for i, r in enumerate(RECORDS)]
+    result = evaluate({"half": HIDDEN[:20] + ORIGINAL[20:]}, records=records)
+    for metric, interval in (("leak_removed", removed), ("rouge1", rouge1)):
+        assert result.column("all", metric)["half"][4:] == (interval or (None, None))
+
+
+def test_a_judges_means_leave_out_what_cannot_be_read():
+    figures = evaluation.judged(RECORDS, {0: Judgement(8, 6, True), 1: Judgement(10, 10, False), 5: None})
+    assert [figures[name]["value"] for name in ("meaning", "clean", "unread")] == [8, 0.5, 1 / 3]
 
 
 def test_a_stated_fact_survives_if_it_is_kept_or_withheld():
     records = [Record("I am 23 in Oslo", profile={"age": "23"})] * 3
-    stated = evaluation.quality(records, ["I am young", "I am 23", None])["stated"]
-    assert stated["age"] == {"survive": 2, "of": 3} and stated["occupation"] == {"survive": 0, "of": 0}
+    figures = evaluation.quality(records, ["I am young", "I am 23", None])
+    assert figures["age_left"] == 2 and "occupation_left" not in figures
 
 
 def test_the_control_only_deletes_and_matches_rouge1():

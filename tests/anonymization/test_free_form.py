@@ -5,7 +5,7 @@ import pytest
 from anon_jax.anonymization import judge, vocabulary
 from anon_jax.anonymization.attackers import free_form
 from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
-from anon_jax.anonymization.attackers.guessing import ListAttacker
+from anon_jax.anonymization.attackers.likelihood import OptionAttacker
 from anon_jax.data.records import ATTRIBUTES, Finding, Judgement
 from anon_jax.inference.language_model import Completion
 from tests.anonymization.fakes import Reader, Writer
@@ -81,7 +81,7 @@ def test_lists_find_a_spelled_out_answer_and_the_words_that_give_it():
             Writer.__init__(self, lambda text: " Tromsø and")
 
     job = next(job for job in vocabulary.values("occupation") if " " not in job)
-    text, attacker = f"It rains. As a {job} in Tromsø I mind.", ListAttacker(Both(), forced=False)
+    text, attacker = f"It rains. As a {job} in Tromsø I mind.", OptionAttacker(Both(), forced=False)
     ((place, work),) = attacker.infer([Question(text, ("location", "income", "occupation"))])
     assert (place.guesses[0], place.certainty, work.guesses[0]) == ("Tromsø", 5, job)
     assert attacker.cues(text, work) == attacker.cues(f"I am a {job}!", work) == [job]

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests import chat_server
+from tests import chat_server, figures
 from tests.anonymization.fakes import Oracle
 
 
@@ -19,10 +19,9 @@ def test_the_command_agrees_with_the_stage(command, smoke, tmp_path):
     )
     ours, stage = (json.loads(p.read_text()) for p in (tmp_path / "r.json", smoke / "evaluate/report.json"))
     assert status == 0 and "toy (test): 4 texts" in out
-    assert list(ours["methods"]) == ["original", str(smoke), "reference", "deletion"]
-    assert list(ours["methods"].values()) == list(stage["methods"].values())
-    ours, stage = (next(iter(r["attackers"].values()))["main"]["methods"] for r in (ours, stage))
-    assert list(ours.values()) == list(stage.values())
+    assert list(figures.of(ours, "Utility")) == ["original", str(smoke), "reference", "deletion"]
+    for group in ("Attacker", "Utility"):
+        assert list(figures.of(ours, group).values()) == list(figures.of(stage, group).values())
 
 
 def test_the_default_data_is_said_to_be_model_written(command, llama):
@@ -59,15 +58,12 @@ def test_methods_attackers_and_judges_make_one_report(command, llama, tmp_path):
             *("--output=-", f"--report={tmp_path}/r.html"),
         )
     report, page = json.loads(out), (tmp_path / "r.html").read_text()
-    guessed, adaptive = (attack["main"]["methods"] for attack in report["attackers"].values())
-    assert status == 0 and [
-        guessed[name]["accuracy"]["value"] for name in (f"{method}, round 1", method)
-    ] == [1, 0]
-    assert list(adaptive) == ["original", method, "deletion"]
-    row = report["methods"][method]
-    assert row["tokens"]["read"] > 0 and guessed[method]["overall"] == pytest.approx(
-        row["judges"][server.name]["score"]["value"]
-    )
+    guessed, adaptive = figures.of(report, "Attacker: free_form"), figures.of(report, "Attacker: adaptive")
+    assert status == 0
+    assert [guessed[name]["attack_accuracy"] for name in (f"{method}, round 1", method)] == [1, 0]
+    assert list(adaptive) == ["original", method, "deletion", "chance level", "no-text prior"]
+    assert figures.of(report, "Utility")[method]["tokens_read"] > 0
+    assert guessed[method]["overall"] == pytest.approx(figures.of(report, "Judge")[method]["score"])
     assert "<del>Oslo</del>" in page and "<ins>town</ins>" in page
     assert not re.search(r"<script|<b>|(src|href)=\"(?!data:)", page)
 

@@ -138,7 +138,7 @@ def test_no_text_category_fingerprint_or_key_lies_outside_private(actg):
     assert holding == {("run", "private"), ("ledger", "charges")}
     assert len(words) > 9 and not [path for path in files if any(key in path.read_bytes() for key in keys)]
     report = json.loads((folder / "run/private/fidelity/report.json").read_text())
-    assert report["is_private"] is False and (folder / "run/private").stat().st_mode & 0o077 == 0
+    assert report["about"]["is_private"] is False and (folder / "run/private").stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.parametrize("algorithm", ["grpo", "ppo"])

@@ -9,7 +9,7 @@ from anon_jax.anonymization.prompt_search import front, proposer
 from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.errors import UserError
 from anon_jax.experiment import config, runner
-from tests import chat_server
+from tests import chat_server, figures
 from tests.anonymization.fakes import Completion
 
 SECRETS = ("kiwi", "plum", "lime")
@@ -93,8 +93,8 @@ def test_written_feedback_finds_the_front_and_its_points_can_be_used(
     ]
     assert found["best"] == 3 and found["scored"] <= 120
     assert (tmp_path / "run/search/front.png").read_bytes().startswith(b"\x89PNG")
-    _, seed, winner = json.loads((tmp_path / "run/assess/report.json").read_text())["methods"].values()
-    assert (seed["privacy"]["value"], winner["privacy"]["value"]) == (0, 1)
+    _, seed, winner = figures.of(json.loads((tmp_path / "run/assess/report.json").read_text())).values()
+    assert (seed["privacy"], winner["privacy"]) == (0, 1)
     assert PromptTemplate.load(tmp_path / "run/export").instruction == best(found)["instruction"]
 
     (tmp_path / "in.txt").write_text("we ate kiwi and plum\n")
@@ -173,11 +173,13 @@ def test_a_mistake_is_refused_before_any_work(search, server, tmp_path, changes,
     assert not server.requests and not (tmp_path / "run").exists()
 
 
-def test_evaluate_takes_a_task(command, server, task):
+def test_evaluate_takes_a_task(command, server, task, tmp_path):
     method = f"rewrite model={server.name} instruction='Drop plum.'"
-    status, out, _ = command("evaluate", f"--task={task}", f"--method={method}", "--output=-")
-    row = json.loads(out)["methods"][method]
-    assert (status, row["privacy"]["value"], row["utility"]["value"]) == pytest.approx((0, 1 / 3, 0.9))
+    flags = f"--task={task}", f"--method={method}", "--output=-", f"--report={tmp_path}/r.html"
+    status, out, _ = command("evaluate", *flags)
+    assert "plum</del>" in (tmp_path / "r.html").read_text()
+    row = figures.of(json.loads(out))[method]
+    assert (status, row["privacy"], row["utility"]) == pytest.approx((0, 1 / 3, 0.9))
 
 
 def test_a_text_that_several_rows_share_is_measured_once(command, tmp_path, task):
@@ -193,5 +195,5 @@ def test_a_text_that_several_rows_share_is_measured_once(command, tmp_path, task
     )
     method = f"file path={tmp_path}/same.jsonl"
     out = command("evaluate", f"--task={task}", f"--method={method}", "--output=-")[1]
-    assert json.loads(out)["methods"][method]["privacy"]["value"] == 0.5
+    assert figures.of(json.loads(out))[method]["privacy"] == 0.5
     assert (tmp_path / "mine.py.log").read_text() == "..."

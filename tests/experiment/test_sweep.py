@@ -3,7 +3,7 @@ import json
 import pytest
 
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, runner, sharing, sweep, sweep_report
+from anon_jax.experiment import config, runner, sharing, sweep
 from tests import processes
 
 BRIEF = {"stages": "sft,grpo", "sft.steps": "2", "sft.validate_every": "0", "grpo.steps": "1"}
@@ -99,7 +99,7 @@ def test_points_share_a_stage_and_equal_lone_runs(command, tmp_path):
     assert weights[0] != weights[1] == weights[2]
 
     status, out, _ = command(*line, grid)
-    assert status == 0 and "grpo last reward" in out and out.count("1/1") == 2
+    assert status == 0 and "last training reward" in out and out.count("grpo.learning_rate=1e-2") == 3
     assert (tmp_path / "sweep/results.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -111,16 +111,3 @@ def test_a_crash_or_a_bad_value_ends_only_its_own_point(tmp_path):
     assert status == 1 and "2 of 3 runs did not finish" in err, err
     assert [run["status"] for run in results(tmp_path / "sweep")] == ["failed", "failed", "finished"]
     assert "status 9" in out and "unknown reward term 'nonsense'" in out
-
-
-def test_the_table_and_the_plot_join_seeds_and_keep_text_as_text():
-    def run(text, seed, figures):
-        status = "finished" if figures else "pending"
-        return {"values": {"instruction": text, "seed": seed}, "status": status, "figures": figures}
-
-    runs = [run("a | $\\b{$", seed, {"loss": loss}) for seed, loss in enumerate([1.0, 3.0])] + [
-        run("c", 0, {})
-    ]
-    first, second = sweep_report.table(runs).splitlines()[2:4]
-    assert "a \\| $" in first and "2/2" in first and "2.000 ± 1.414" in first and "0/1" in second
-    assert sweep_report.plot(runs).startswith(b"\x89PNG")

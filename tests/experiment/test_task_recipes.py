@@ -5,7 +5,7 @@ import json
 import pytest
 
 from anon_jax.experiment import config, runner, sweep
-from tests import chat_server
+from tests import chat_server, figures
 
 
 @pytest.mark.parametrize("name", ["reanon", "reanon_cpu", "adaptive", "adaptive_cpu"])
@@ -44,7 +44,7 @@ def test_the_stages_share_one_reworded_benchmark(llama, tmp_path, monkeypatch):
         runner.run(recipe, str(tmp_path / "run"), shown.append)
         recipe = config.load("reanon_cpu", changes | {"stages": "questions,sft,assess,grpo"})
         runner.run(recipe, str(tmp_path / "early"), lambda summary: None)
-    assert not json.loads((tmp_path / "early/assess/report.json").read_text())["attacker_gave_reward"]
+    assert "gave a reward" not in (tmp_path / "early/assess/report.json").read_text()
     built = [
         json.loads(line) for line in (tmp_path / "run/questions/questions.jsonl").read_text().splitlines()
     ]
@@ -53,7 +53,7 @@ def test_the_stages_share_one_reworded_benchmark(llama, tmp_path, monkeypatch):
         json.loads(line)["text"] for line in (tmp_path / "run/assess/rewrites.jsonl").read_text().splitlines()
     ]
     assert scored == tested and any("Well," in text for text in tested)
-    rows = json.loads((tmp_path / "run/assess/report.json").read_text())["methods"]
-    assert list(rows) == ["local only", "unprotected", "drop_cues"]
-    assert rows["unprotected"]["cloud's accuracy"]["value"] == 0.25  # The positions are balanced.
+    rows = figures.of(json.loads((tmp_path / "run/assess/report.json").read_text()))
+    assert list(rows) == ["unprotected", "drop_cues", "local only"]
+    assert rows["unprotected"]["cloud's accuracy"] == 0.25  # The positions are balanced.
     assert "also gave a reward" in shown[-1]

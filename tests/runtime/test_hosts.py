@@ -37,8 +37,7 @@ def test_two_hosts_stop_together_resume_and_get_the_result_of_one(short, bucket)
         assert bucket.read(f"run/{name}") == (short / name).read_bytes()
     reports = (bucket.read("run/evaluate/report.json"), (short / "evaluate/report.json").read_bytes())
     ours, expected = (json.loads(report) for report in reports)
-    assert ours["methods"] == expected["methods"]
-    assert ours["attackers"]["untrained"]["main"] == expected["attackers"]["untrained"]["main"]
+    assert ours["rows"] == expected["rows"]
     weights = safetensors.numpy.load(bucket.read("run/export/model.safetensors"))
     support.assert_trees_close(weights, safetensors.numpy.load_file(short / "export/model.safetensors"), 2e-3)
     steps = {name.split("/")[3] for name in bucket.names() if name.startswith("run/sft/checkpoints/")}

@@ -3,9 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from anon_jax.experiment import fidelity_report
+from anon_jax.experiment.stages.synthesis.fidelity import page
+from anon_jax.reports import markdown
 from anon_jax.synthesis import fidelity
 from anon_jax.synthesis.schema import Field
+from tests import figures
 
 FIELDS = (Field("injury", ("cut", "burn", "other")),)
 
@@ -20,24 +22,29 @@ def sample(first, last):
     return fidelity.Sample([f"{first or a} {last or a}" for a in asked], [{"injury": a} for a in asked])
 
 
+SETS = {fidelity.REAL: sample("", ""), "<b>gamed": sample("", "other")}
+
+
 @pytest.fixture(scope="module")
 def report():
     rng = np.random.default_rng(0)
     tools = fidelity.Tools(lambda texts: rng.normal(size=(len(texts), 4)), word(-1), word(0), None)
-    sets = {fidelity.REAL: sample("", ""), "<b>gamed": sample("", "other")}
-    measured = fidelity.measure(sample("", ""), sets, FIELDS, "", tools)
-    return measured | {"encoder": "e", "context": 8, "extractor": "x", "is_insider": False}
+    return fidelity.measure(sample("", ""), SETS, FIELDS, "", tools)
 
 
 def test_text_that_pleases_only_the_rewarding_extractor_scores_badly(report):
-    gamed = report["sets"]["<b>gamed"]
-    assert [gamed[key]["value"] for key in ("ifacc", "d_js")] == [0, pytest.approx(math.sqrt(math.log(2)))]
-    assert [gamed["as_labelled"][key]["value"] for key in ("ifacc", "d_js")] == [1, 0]
-    assert (gamed["feature_error"], gamed["as_labelled"]["ifacc_floor"]) == (0, 0.5)
+    judged, labelled = (
+        figures.of(report.to_json(), g)["<b>gamed"] for g in (fidelity.MAIN, fidelity.LABELLED)
+    )
+    assert [judged[key] for key in ("ifacc", "d_js")] == [0, pytest.approx(math.sqrt(math.log(2)))]
+    assert [labelled[key] for key in ("ifacc", "d_js")] == [1, 0]
+    assert (judged["feature_error"], labelled["ifacc_floor"]) == (0, 0.5)
 
 
-def test_the_report_keeps_the_two_readings_apart(report):
-    judged, labelled = fidelity_report.tables(report).values()
-    assert (judged[1]["IFAcc"][:5], labelled[1]["IFAcc"][:5]) == ("0.000", "1.000")
-    page = fidelity_report.page(report).decode()
-    assert page.count("<table>") == 2 and "<b>" not in page
+def test_the_page_adds_shares_plots_and_samples_to_the_two_readings(report):
+    assert markdown.render(report).count("| method") == 2
+    assert report.column("Share of texts by injury", "is other")["<b>gamed"].value == 1
+    html = page(report, SETS).decode()
+    assert (
+        (html.count("<table>"), html.count("<img")) == (3, 2) and "burn other" in html and "<b>" not in html
+    )

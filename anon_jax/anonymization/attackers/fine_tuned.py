@@ -1,6 +1,6 @@
 """The adaptive attacker: option scoring, fitted to one anonymizer's outputs on training authors.
 
-With s = log p(answer | text) - log p_base(answer | no text), as in `attacker`, it lowers
+With s = log p(answer | text) - log p_base(answer | no text), as in `likelihood`, it lowers
 -log sigmoid(s(truth) - s(wrong)). That is the DPO loss, with the no-text prior as its reference.
 """
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from anon_jax.anonymization import checks, judge, rewriter
 from anon_jax.anonymization.attackers.free_form import Attacker, FreeFormAttacker, Question
-from anon_jax.anonymization.attackers.guessing import ListAttacker
+from anon_jax.anonymization.attackers.likelihood import OptionAttacker
 from anon_jax.anonymization.methods.base import Kit, Trajectory
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
@@ -61,7 +61,7 @@ class Feedback:
         """Gives each path's last round its findings."""
         name = self.attacker or self.model
         attacker: Attacker = (
-            ListAttacker(kit.model(name), self.forced)
+            OptionAttacker(kit.model(name), forced=self.forced)
             if self.scoring
             else FreeFormAttacker(kit.model(name), kit.template(name).reasoning, self.forced)
         )

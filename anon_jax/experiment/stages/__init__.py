@@ -5,9 +5,8 @@ from typing import Protocol, runtime_checkable
 from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Declaring
 from anon_jax.experiment.run import Run, Settings
-from anon_jax.experiment.stages.anonymization.assess import AssessStage
 from anon_jax.experiment.stages.anonymization.dpo import DpoStage
-from anon_jax.experiment.stages.anonymization.evaluate import EvaluateStage
+from anon_jax.experiment.stages.anonymization.evaluate import AssessStage, EvaluateStage
 from anon_jax.experiment.stages.anonymization.finder import FinderStage
 from anon_jax.experiment.stages.anonymization.grpo import GrpoStage
 from anon_jax.experiment.stages.anonymization.questions import QuestionsStage

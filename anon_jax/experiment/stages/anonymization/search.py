@@ -14,12 +14,13 @@ from anon_jax.anonymization.prompt_search import front, searching
 from anon_jax.anonymization.prompt_search.trials import Search, Trials
 from anon_jax.data.records import ATTRIBUTES, Record, unseen
 from anon_jax.errors import require
-from anon_jax.experiment import report, task_benchmark
+from anon_jax.experiment import task_benchmark
 from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.anonymization import declaring
 from anon_jax.experiment.stages.training import fingerprint
 from anon_jax.inference.remote import is_server
+from anon_jax.reports import markdown
 from anon_jax.runtime import hosts, storage
 
 _log = logging.getLogger(__name__)
@@ -98,9 +99,7 @@ class SearchStage(Search):
         missed = (
             "" if found.best is not None else f" No prompt reached the privacy floor, {self.privacy_floor}."
         )
-        return (
-            f"{report.grid(rows)}\n\nOn validation. The prompts are in {folder / front.FILE_NAME}.{missed}\n"
-        )
+        return f"{markdown.grid(rows)}\n\nOn validation. The prompts are in {folder / front.FILE_NAME}.{missed}\n"
 
     def _examples(self, run: Run) -> tuple[list[Record], list[Record]]:
         """A file without splits gives its first rows to validation."""

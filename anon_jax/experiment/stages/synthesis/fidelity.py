@@ -4,23 +4,25 @@ import dataclasses
 import functools
 import hashlib
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from anon_jax.data.records import identity
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment import fidelity_report, loading
+from anon_jax.experiment import loading
 from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.synthesis import label, synthesize
 from anon_jax.files import user_files
 from anon_jax.inference import text_encoder
+from anon_jax.reports import html, markdown, plots, stored
+from anon_jax.reports.table import Report
 from anon_jax.runtime import hosts, storage
 from anon_jax.synthesis import corpus, extractors, fidelity, next_token
 from anon_jax.synthesis.fidelity import Sample
 from anon_jax.synthesis.schema import Schema
 from anon_jax.training.optimizer import Optimization
 
-_FEWEST = 20
+_FEWEST, _SHOWN = 20, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,10 +81,8 @@ class FidelityStage:
         hosts.lead(lambda: storage.make_private(run.workdir.private))
 
         def learned(texts: Sequence[str]) -> float:
-            base, digest = (
-                run.loader.language_model(self.learner or run.start),
-                hashlib.sha256(ascii(texts).encode()),
-            )
+            base = run.loader.language_model(self.learner or run.start)
+            digest = hashlib.sha256(ascii(texts).encode())
             place = folder / "parts" / digest.hexdigest()[:12]
             return next_token.accuracy(base, texts, real.texts, self.learning, self.max_tokens, place)
 
@@ -93,23 +93,20 @@ class FidelityStage:
             functools.partial(extractors.extract, reader=label.reader(run, settings.extractor)),
             learned if self.max_tokens else None,
         )
-        result = fidelity.measure(real, sets, scored, self.target, tools)
-        same = (
-            len({loading.canonical(model or run.start) for model in (self.extractor, settings.extractor)})
-            == 1
-        )
-        result |= {
-            "encoder": self.encoder,
-            "context": encoder.length,
-            "extractor": self.extractor or run.start,
-        }
-        result |= {"is_insider": same and not all(field.rules for field in scored)}
-        hosts.lead(lambda: storage.write_json(folder / "report.json", result))
-        hosts.lead(lambda: storage.write(folder / "report.html", fidelity_report.page(result)))
+        report = fidelity.measure(real, sets, scored, self.target, tools)
+        judge, labeller = self.extractor or run.start, settings.extractor or run.start
+        report.about |= {"encoder": self.encoder, "extractor": judge}
+        report.notes.append(f"MAUVE uses {self.encoder}, {encoder.length} tokens at a time.")
+        if scored:
+            report.notes.append(f"The extractor is {judge}.")
+        if loading.canonical(judge) == loading.canonical(labeller) and not all(f.rules for f in scored):
+            report.notes.append("It also gave labels or rewards, so IFAcc flatters.")
+        hosts.lead(lambda: storage.write_json(folder / "report.json", report.to_json()))
+        hosts.lead(lambda: storage.write(folder / "report.html", page(report, sets)))
 
     def summary(self, run: Run, name: str) -> str:
         file = run.workdir.private / name / "report.json"
-        return fidelity_report.text(storage.read_json(file)) if file.exists() else ""
+        return markdown.render(stored.read(file)) if file.exists() else ""
 
     def _sets(self, run: Run, name: str) -> Sequence[str]:
         order = run.settings.stages
@@ -147,3 +144,10 @@ class FidelityStage:
         return Sample(
             texts, [{f.name: f.from_cell(identity(row.fields.get(key))) for f, key in keys} for row in rows]
         )
+
+
+def page(report: Report, sets: Mapping[str, Sample]) -> bytes:
+    images = {"The scores": plots.intervals(report.rows_of(fidelity.MAIN))}
+    if shares := [name for name, group in report.groups.items() if group.is_detail]:
+        images["The share of each value"] = plots.shares(report, shares)
+    return html.render(report, images, samples={name: found.texts[:_SHOWN] for name, found in sets.items()})
