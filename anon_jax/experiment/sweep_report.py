@@ -2,7 +2,6 @@
 
 import json
 import statistics
-from collections.abc import Iterator
 from typing import Any
 
 from anon_jax.experiment.sweep import Point, Sweep
@@ -47,7 +46,7 @@ class Results:
             if (path := folder / stage / "report.json").exists():
                 report = stored.read(path)
                 self.rows += [{"point": index, "stage": stage} | row._asdict() for row in report.rows]
-                self.compared += [Row(setting, row.metric, stage, row.value) for row in _main_rows(report)]
+                self.compared += [Row(setting, key, stage, value) for key, value in _main(report).items()]
 
     def over_seeds(self) -> Report:
         report = Report("Sweep", notes=["A figure is the mean over seeds, and one deviation either side."])
@@ -87,11 +86,9 @@ def write(sweep: Sweep) -> None:
         hosts.lead(work)
 
 
-def _main_rows(report: Report) -> Iterator[Row]:
-    first = next(iter(report.groups))
-    for row in report.rows:
-        if row.method == report.subject and (row.group == first or row.metric in _ALSO_COMPARED):
-            yield row
+def _main(report: Report) -> dict[str, float]:
+    first, rows = next(iter(report.groups)), [row for row in report.rows if row.method == report.subject]
+    return {row.metric: row.value for row in rows if row.group == first or row.metric in _ALSO_COMPARED}
 
 
 def _setting(values: dict[str, Any]) -> str:

@@ -99,7 +99,8 @@ class SearchStage(Search):
         missed = (
             "" if found.best is not None else f" No prompt reached the privacy floor, {self.privacy_floor}."
         )
-        return f"{markdown.grid(rows)}\n\nOn validation. The prompts are in {folder / front.FILE_NAME}.{missed}\n"
+        note = f"On validation. The prompts are in {folder / front.FILE_NAME}.{missed}"
+        return f"{markdown.grid(rows)}\n\n{note}\n"
 
     def _examples(self, run: Run) -> tuple[list[Record], list[Record]]:
         """A file without splits gives its first rows to validation."""
