@@ -177,7 +177,7 @@ def test_evaluate_takes_a_task(command, server, task, tmp_path):
     method = f"rewrite model={server.name} instruction='Drop plum.'"
     flags = f"--task={task}", f"--method={method}", "--output=-", f"--report={tmp_path}/r.html"
     status, out, _ = command("evaluate", *flags)
-    assert "plum</del>" in (tmp_path / "r.html").read_text()
+    assert "<del>plum" in (tmp_path / "r.html").read_text()
     row = figures.of(json.loads(out))[method]
     assert (status, row["privacy"], row["utility"]) == pytest.approx((0, 1 / 3, 0.9))
 

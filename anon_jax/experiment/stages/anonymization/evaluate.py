@@ -1,6 +1,5 @@
 """Scores the run's models and any other methods side by side, on authors whom training never saw."""
 
-import abc
 import dataclasses
 from typing import Self
 
@@ -23,12 +22,8 @@ class BenchmarkStage(Benchmark):
 
     show: int = 0  # Texts to print beside the last method's rewrites.
 
-    @abc.abstractmethod
-    def task_needs(self, earlier: Graph) -> tuple[tuple[str, ...], list[Load]]:
-        """The splits that the task reads, and the models that it loads."""
-
-    def declare(self, earlier: Graph, name: str) -> Node:
-        splits, loads = self.task_needs(earlier)
+    def _node(self, earlier: Graph, splits: tuple[str, ...], loads: list[Load]) -> Node:
+        """The splits that the task reads and the models that it loads, with what the methods add."""
         reads = [earlier.records(source, splits, Use.CONFINED) for source in self.sources()]
         for text in self._filled(earlier.producers(Product.MODEL)).methods:
             method, _, settings = text.partition(" ")
@@ -74,17 +69,18 @@ class BenchmarkStage(Benchmark):
 
 @dataclasses.dataclass(frozen=True)
 class EvaluateStage(AttributeInference, BenchmarkStage):
-    def task_needs(self, earlier: Graph) -> tuple[tuple[str, ...], list[Load]]:
+    def declare(self, earlier: Graph, name: str) -> Node:
         loads = [earlier.model(judge, earlier.start) for judge in self.judges]
         for text, attack in self.attacks().items():
             loads += declaring.loads(text, attack, earlier, earlier.start)
         if self.encoder:
             loads.append(Load(self.encoder, Kind.ENCODER))
         is_fitted = not all(type(attack) in (Options, FreeForm) for attack in self.attacks().values())
-        return (self.split, "train") if is_fitted and self.split != "train" else (self.split,), loads
+        splits = (self.split, "train") if is_fitted and self.split != "train" else (self.split,)
+        return self._node(earlier, splits, loads)
 
 
 @dataclasses.dataclass(frozen=True)
 class AssessStage(TaskBenchmark, BenchmarkStage):
-    def task_needs(self, earlier: Graph) -> tuple[tuple[str, ...], list[Load]]:
-        return (self.split,), declaring.task_loads(self.task, earlier, earlier.start)
+    def declare(self, earlier: Graph, name: str) -> Node:
+        return self._node(earlier, (self.split,), declaring.task_loads(self.task, earlier, earlier.start))
