@@ -1,8 +1,7 @@
 """The recipe for the benchmark's model: SmolLM2-135M-Instruct, taught to edit whole comments."""
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import base
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

@@ -6,9 +6,8 @@ or, if the corpus is public, its file in privacy.public.
 
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import base
+from ml_collections import ConfigDict
 
 STAGES = ("label", "features", "generator", "anchors", "steer", "synthesize", "fidelity", "export")
 

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import adaptive
+from ml_collections import ConfigDict
 
 _TASKS = {
     "synthpai": "synthpai attacker=smollm2-135m scoring=true",

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import agentstealth, base
+from ml_collections import ConfigDict
 
 _LESSONS = {
     ("reddit_rewrites", "refine"): 2.0,

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import actg, synthesis
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

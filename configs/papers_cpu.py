@@ -3,9 +3,8 @@
 Run it in the folder that holds the workdirs `agentstealth`, `seal` and `grasp`.
 """
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import base
+from ml_collections import ConfigDict
 
 # An untrained model of this size cannot write an attack, so the baselines that need one borrow it.
 _GUIDED = "attacker=./agentstealth/sft/model rounds=2"

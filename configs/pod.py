@@ -1,8 +1,7 @@
 """Llama-3.1-8B on the Reddit comments and SynthPAI, sharded over all devices. It was lowered, not run."""
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import base
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

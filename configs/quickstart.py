@@ -1,8 +1,7 @@
 """SmolLM2-135M-Instruct on the built-in corpus, sized for two CPU cores."""
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import base
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

@@ -5,9 +5,8 @@ The stored trajectories are too few for DPO, so the fine-tuned model samples and
 
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import base
+from ml_collections import ConfigDict
 
 _LESSONS = {
     ("reddit_rewrites", "refine"): 1.5,

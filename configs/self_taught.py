@@ -3,9 +3,8 @@
 For your own text: --config.teach.data=mine.csv --config.stages=teach,sft,export
 """
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import base
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

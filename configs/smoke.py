@@ -1,8 +1,7 @@
 """Every stage on a tiny random model, with no download. It proves the code, and anonymizes nothing."""
 
-from ml_collections import ConfigDict
-
 from anon_jax.configs import base
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
