@@ -10,6 +10,7 @@ from absl import flags
 
 from anon_jax.anonymization import rewards, utility
 from anon_jax.cli import main
+from tests import figures
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "third_party/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -43,7 +44,7 @@ def test_adding_a_reward_a_task_and_a_method(command, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     assert rewards.term("mine:brevity")([None], ["word " * 50], None) == [0.5]
     _, out, _ = command(*commands(page)[0], "--output=-")
-    before, after = (row["privacy"]["value"] for row in json.loads(out)["methods"].values())
+    before, after = (row["privacy"] for row in figures.of(json.loads(out)).values())
     assert before < after == 1
 
 
