@@ -49,7 +49,7 @@ class Results:
                 self.compared += [Row(setting, key, stage, value) for key, value in _main(report).items()]
 
     def over_seeds(self) -> Report:
-        report = Report("Sweep", notes=["A figure is the mean over seeds, and one deviation either side."])
+        report = Report("Sweep", notes=["A mean over seeds, and one deviation either side."], digits=3)
         report.notes += [f"Point {r['point']} failed: {r['cause']}" for r in self.runs if r["cause"]]
         statuses: dict[str, list[str]] = {}
         for run in self.runs:

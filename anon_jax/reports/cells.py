@@ -16,9 +16,9 @@ _TITLES = {
     "ifacc_floor": "IFAcc floor",
     "f1": "macro F1",
 }
-_PERCENTAGES = {"leak_removed", "unread", "withheld", "invented", "clean"}
-_COUNTS = {"age_left", "occupation_left", "relationship_left", "tokens_read", "tokens_written", "words"}
-_COUNTS |= {"runs", "finished"}
+_TEMPLATES = dict.fromkeys(("leak_removed", "unread", "withheld", "invented", "clean"), "{:.0%}")
+_TEMPLATES |= dict.fromkeys(("age_left", "occupation_left", "relationship_left"), "{:.0f}")
+_TEMPLATES |= dict.fromkeys(("tokens_read", "tokens_written", "words", "runs", "finished"), "{:.0f}")
 
 
 def title(metric: str) -> str:
@@ -39,7 +39,7 @@ def pivot(report: Report, group: str) -> list[list[str]]:
     cells: dict[str, dict[str, str]] = {}
     rows = report.rows_of(group)
     for row in rows:
-        template = "{:.0%}" if row.metric in _PERCENTAGES else "{:.0f}" if row.metric in _COUNTS else "{:.3f}"
+        template = _TEMPLATES.get(row.metric, f"{{:.{report.digits}f}}")
         cells.setdefault(row.method, {})[row.metric] = interval(row._asdict(), template)
     metrics = list(dict.fromkeys(row.metric for row in rows))
     lines = [[method, *(found.get(metric, "-") for metric in metrics)] for method, found in cells.items()]

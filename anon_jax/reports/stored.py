@@ -66,7 +66,7 @@ def _add_attack(report: Report, group: str, old: dict[str, Any], notes: list[str
 
 def _old_fidelity(old: dict[str, Any]) -> Report:
     notes = ["These figures read real text, and are outside the privacy guarantee."]
-    report = Report(f"Fidelity: {old['texts']} texts in each set", [*old["sets"]][-1], notes=notes)
+    report = Report(f"Fidelity: {old['texts']} texts in each set", [*old["sets"]][-1], notes=notes, digits=3)
     report.about = _without(old, "sets", "floors", "shares")
     sets = {name: _without(row, "samples", "shares", "as_labelled") for name, row in old["sets"].items()}
     report.add("Against real text", sets | {"no training text": old["floors"]}, _insider(old["is_insider"]))

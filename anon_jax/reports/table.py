@@ -30,6 +30,7 @@ class Report:
     subject: str = ""  # The method that a sweep compares across its runs.
     about: dict[str, Any] = dataclasses.field(default_factory=dict)  # What was measured, and with what.
     notes: list[str] = dataclasses.field(default_factory=list)
+    digits: int = 2  # Shown after the decimal point.
     groups: dict[str, Group] = dataclasses.field(default_factory=dict)
     rows: list[Row] = dataclasses.field(default_factory=list)
 

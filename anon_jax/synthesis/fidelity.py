@@ -35,7 +35,7 @@ def measure(real: Sample, sets: Mapping[str, Sample], fields: Schema, target: st
     names, truth, vectors = [field.name for field in fields], real.features or [], tools.embed(real.texts)
     seen, labelled = (read(real.texts, fields) if fields else [] for read in (tools.judge, tools.label))
     about = {"is_private": False, "texts": size}
-    report = Report(f"Fidelity: {size} texts in each set", subject=list(sets)[-1], about=about)
+    report = Report(f"Fidelity: {size} texts in each set", subject=list(sets)[-1], about=about, digits=3)
     report.notes.append("These figures read real text, and are outside the privacy guarantee.")
     report.add(MAIN, {}, ["The first row is what a faithful generator would score."])
     floors = {"next_token": tools.learned([])} if tools.learned else {}

@@ -33,14 +33,14 @@ def test_markdown_has_a_line_for_each_method_and_leaves_out_detail(report):
         if line.startswith("|")
     )
     assert titles == ["method", "privacy", "utility", "withheld"]
-    assert first == [r"a \| \<b> \$\\b{\$ [x\](y)", "0.500 [0.250, 0.750]", "1.000", "-"]
+    assert first == [r"a \| \<b> \$\\b{\$ [x\](y)", "0.50 [0.25, 0.75]", "1.00", "-"]
     assert second == ["other", "-", "-", "10%"] and " <b>" not in text
 
 
 def test_html_holds_every_group_and_keeps_text_as_text(report):
     texts = [{"text": "<b>old", "leaks": [], "rewrites": {ODD: "<b>new", "other": None}}]
     page = html.render(report, {ODD: plots.trade_off(report, "utility", "privacy")}, texts).decode()
-    assert "<td>3.000</td>" in page and "<ins>new</ins>" in page and "<em>withheld</em>" in page
+    assert "<td>3.00</td>" in page and "<ins>new</ins>" in page and "<em>withheld</em>" in page
     assert "<b>" not in page and "holds original texts" in page
 
 
@@ -67,7 +67,7 @@ def test_an_old_evaluation_gains_plain_accuracy():
 def test_other_old_reports_show(name, metric, value):
     report = stored.read(OLD / f"{name}.json")
     assert figures.of(report.to_json())[report.subject][metric] == value
-    assert f"{value:.3f}" in markdown.render(report)
+    assert f"{value:.2f}" in markdown.render(report)
 
 
 def test_a_sweep_joins_seeds_and_old_reports_and_plots_curves(report, tmp_path):
