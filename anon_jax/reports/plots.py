@@ -120,7 +120,7 @@ def _label(text: str) -> str:
 
 
 def _png(figure: Any) -> bytes:
-    legend = {}
+    legend: dict[str, Any] = {}
     for panel in figure.axes:
         legend |= {label: handle for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)}
     if legend:
