@@ -7,6 +7,7 @@ or, if the corpus is public, its file in privacy.public.
 from typing import Any
 
 from anon_jax.configs import base
+from anon_jax.models.architecture import PROJECTIONS
 from ml_collections import ConfigDict
 
 STAGES = ("label", "features", "generator", "anchors", "steer", "synthesize", "fidelity", "export")
@@ -32,6 +33,7 @@ def get_config() -> ConfigDict:
         algorithm="ppo", group_size=1, updates_per_step=4, beta=0.2, anchor_start=2.0, anchor_end=0.2
     )
     steer.update(steps=2000, batch_size=64, learning_rate=5e-6, schedule="constant", max_new_tokens=512)
+    steer.lora.update(rank=16, alpha=32.0, targets=PROJECTIONS)
     config.synthesize.count = config.fidelity.limit = 5000
     config.evolve.update(model=base.TEACHER, count=5000, rounds=10, max_tokens=512)
     config.fidelity.update(extractor="gemma-3-27b", max_tokens=512)

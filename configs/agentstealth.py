@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config.sft.update(data=("teach", "teach"), roles=("refine", "attack"), weights=(1.0, 1.0))
     config.sft.update(steps=300, batch_size=16, learning_rate=1e-4)
     config.sft.lora.update(rank=8, alpha=16.0)
+    config.grpo.lora.update(rank=16, alpha=32.0)
 
     config.grpo.update(steps=200)
     config.grpo.reward.update(terms=("misses", "utility"), weights=(0.5, 0.5))

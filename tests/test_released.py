@@ -57,6 +57,17 @@ def test_a_finished_workdir_shows_its_report_and_trains_nothing(made, succeed):
     assert results("finished") == before
 
 
+def test_a_finished_workdir_is_changed_and_changed_back(made, succeed):
+    before = results("finished")
+    line = [*made["lines"]["finished"], *(f"--config.{s}.data=builtin" for s in ("sft", "grpo", "evaluate"))]
+    succeed(*(word for word in line if "config.stages" not in word), "--config.stages=export")
+    (adapter,) = Path("finished").glob("grpo.*/model")
+    (scores,) = anon_jax.load_model(str(adapter)).score(["I live in"], [[" Porto", " Oslo"]])
+    assert list(scores) == pytest.approx(made["scores"]["finished"], abs=1e-4)
+    succeed(*line)
+    assert results("finished").items() >= before.items() and read("finished/run.json")["format"] == 3
+
+
 @pytest.mark.parametrize("name", ["finished", "export", "adapter", "private"])
 def test_a_model_gives_the_same_probabilities(made, name):
     (scores,) = anon_jax.load_model(name).score(["I live in"], [[" Porto", " Oslo"]])

@@ -28,7 +28,7 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> int:
     from anon_jax.experiment import loading
     from anon_jax.experiment.dp import auditing
-    from anon_jax.experiment.run import RANDOM
+    from anon_jax.experiment.graph import RANDOM
     from anon_jax.inference.local import LocalModel
     from anon_jax.models import tiny
 

@@ -55,7 +55,7 @@ def run(values: flags.FlagValues) -> int:
         sweep_report.write(runs)
         return 0
 
-    runs.require_same_configs()
+    runs.require_same_terms()
     runs.require_budgets()
     runs.create()
     for index, point in enumerate(points):

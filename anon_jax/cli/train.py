@@ -1,4 +1,4 @@
-"""Run a recipe's stages. The same line resumes it.
+"""Run a recipe's stages. The same line resumes it, and after a change reruns only what that affects.
 
 --config.KEY=VALUE overrides any key, for example --config.sft.steps=200 or --config.sft.data=mine.jsonl.
 """

@@ -15,8 +15,9 @@ from anon_jax.errors import UserError, require, require_choice
 from anon_jax.experiment import schema
 from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.dp.protection import Protection
-from anon_jax.experiment.run import Settings
+from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages import KINDS, Spending, Stage
+from anon_jax.experiment.stages.training import with_adapters
 from anon_jax.experiment.workdir import Workdir
 
 
@@ -77,7 +78,7 @@ def resolve(values: Mapping[str, Any]) -> Recipe:
         stages[name] = schema.build(KINDS[kind], section, name)
     for name in settings.stages:
         require_choice("stage", name, stages)
-    return Recipe(settings, {name: stages[name] for name in settings.stages})
+    return Recipe(settings, with_adapters({name: stages[name] for name in settings.stages}))
 
 
 def read(name: str) -> tuple[dict[str, Any], Any]:

@@ -10,13 +10,16 @@ from typing import Protocol
 
 from anon_jax.datasets import sources
 from anon_jax.errors import require
-from anon_jax.experiment.run import UNTRAINED, Settings
+from anon_jax.experiment.settings import Settings
+
+RANDOM, UNTRAINED = "random", "untrained"
 
 
 class Product(enum.Enum):
     """What a stage leaves in the workdir."""
 
     MODEL = "model"
+    GENERATOR = "generator"  # How to prompt the model for synthetic text.
     FINDER = "finder"
     RECORDS = "records"
     MEMORY = "memory"
@@ -51,6 +54,15 @@ class Kind(enum.Enum):
     PLUGIN = "plug-in"  # The user's own code, which may read anything.
 
 
+class Role(enum.Flag):
+    """What a stage asks of a language model, beyond its replies."""
+
+    NONE = 0
+    NEEDS_WEIGHTS = enum.auto()  # A server will not do.
+    GIVES_REWARD = enum.auto()  # The stage optimizes against it, so it is no independent attacker.
+    MUST_BE_PUBLIC = enum.auto()  # A synthesis run has no use without its claim, so it is refused otherwise.
+
+
 @dataclasses.dataclass(frozen=True)
 class Read:
     source: str  # A data set, a file or, with `product`, an earlier stage.
@@ -65,15 +77,20 @@ class Load:
     name: str  # As the user gave it or, with `is_stage`, the earlier stage that trained it.
     kind: Kind
     is_stage: bool = False
+    role: Role = Role.NONE
+
+    def playing(self, role: Role) -> "Load":
+        return dataclasses.replace(self, role=self.role | role)
 
 
 @dataclasses.dataclass(frozen=True)
 class Node:
-    """A stage's declaration. No field has a default, so that none can be forgotten."""
+    """A stage's declaration. What could be unsafe to forget has no default."""
 
     reads: tuple[Read, ...]
     loads: tuple[Load, ...]
     produces: tuple[Product, ...]
+    ignores: tuple[str, ...] = ()  # Top-level keys or sections that have no bearing on its result.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +102,12 @@ class Graph:
 
     def __getitem__(self, stage: str) -> Node:
         return dict(self.nodes)[stage]
+
+    def before(self, stage: str) -> "Graph":
+        return Graph(self.settings, self.nodes[: list(dict(self.nodes)).index(stage)])
+
+    def is_start(self, load: Load) -> bool:
+        return dataclasses.replace(load, role=Role.NONE) == self.start
 
     def producers(self, product: Product) -> list[str]:
         return [stage for stage, node in self.nodes if product in node.produces]
@@ -147,6 +170,7 @@ def fold(settings: Settings, stages: Mapping[str, Declaring]) -> Graph:
         node = stage.declare(graph, name)
         if any(read.use is Use.CONFINED for read in node.reads) and CONFIDENTIAL.isdisjoint(node.produces):
             raise TypeError(f"{kind} declares a confined read, but no confidential product to hold it")
-        once = Node(tuple(dict.fromkeys(node.reads)), tuple(dict.fromkeys(node.loads)), node.produces)
+        reads, loads = tuple(dict.fromkeys(node.reads)), tuple(dict.fromkeys(node.loads))
+        once = dataclasses.replace(node, reads=reads, loads=loads)
         graph = Graph(settings, (*graph.nodes, (name, once)))
     return graph

@@ -11,18 +11,11 @@ import jax
 import tabulate
 
 from anon_jax.errors import require
-from anon_jax.experiment import loading, specs, task_benchmark
+from anon_jax.experiment import graph, loading
 from anon_jax.experiment.config import Recipe
-from anon_jax.experiment.run import RANDOM, UNTRAINED, Settings
-from anon_jax.experiment.stages import (
-    AssessStage,
-    EvaluateStage,
-    GrpoStage,
-    QuestionsStage,
-    SearchStage,
-    Spending,
-    TeachStage,
-)
+from anon_jax.experiment.graph import RANDOM, Graph, Kind, Load, Node, Product
+from anon_jax.experiment.settings import Settings
+from anon_jax.experiment.stages import Spending
 from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.inference import remote, sampler
 from anon_jax.inference.sampling import Sampling
@@ -64,7 +57,7 @@ class Planner:
 
     def policy(self, stage: ModelStage) -> Spec:
         spec = self.spec()
-        return dataclasses.replace(spec, lora=stage.lora.within(spec.arch))
+        return dataclasses.replace(spec, lora=stage.adapter.within(spec.arch))
 
     def row_length(self, stage: ModelStage) -> int:
         """A row grows to hold the longest example, and to twice that for a group."""
@@ -77,23 +70,23 @@ class Planner:
         lanes, width = self.settings.batching.lanes(sequences, slots, self.mesh)
         return lanes, slots, width
 
-    def need(self, stage: Any, earlier: Sequence[ModelStage] = ()) -> Need | None:
+    def need(self, stage: Any, node: Node, earlier: Sequence[ModelStage]) -> Need | None:
         """A stage keeps every model that it loads. A change of adapter leaves a merged copy."""
-        loras = [s.lora for s in (*earlier, stage) if isinstance(s, ModelStage)]
-        merges = sum(a != b and a.rank > 0 for a, b in itertools.pairwise(loras))
-        others = [self.spec(name) for name in self._other_models(stage)]
-        held = sum(map(footprint.weights, others)) + merges * footprint.weights(self.spec())
-        if isinstance(stage, EvaluateStage | TeachStage | AssessStage | SearchStage | QuestionsStage):
-            every = (
-                others if isinstance(stage, TeachStage) and others and not earlier else [self.spec(), *others]
-            )
-            held += footprint.weights(self.spec()) * (every is not others)
-            return Need(held, sampling=max(self._sampling(spec, 10**9, _EVALUATED_TOKENS) for spec in every))
-        if not isinstance(stage, ModelStage):
+        specs = {name: self.spec(name) for name in map(self.weights_of, node.loads) if name}
+        if not specs or Product.EXPORT in node.produces:  # An export goes from file to file.
             return None
+        held = sum(map(footprint.weights, specs.values()))
+        if isinstance(stage, ModelStage) or any(load.is_stage for load in node.loads):
+            adapters = [s.adapter for s in (*earlier, stage) if isinstance(s, ModelStage)]
+            merges = sum(a != b and a.rank > 0 for a, b in itertools.pairwise(adapters))
+            held += merges * footprint.weights(self.spec())
+        if not isinstance(stage, ModelStage):
+            return Need(
+                held, sampling=max(self._sampling(s, 10**9, _EVALUATED_TOKENS) for s in specs.values())
+            )
         spec = self.policy(stage)
         return Need(
-            held + footprint.weights(spec),
+            held + footprint.weights(spec) - footprint.weights(self.spec()),
             footprint.training_state(spec),
             footprint.activations(spec, self.settings.batching.rows, self.row_length(stage))
             + footprint.unit_gradients(spec, self._units(stage)),
@@ -129,29 +122,13 @@ class Planner:
         own = lanes // sharding.ways(self.mesh, "batch")
         return footprint.sampling(spec, own, slots, width, batching.rows * batching.length(self.mesh))
 
-    def _other_models(self, stage: Any) -> set[str]:
-        names, parts = [], []
-        if isinstance(stage, GrpoStage):
-            names = [stage.reward.attacker, stage.reward.critic]
-        if isinstance(stage, TeachStage):
-            names, parts = [stage.model], [stage.method]
-        if isinstance(stage, EvaluateStage):
-            names = [
-                *stage.judges,
-                *(name for attack in stage.attacks().values() for name in specs.models(attack)),
-            ]
-            parts = list(stage.methods)
-        if isinstance(stage, AssessStage):
-            parts = [re.sub(f"^{task_benchmark.TASK_PROMPT}", "rewrite", text) for text in stage.methods]
-        if isinstance(stage, SearchStage | QuestionsStage):
-            names = [*specs.models(stage)]
-        if task := getattr(stage.reward if isinstance(stage, GrpoStage) else stage, "task", ""):
-            names += specs.models(task_benchmark.parse(task))
-        for text in parts:
-            names += specs.models(method) if (method := specs.method(text)) else [text]
-        own = ("", UNTRAINED, *self.settings.stages)
-        local = {loading.canonical(name) for name in names if name not in own and not remote.is_server(name)}
-        return local - {loading.canonical(self.settings.model.source)}
+    def weights_of(self, load: Load) -> str:
+        """The language model whose weights this puts on the devices, if any. Adapters share their base's."""
+        if load.kind is not Kind.LANGUAGE_MODEL or remote.is_server(load.name):
+            return ""
+        return loading.hub_model(
+            loading.canonical(self.settings.model.source if load.is_stage else load.name)
+        )
 
 
 def _sequences(stage: Any) -> int:
@@ -166,11 +143,10 @@ def describe(recipe: Recipe, slice_name: str = "", lower: bool = False) -> tuple
     mesh = settings.mesh.abstract(*devices.slice_named(slice_name)) if slice_name else settings.mesh.build()
     planner, capacity = Planner(settings, mesh), _capacity(mesh)
     spec, trained = planner.spec(), {k: s for k, s in recipe.stages.items() if isinstance(s, ModelStage)}
-    needs = {}
-    for index, (name, stage) in enumerate(recipe.stages.items()):
-        if need := planner.need(
-            stage, [trained[other] for other in settings.stages[:index] if other in trained]
-        ):
+    folded, needs = graph.fold(settings, recipe.stages), {}
+    for name, stage in recipe.stages.items():
+        earlier = [trained[other] for other in folded.before(name).producers(Product.MODEL)]
+        if need := planner.need(stage, folded[name], earlier):
             needs[name] = need
     memory = [
         {
@@ -191,6 +167,8 @@ def describe(recipe: Recipe, slice_name: str = "", lower: bool = False) -> tuple
         f"{mesh.size} x {sharding.device_kind(mesh)}, as {axes}",
         _table(_weight_rows(spec)),
         *_undivided(spec),
+        "Models that the stages load. Encoders are small, and are not counted:",
+        _table(_model_rows(planner, folded)),
         f"Memory on each device, of {_bytes(capacity)} usable, with examples of max_length:",
         _table(memory),
     ]
@@ -224,6 +202,21 @@ def _fault(name: str, need: Need, capacity: float, spec: Spec) -> str:
         f"{name} cannot fit: it needs about {_bytes(need.peak)} on each device, which has {_bytes(capacity)};"
         f" try {', or '.join(remedy for remedy, applies in remedies.items() if applies)}"
     )
+
+
+def _model_rows(planner: Planner, folded: Graph) -> list[dict[str, str]]:
+    users: dict[tuple[str, str], list[str]] = {}
+    for stage, node in folded.nodes:
+        for load in node.loads:
+            if name := planner.weights_of(load):
+                users.setdefault((name, _count(footprint.parameters(planner.spec(name)))), []).append(stage)
+            elif load.kind is not Kind.PLUGIN and not load.is_stage:
+                shown = "a server" if remote.is_server(load.name) else load.name  # Its name may hold a key.
+                users.setdefault((shown, "-"), []).append(stage)
+    return [
+        {"model": name, "parameters": size, "stages": ", ".join(dict.fromkeys(stages))}
+        for (name, size), stages in users.items()
+    ]
 
 
 def _weight_rows(spec: Spec) -> list[dict[str, str]]:

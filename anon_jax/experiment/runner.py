@@ -1,149 +1,213 @@
-"""Runs a recipe's stages in a workdir. A finished stage is skipped, so the same call resumes a run."""
+"""Runs a recipe's stages in a workdir. A stage whose identity is unchanged is reused or resumed."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
-import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from anon_jax.datasets import sources
-from anon_jax.errors import UserError
-from anon_jax.experiment import config, graph, loading, schema, sharing
+from anon_jax.errors import Busy, UserError, require
+from anon_jax.experiment import config, graph, identity, loading, reuse
 from anon_jax.experiment.dp import exposure
-from anon_jax.experiment.run import RANDOM, Run
-from anon_jax.experiment.workdir import Workdir
-from anon_jax.models import hf_export, tiny
+from anon_jax.experiment.graph import RANDOM, Kind, Load, Role
+from anon_jax.experiment.identity import Identity
+from anon_jax.experiment.run import Run
+from anon_jax.experiment.workdir import Result, Workdir
+from anon_jax.models import hf_export, hf_files, tiny, token_classifier
 from anon_jax.privacy.statement import Statement
-from anon_jax.runtime import hosts, preemption, storage
+from anon_jax.runtime import hosts, locks, preemption, storage
 
 _log = logging.getLogger(__name__)
 
-# These say where and how the work is done, not what it is. They may change when a run resumes.
-_FREE_KEYS = re.compile(r"(mesh|batching|remote)\..*|model\.(remat|attention)|\w+\.profile_steps")
-
 
 def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print, share: bool = False) -> None:
-    """With `share`, a stage that a workdir beside this one has already computed is copied from there."""
-    workdir = Workdir(path)
-    state = Run(recipe.settings, workdir, recipe.protection(workdir))
+    """With `share`, a stage that a workdir beside this one has finished is used where it lies."""
+    workdir, folded = Workdir(path), graph.fold(recipe.settings, recipe.stages)
     workdir.require_ours_or_empty()
-    require_same_config(recipe, workdir)
+    if hosts.lead(lambda: workdir.read()["moves"]):
+        with workdir.held():
+            _log.info("finished setting results aside")
+    seen, digest = hosts.lead(workdir.read), functools.cache(identity.content_digest)
+    identities = hosts.lead(lambda: identity.identities(recipe, folded, workdir, digest))
+    hosts.lead(lambda: reuse.require_same_terms(recipe, identities, workdir))
+    state = Run.of(folded, recipe.stages, workdir, recipe.protection(workdir))
+    known = _choose(state, identities, share)
     with contextlib.ExitStack() as stack:
         if hosts.several():  # One that left alone would bring the others down.
             stack.enter_context(preemption.deferred())
-        if workdir.finished() != list(recipe.stages):
-            folded = graph.fold(recipe.settings, recipe.stages)
-            is_public = exposure.protects_only_public_data(state, folded)
-            copied = [name for name in recipe.stages if share and sharing.donor(recipe, name, workdir)]
-            hosts.lead(lambda: state.protection.check(is_public, copied))
-            _check(recipe, state, folded)
+        if not hosts.lead(lambda: reuse.is_settled(state.results, known, workdir)):
+            is_public = exposure.protects_only_public_data(state)
+            hosts.lead(lambda: state.protection.check(is_public, state.results, known))
+            _check(state, known)
             stack.enter_context(workdir.held())
-            require_same_config(recipe, workdir)  # Another run may have come and gone during the checks.
-            if not workdir.exists():
-                workdir.create(recipe.to_dict())
-            state.protection.begin()
-            _settle_claim(state)
-            if recipe.settings.model.source == RANDOM:
-                _write_random_model(state)
-        elif workdir.is_format_1():
-            _judge_again(recipe, state)
+            if hosts.lead(workdir.read) != seen:
+                raise Busy(f"another run changed {workdir.path} during the checks; start this one again")
+            _explain(state, identities, known)
+            _arrange(recipe, state, known)
+            state.protection.warn()
+        elif seen["format"] == 1:
+            _judge_again(recipe, state, known)
         for name, stage in recipe.stages.items():
             preemption.check()
-            _write_statement(state, name)
-            with sharing.turn(recipe, name, workdir) if share else contextlib.nullcontext():
-                if name in workdir.finished():
-                    _log.info("%s: already finished", name)
+            with contextlib.ExitStack() as turn:
+                if share and not state.is_finished(name):  # Runs that want the same stage wait for the first.
+                    lock = workdir.path.parent / "stages" / f"{name}-{identities[name].key}.lock"
+                    turn.enter_context(locks.hold(lock, wait=True))
+                    _arrange(recipe, state, _choose(state, identities, share))
+                if state.is_finished(name):
+                    lender = state.results[name].lender
+                    _log.info("%s: already finished%s", name, f" in {lender}" if lender else "")
                 else:
-                    _run_stage(recipe, name, state, folded[name])
-            if hosts.is_leader() and (summary := stage.summary(state, name)):
+                    _run_stage(state, name)
+            if hosts.is_leader() and (summary := stage.summary(state.at(name), name)):
                 show(summary)
         if hosts.is_leader() and (statement := Statement.load(workdir.path)):
             show(statement.sentence())
 
 
-def _check(recipe: config.Recipe, state: Run, folded: graph.Graph) -> None:
+def _choose(state: Run, identities: Mapping[str, Identity], share: bool) -> list[Result]:
+    """Fills `state.results`, and returns all the results that the workdir has."""
+
+    def work() -> tuple[list[Result], dict[str, Result]]:
+        workdir = state.workdir
+        own = reuse.with_mechanisms(reuse.own_results(workdir), workdir)
+        offered = reuse.offered(workdir.path.parent, state.settings.privacy.public) if share else []
+        return own, reuse.choose(identities, reuse.usable(own, workdir) + offered)
+
+    known, chosen = hosts.lead(work)
+    state.results.update(chosen)
+    return known
+
+
+def _check(state: Run, known: Sequence[Result]) -> None:
     """All that can be refused beforehand is refused before the workdir takes this config."""
-    recipe.settings.mesh.build()
-    if recipe.settings.model.source != RANDOM:
-        loading.examine(state.start)
+    state.settings.mesh.build()
     state.protection.start = exposure.starting_statement(state)
-    for name, stage in recipe.stages.items():
-        state.attackers_before[name] = tuple(state.reward_attackers)
-        stage.check(state, name)
-    state.protection.leaks = exposure.leaks(state, folded)
+    is_empty = not any(state.workdir.locate(result).exists() for result in known)
+    require(
+        is_empty or not state.protection.start or Statement.load(state.workdir.path),
+        f"the starting model's privacy statement would not cover what {state.workdir.path} already holds;"
+        " choose another --workdir",
+    )
+    pending = [name for name in state.stages if not state.is_finished(name)]
+    for name in pending:
+        state.stages[name].check(state.at(name), name)
+    for name in pending:
+        for load in state.graph[name].loads:
+            _check_load(state.at(name), load)
+    state.protection.leaks = exposure.leaks(state)
 
 
-def _settle_claim(state: Run) -> None:
+def _check_load(state: Run, load: Load) -> None:
+    """Downloads a model if need be, and refuses one that cannot play its role."""
+    if load.is_stage or load.kind is Kind.PLUGIN or (state.graph.is_start(load) and load.name == RANDOM):
+        return
+    if load.kind is Kind.ENCODER:
+        loading.encoder_shape(load.name)
+    elif load.kind is Kind.FINDER:
+        token_classifier.base_of(hf_files.locate(load.name))
+    elif Role.NEEDS_WEIGHTS in load.role or state.graph.is_start(load):
+        loading.examine(load.name)
+    else:
+        state.loader.check(load.name)
+    if Role.MUST_BE_PUBLIC in load.role and state.protection.is_claiming:
+        exposure.require_public_model(state, load.name)
+
+
+def _explain(state: Run, identities: Mapping[str, Identity], known: Sequence[Result]) -> None:
+    present = reuse.present(known, state.workdir)
+    for stage, old in present.items():
+        if stage not in identities:
+            reasons = ["it is no longer among the stages"]
+        elif old.token != state.results[stage].token:
+            reasons = list(identities[stage].changes(old, state.results)) or [
+                "another result takes its place"
+            ]
+        else:
+            continue
+        kept = "" if old.lender else f"; its earlier result is kept as {old.aside}"
+        _log.info("%s: %s%s", stage, ", and ".join(reasons), kept)
+    for result in known:
+        is_chosen = result.stage in identities and result.token == state.results[result.stage].token
+        if is_chosen and result != present.get(result.stage):
+            _log.info("%s: taking back %s", result.stage, result.aside)
+
+
+def _arrange(recipe: config.Recipe, state: Run, known: Sequence[Result]) -> None:
     """Call it while holding the workdir, once the leaks are known."""
-    state.protection.warn()
-    hosts.lead(state.protection.retract)
-    state.workdir.declare_public(state.settings.privacy.public)
+    protection, tokens = state.protection, {result.token for result in known}
+    wanted = [
+        dataclasses.replace(result, mechanism=protection.mechanism(result.stage)) if result.lender else result
+        for result in state.results.values()
+        if result.lender or result.token in tokens
+    ]
+    if not state.workdir.exists():  # So that a kill cannot leave files in a folder that is not yet a workdir.
+        state.workdir.arrange(recipe.to_dict(), [], [])
+    protection.begin()
+    state.workdir.arrange(recipe.to_dict(), known, wanted)
+    for stage in (finished := state.workdir.finished()):
+        hosts.lead(functools.partial(protection.retract, stage))
+    if finished:
+        _write_statement(state, finished[-1])
+    if recipe.settings.model.source == RANDOM:
+        _write_random_model(state)
 
 
-def _judge_again(recipe: config.Recipe, state: Run) -> None:
+def _judge_again(recipe: config.Recipe, state: Run, known: Sequence[Result]) -> None:
     """A finished workdir of format 1 may hold a claim that its graph does not bear out."""
     claim = Statement.load(state.workdir.path)
     if not claim or claim.void:
         return
     try:
         state.protection.start = exposure.starting_statement(state)
-        state.protection.leaks = exposure.leaks(state, graph.fold(recipe.settings, recipe.stages))
+        state.protection.leaks = exposure.leaks(state)
     except UserError as error:
         _log.warning("the claim that this workdir holds could not be checked: %s", error)
         return
     start = state.protection.start
     if state.protection.leaks or (start and start.void) or recipe.settings.privacy.public:
         with state.workdir.held():
-            _settle_claim(state)
+            _arrange(recipe, state, known)
+            state.protection.warn()
 
 
 def _write_statement(state: Run, name: str) -> None:
-    """Before a stage, to cover all that the workdir holds; and after it, with the ledger's new total."""
-    if name not in state.workdir.finished() and (statement := state.protection.statement(name)):
+    if statement := state.protection.workdir_statement(name):
         hosts.lead(lambda: statement.save(state.workdir.path))
 
 
-def _run_stage(recipe: config.Recipe, name: str, state: Run, node: graph.Node) -> None:
+def _run_stage(state: Run, name: str) -> None:
     _log.info("%s: starting", name)
-    started = time.monotonic()
+    started, result = time.monotonic(), state.results[name]
+    _write_statement(state, name)  # It covers the stage before that writes anything.
+    state.workdir.begin(dataclasses.replace(result, commit=reuse.commit()))
     state.loader.replies = state.reports("remote-replies")
     state.protection.enter(name)
-    with _held_to(node, state):
-        recipe.stages[name].run(state, name)
-    _write_statement(state, name)
+    with _held_to_declaration(state, name) as held:
+        state.stages[name].run(held, name)
+    _write_statement(state, name)  # With the ledger's new total.
+    hosts.lead(lambda: state.protection.retract(name))  # An export copies its model's claim.
     state.workdir.finish(name)
+    state.results[name] = dataclasses.replace(result, is_finished=True)
     state.loader.loaded.clear()
     took = "" if state.protection.is_private(name) else f" in {time.monotonic() - started:.0f} s"
     _log.info("%s: finished%s", name, took)
 
 
 @contextlib.contextmanager
-def _held_to(node: graph.Node, state: Run) -> Iterator[None]:
+def _held_to_declaration(state: Run, name: str) -> Iterator[Run]:
     """While the claim stands, a stage gets only the records that it declared, and no doubtful model."""
-    claim = Statement.load(state.workdir.path)
+    claim, held = Statement.load(state.workdir.path), state.at(name)
     if claim and not claim.void:
-        state.readable = {(read.source, split) for read in node.reads for split in read.splits}
-        state.loader.admit = functools.cache(functools.partial(exposure.require_public_model, state))
+        readable = {(read.source, split) for read in state.graph[name].reads for split in read.splits}
+        held = dataclasses.replace(held, readable=readable)
+        state.loader.admit = functools.cache(functools.partial(exposure.require_public_model, held))
     try:
-        yield
+        yield held
     finally:
-        state.readable = state.loader.admit = None
-
-
-def require_same_config(recipe: config.Recipe, workdir: Workdir) -> None:
-    if not workdir.exists():
-        return
-    saved = schema.flatten(config.resolve(workdir.read()["config"]).to_dict())
-    wanted = schema.flatten(recipe.to_dict())
-    if set(saved["privacy.public"]) <= set(wanted["privacy.public"]):  # More may be declared on resuming.
-        saved["privacy.public"] = wanted["privacy.public"]
-    for key in saved | wanted:
-        if saved.get(key) != wanted.get(key) and not _FREE_KEYS.fullmatch(key):
-            raise UserError(
-                f"the workdir {workdir.path} holds a different config: {key} is {saved.get(key)!r} there"
-                f" and {wanted.get(key)!r} here; choose another --workdir"
-            )
+        state.loader.admit = None
 
 
 def _write_random_model(state: Run) -> None:

@@ -1,6 +1,7 @@
 """A sweep: the points of a grid, each an ordinary run in a folder of its own."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
@@ -11,8 +12,9 @@ from typing import Any
 from etils import epath
 
 from anon_jax.errors import Busy, UserError, require
-from anon_jax.experiment import config, runner, sharing
+from anon_jax.experiment import config, graph, identity, reuse, runner
 from anon_jax.experiment.dp.protection import Protection
+from anon_jax.experiment.identity import Identity
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.runtime import hosts, storage
 
@@ -90,6 +92,7 @@ class Sweep:
     def __init__(self, path: str, points: list[Point]):
         require(path, "the workdir's path is empty")
         self.path, self.points = storage.resolve(path), points
+        self._digest = functools.cache(identity.content_digest)
         marker, entries = self.path / "sweep.json", storage.entries(self.path)
         usable = marker in entries or not (entries or self.path.is_file())
         require(usable, f"{self.path} is neither empty nor a sweep; choose another --workdir")
@@ -106,32 +109,39 @@ class Sweep:
     def create(self) -> None:
         if not (self.path / "sweep.json").exists():
             storage.write_json(self.path / "sweep.json", {"format": FORMAT})
-        for workdir in map(self.workdir, self.points):
-            if workdir.is_format_1():
-                sharing.offer(config.resolve(workdir.read()["config"]), workdir)
 
     def workdir(self, point: Point) -> Workdir:
         return Workdir(str(self.path / point.name))
 
     def is_finished(self, point: Point) -> bool:
-        return bool(point.recipe and self.workdir(point).finished() == list(point.recipe.stages))
+        workdir = self.workdir(point)
+        if not (workdir.finished() and (identities := self._identities(point))):
+            return False
+        known = reuse.own_results(workdir)
+        return reuse.is_settled(reuse.choose(identities, reuse.usable(known, workdir)), known, workdir)
 
-    def require_same_configs(self) -> None:
+    def require_same_terms(self) -> None:
         for point in self.points:
-            if point.recipe:
-                runner.require_same_config(point.recipe, self.workdir(point))
+            if point.recipe and (identities := self._identities(point)):
+                reuse.require_same_terms(point.recipe, identities, self.workdir(point))
 
     def require_budgets(self) -> None:
         """The points that share a ledger must fit in it together. A shared stage is paid for once."""
         books: dict[str, tuple[Protection, dict[str, Any]]] = {}
+        offered = functools.cache(functools.partial(reuse.offered, self.path))
         for point in self.points:
-            if point.recipe and point.recipe.settings.privacy.is_on and point.recipe.settings.privacy.ledger:
-                protection = point.recipe.protection(self.workdir(point))
-                _, wanted = books.setdefault(str(protection.ledger.path), (protection, {}))
-                unpaid = protection.unpaid()
-                for name in protection.plan:
-                    key = sharing.identity(point.recipe, name)
-                    wanted[key] = wanted.get(key, True) and unpaid.get(name)
+            recipe, workdir = point.recipe, self.workdir(point)
+            if not (recipe and recipe.settings.privacy.is_on and recipe.settings.privacy.ledger):
+                continue
+            protection, identities = recipe.protection(workdir), self._identities(point)
+            _, wanted = books.setdefault(str(protection.ledger.path), (protection, {}))
+            known = reuse.usable(reuse.own_results(workdir), workdir) + offered(
+                recipe.settings.privacy.public
+            )
+            unpaid = protection.unpaid(reuse.choose(identities, known))
+            for name in protection.plan.keys() & identities.keys():
+                key = identities[name].key
+                wanted[key] = wanted.get(key, True) and unpaid.get(name)
         for first, wanted in books.values():
             first.ledger.require_room(first.privacy.terms(first.ledger), [*filter(None, wanted.values())])
 
@@ -153,6 +163,16 @@ class Sweep:
             if hosts.is_leader() and not isinstance(error, Busy):  # Only our own messages are free of text.
                 self.fail(point, str(error) if isinstance(error, UserError) else type(error).__name__)
             raise
+
+    def _identities(self, point: Point) -> dict[str, Identity]:
+        """Empty for a faulty point, which says why when it is run."""
+        if not (recipe := point.recipe):
+            return {}
+        try:
+            folded = graph.fold(recipe.settings, recipe.stages)
+            return identity.identities(recipe, folded, self.workdir(point), self._digest)
+        except UserError:
+            return {}
 
     def _note(self, point: Point) -> epath.Path:
         return self.path / "failures" / f"{point.name}.txt"

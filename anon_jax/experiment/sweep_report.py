@@ -33,7 +33,7 @@ class Results:
         workdir, setting = sweep.workdir(point), _setting(point.values)
         last = None  # Of the validation, or else of the training.
         for log, file in _LOGS.items():
-            steps = storage.read_lines(workdir.path / stage / file)
+            steps = storage.read_lines(workdir.folder(stage) / file)
             key = "reward" if steps and "reward" in steps[-1] else "loss"
             if values := {step["step"]: step[key] for step in steps if key in step}:  # DP-SGD logs neither.
                 curve = plots.Curve(f"{stage}: {log} {key}", setting, list(values), list(values.values()))
@@ -42,8 +42,8 @@ class Results:
         if last:
             self.compared.append(last)
             self.rows.append({"point": index, "stage": stage} | last._replace(method=stage)._asdict())
-        for folder in (workdir.private, workdir.path):
-            if (path := folder / stage / "report.json").exists():
+        for folder in (workdir.private_folder(stage), workdir.folder(stage)):
+            if (path := folder / "report.json").exists():
                 report = stored.read(path)
                 self.rows += [{"point": index, "stage": stage} | row._asdict() for row in report.rows]
                 self.compared += [Row(setting, key, stage, value) for key, value in _main(report).items()]

@@ -1,6 +1,11 @@
-"""A run's folder. `run.json` holds its config, its versions and the stages that have finished."""
+"""A run's folder. `run.json` holds its config, its versions, and what each result was made from.
+
+A stage's result lies in the folder STAGE, and its confidential part in private/STAGE. One that has been
+replaced lies in STAGE.TOKEN and private/STAGE.TOKEN, at the same depth, so that its relative paths hold.
+"""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import platform
 from collections.abc import Iterator, Sequence
@@ -9,10 +14,36 @@ from typing import Any
 from etils import epath
 
 from anon_jax.errors import require
+from anon_jax.models import fingerprints, hf_import
 from anon_jax.runtime import hosts, locks, storage
 
-FORMAT = 2  # In format 1, privacy.public is a flag, and a claim was judged by comparing texts.
+# Formats 1 and 2 list no results. In format 1, privacy.public is a flag, and a claim was judged by its texts.
+FORMAT = 3
+RANDOM_MODEL = "random-model"
 _PACKAGES = ("anon_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
+_DIGESTS = "digests.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """One run of one stage, finished or not."""
+
+    stage: str
+    token: str  # Names this run of it, and tells nothing of the data.
+    entry: str  # Names its charge in the ledger.
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # Those that bear on it, by key.
+    budget: Any = None  # How the run's epsilon bears on it.
+    after: dict[str, str] = dataclasses.field(default_factory=dict)  # The tokens of the results that it used.
+    files: dict[str, str] = dataclasses.field(default_factory=dict)  # Digests, which are not in run.json.
+    commit: str = ""
+    is_finished: bool = False
+    mechanism: dict[str, Any] | None = None  # Once it has been charged for.
+    data: str = ""  # A fingerprint of its examples.
+    lender: str = ""  # If set, it lies in the workdir of this name beside ours.
+
+    @property
+    def aside(self) -> str:
+        return f"{self.stage}.{self.token}"
 
 
 class Workdir:
@@ -28,11 +59,13 @@ class Workdir:
         return self._file.exists()
 
     def read(self) -> dict[str, Any]:
+        empty: dict[str, Any] = {"results": {}, "replaced": [], "moves": []}
+        if not self.exists():
+            return empty | {"format": FORMAT, "finished": []}
         content = storage.read_json(self._file)
-        require(
-            content.get("format") in (1, FORMAT), f"{self._file} is not in format {FORMAT}; upgrade anon_jax"
-        )
-        return content
+        is_known = content.get("format") in (1, 2, FORMAT)
+        require(is_known, f"{self._file} is not in format {FORMAT}; upgrade anon_jax")
+        return content if content["format"] == FORMAT else content | empty
 
     def require_ours_or_empty(self) -> None:
         entries = set(storage.entries(self.path))
@@ -41,55 +74,158 @@ class Workdir:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Keeps other runs out."""
+        """Keeps other runs out, and completes what a killed one left half done."""
         with locks.hold(self._lock):
             hosts.lead(lambda: storage.remove_partial(self.path))
+            hosts.lead(self._move)
             yield
 
-    def create(self, config: dict[str, Any]) -> None:
-        versions = {"python": platform.python_version()} | {
-            p: importlib.metadata.version(p) for p in _PACKAGES
-        }
-        self._write({"format": FORMAT, "config": config, "versions": versions, "data": {}, "finished": []})
-
-    def is_format_1(self) -> bool:
-        return self.exists() and self.read()["format"] == 1
-
-    def declare_public(self, names: Sequence[str]) -> None:
-        """Saves a `privacy.public` that has grown on resuming, so that the next line cannot leave it out."""
-        content = self.read()
-        privacy = content["config"].setdefault("privacy", {})
-        if names and privacy.get("public") != list(names):
-            privacy["public"] = list(names)
-            self._write(content | {"format": FORMAT})
-
     def finished(self) -> list[str]:
-        return self.read()["finished"] if self.exists() else []
+        return self.read()["finished"]
+
+    def results(self) -> list[Result]:
+        """Those that were set aside, and then the present ones."""
+        content, digests = self.read(), self._digests()
+        present = [
+            row | {"is_finished": row["stage"] in content["finished"]} for row in content["results"].values()
+        ]
+        return [Result(**row, files=digests.get(row["token"], {})) for row in content["replaced"] + present]
+
+    def result(self, stage: str) -> Result | None:
+        row = self.read()["results"].get(stage)
+        return row and Result(**row)
+
+    def arrange(self, config: dict[str, Any], known: Sequence[Result], wanted: Sequence[Result]) -> None:
+        """Takes this config, puts the `wanted` results in place, and sets the other `known` ones aside."""
+
+        def work() -> None:
+            content, tokens = self.read(), {result.token for result in wanted}
+            aside = {row["token"] for row in content["replaced"]}
+            others = [result for result in known if result.token not in tokens]
+            leaving = [r for r in others if r.token not in aside and not r.lender]
+            returning = [r for r in wanted if r.token in aside and not r.lender]
+            moves = [(r.stage, r.aside) for r in leaving] + [(r.aside, r.stage) for r in returning]
+            moves += [(f"private/{source}", f"private/{target}") for source, target in moves]
+            if (seed := content.get("config", config)["seed"]) != config["seed"]:
+                moves.append((RANDOM_MODEL, f"{RANDOM_MODEL}.{seed}"))
+                moves.append((f"{RANDOM_MODEL}.{config['seed']}", RANDOM_MODEL))
+            for stage in content["finished"] if content["format"] < FORMAT else ():
+                self._pin_bases(stage)
+            versions = {package: importlib.metadata.version(package) for package in _PACKAGES}
+            arranged = {
+                "format": FORMAT,
+                "config": config,
+                "versions": content.get("versions", {"python": platform.python_version()} | versions),
+                "finished": [result.stage for result in wanted if result.is_finished],
+                "results": {result.stage: _row(result) for result in wanted},
+                "replaced": [_row(result) for result in others],
+                "moves": [move for move in moves if (self.path / move[0]).exists()],
+            }
+            storage.write_json(self._file, arranged)
+            self._save_digests(wanted)
+            self._move()
+
+        hosts.lead(work)
+
+    def begin(self, result: Result) -> None:
+        def work() -> None:
+            content = self.read()
+            if result.stage not in content["results"]:
+                self._save_digests([result])
+                content["results"][result.stage] = _row(result)
+                storage.write_json(self._file, content)
+
+        hosts.lead(work)
+
+    def update(self, stage: str, **values: Any) -> None:
+        content = self.read()
+        content["results"][stage] |= values
+        hosts.lead(lambda: storage.write_json(self._file, content))
 
     def finish(self, stage: str) -> None:
-        self._write(self.read() | {"finished": [*self.finished(), stage]})
+        hosts.lead(lambda: self._pin_bases(stage))
+        content = self.read()
+        content["finished"] = [s for s in content["config"]["stages"] if s in (stage, *content["finished"])]
+        content["results"][stage]["is_finished"] = True
+        hosts.lead(lambda: storage.write_json(self._file, content))
 
     def pin_data(self, stage: str, fingerprint: str) -> None:
         """Refuses to resume a stage on other data than it began with, or with other data on another host."""
         differs = hosts.anyone(hosts.agree(fingerprint) != fingerprint)
         require(not differs, f"the hosts read different data for stage {stage}")
-        content = self.read()
-        same = content["data"].setdefault(stage, fingerprint) == fingerprint
+        same = self.read()["results"][stage]["data"] in ("", fingerprint)
         require(same, f"the data of stage {stage} changed since it began; restore it or use a new --workdir")
-        self._write(content)
+        self.update(stage, data=fingerprint)
+
+    def home(self, result: Result | None) -> "Workdir":
+        """The workdir that holds a result's files."""
+        return Workdir(str(self.path.parent / result.lender)) if result and result.lender else self
+
+    def locate(self, result: Result) -> epath.Path:
+        content = (home := self.home(result)).read()
+        require(not content["moves"], f"{home.path} was stopped while it set results aside; run it again")
+        present = content["results"].get(result.stage, {}).get("token")
+        is_in_place = content["format"] < FORMAT or present == result.token
+        return home.path / (result.stage if is_in_place else result.aside)
+
+    def folder(self, stage: str) -> epath.Path:
+        """Where the stage's present result lies, which in a sweep may be in another run."""
+        return self.locate(result) if (result := self.result(stage)) else self.path / stage
+
+    def private_folder(self, stage: str) -> epath.Path:
+        folder = self.folder(stage)
+        return folder.parent / self.private.name / folder.name
 
     def model_of(self, stage: str) -> epath.Path:
-        return self.path / stage / "model"
+        return self.folder(stage) / "model"
 
     def finder_of(self, stage: str) -> epath.Path:
-        return self.path / stage / "finder"
+        return self.folder(stage) / "finder"
 
     def trained(self) -> list[str]:
         """The finished stages that left a model, in order."""
         return [stage for stage in self.finished() if self.model_of(stage).is_dir()]
 
-    def _write(self, content: dict[str, Any]) -> None:
-        hosts.lead(lambda: storage.write_json(self._file, content))
+    def _move(self) -> None:
+        """run.json lists the moves that remain, so that a kill loses nothing."""
+        content = self.read()
+        while content["moves"]:
+            source, target = (self.path / name for name in content["moves"].pop(0))
+            if source.exists() and storage.is_remote(source):
+                storage.copy_folder(source, target)
+                storage.remove(source)
+            elif source.exists():
+                source.rename(target)
+            storage.write_json(self._file, content)
+
+    def _pin_bases(self, stage: str) -> None:
+        for folder in (self.path / stage, self.path / stage / "model"):
+            pin_base(folder)
+
+    def _digests(self) -> dict[str, dict[str, str]]:
+        files = [folder / _DIGESTS for folder in (self.path, self.private) if (folder / _DIGESTS).exists()]
+        return {token: digests for file in files for token, digests in storage.read_json(file).items()}
+
+    def _save_digests(self, results: Sequence[Result]) -> None:
+        """A digest of protected data would let anyone test a guess at it, so it is confidential."""
+        saved = self._digests()
+        if new := {
+            result.token: result.files for result in results if result.files and result.token not in saved
+        }:
+            storage.write_json((self.private if self.private.exists() else self.path) / _DIGESTS, saved | new)
+
+
+def _row(result: Result) -> dict[str, Any]:
+    return {key: value for key, value in vars(result).items() if key != "files"}
+
+
+def pin_base(folder: epath.Path) -> None:
+    """If this is an adapter whose base lies in a workdir, notes which of that workdir's results it is."""
+    if not (folder / "adapter_config.json").exists() or (folder / fingerprints.BASE_FILE).exists():
+        return
+    base = storage.resolve(hf_import.base_of(str(folder), folder))
+    if base.is_dir() and (base.parents[1 if base.name == "model" else 0] / "run.json").exists():
+        fingerprints.pin_base(folder, base)
 
 
 def model_source(name: str) -> str:

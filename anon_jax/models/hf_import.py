@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from etils import epath
 
 from anon_jax.errors import require, require_choice
-from anon_jax.models import attention, families, hf_files, peft_config
+from anon_jax.models import attention, families, fingerprints, hf_files, peft_config
 from anon_jax.models.architecture import NO_LORA, Architecture, Lora
 from anon_jax.models.model import Model, is_adapter, layout
 from anon_jax.models.sharding import AnyMesh, MeshShape
@@ -111,12 +112,13 @@ def examine(source: str) -> Stored:
     return Stored(name, folder, config, arch, tensors)
 
 
-def base_of(name: str, folder: Path) -> str:
+def base_of(name: str, folder: Path | epath.Path) -> str:
     """The model under an adapter. A workdir names it by a relative path, so that it can move."""
     base = storage.read_json(folder / "adapter_config.json").get("base_model_name_or_path")
     require(base, f"the adapter in {name} names no base model")
     beside = hf_files.is_folder(name) and (str(base).startswith(".") or (folder / str(base)).is_dir())
-    return hf_files.canonical(str(storage.resolve(name) / str(base)) if beside else str(base))
+    named = str(storage.resolve(name) / str(base)) if beside else str(base)
+    return hf_files.canonical(fingerprints.find_base(folder, named))
 
 
 def _examine_adapter(name: str, folder: Path) -> Stored:

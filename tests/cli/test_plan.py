@@ -35,9 +35,22 @@ def test_teachers_judges_and_merged_copies_are_counted(command):
     assert weights == pytest.approx({"teach": 65.5, "sft": 16.1, "grpo": 32.2, "evaluate": 167}, rel=0.01)
 
 
+def test_every_model_of_a_synthesis_recipe_is_planned(command):
+    _, out, _ = command("plan", "--config=actg", "--slice=h100-1", "--config.model.source=gemma-3-1b")
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in out.splitlines()]
+    weights = {row[0]: float(row[2].split()[0]) for row in cells if len(row) == 7 and "GB" in row[2]}
+    assert (
+        min(weights[stage] for stage in ("label", "anchors", "steer", "fidelity"))
+        > 65
+        > weights["synthesize"]
+    )
+    assert ["32.76B", "label, anchors, steer, fidelity"] in [row[1:] for row in cells]
+
+
 def test_a_private_stage_is_planned_with_a_gradient_for_each_unit(command):
     whole = ("plan", "--config=actg", "--slice=h100-1", "--config.generator.lora.rank=0")
-    flags = ("--config.model.source=qwen2.5-1.5b", "--config.stages=generator")
+    flags = ("--config.model.source=qwen2.5-1.5b", "--config.stages=label,features,generator")
+    flags += ("--config.corpus.features=none",)
     status, _, err = command(*whole, *flags)
     assert status == 1 and "generator cannot fit" in err and "batching.row_length" in err
     assert command(*whole, *flags, "--config.batching.row_length=96")[0] == 0

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import random
+import shutil
 
 import pytest
 
@@ -11,7 +12,8 @@ from anon_jax.errors import UserError
 from anon_jax.experiment import config, graph, runner
 from anon_jax.experiment.dp import budgeting, exposure
 from anon_jax.experiment.graph import Kind, Load, Node, Product, Read, Use
-from anon_jax.experiment.run import Run, Settings
+from anon_jax.experiment.run import Run
+from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages import KINDS
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.privacy.statement import Statement
@@ -77,9 +79,11 @@ def recipe(sections, **changes):
 
 def judged(recipe):
     workdir = Workdir("run")
-    run = Run(recipe.settings, workdir, recipe.protection(workdir))
+    run = Run.of(
+        graph.fold(recipe.settings, recipe.stages), recipe.stages, workdir, recipe.protection(workdir)
+    )
     run.protection.start = exposure.starting_statement(run)
-    run.protection.leaks = exposure.leaks(run, graph.fold(recipe.settings, recipe.stages))
+    run.protection.leaks = exposure.leaks(run)
     return run
 
 
@@ -150,9 +154,9 @@ def test_the_shipped_adapters_are_declared_and_are_public():
 
 
 def test_a_stage_is_held_to_its_declaration_while_the_claim_stands():
-    run = judged(recipe(PRIVATE))
-    run.protection.statement("sft").save(run.workdir.path)
-    with runner._held_to(Node((Read("open.jsonl", ("train",), Use.OPEN),), (), ()), run):
+    free = judged(recipe(PRIVATE | {"dpo": {"data": "open.jsonl"}}))
+    free.protection.statement("sft").save(free.workdir.path)
+    with runner._held_to_declaration(free, "dpo") as run:
         assert run.records("open.jsonl", "train")
         for source, split in (("open.jsonl", "validation"), ("mine.jsonl", "train")):
             with pytest.raises(RuntimeError, match="did not declare"):
@@ -160,7 +164,15 @@ def test_a_stage_is_held_to_its_declaration_while_the_claim_stands():
         for load in (run.loader.any_model, run.loader.language_model, run.loader.encoder, run.loader.finder):
             with pytest.raises(UserError, match="may know the protected data"):
                 load("tuned")
-    assert run.records("mine.jsonl", "train")
+    assert free.records("mine.jsonl", "train")
+
+
+def test_a_model_that_was_set_aside_is_not_covered_by_a_new_stages_statement(tmp_path):
+    for folder in ("sft", "sft.earlier"):
+        shutil.copytree(tmp_path / "dp", tmp_path / "run" / folder / "model")
+    teach = {"teach": {"data": "toy"}}
+    assert claims(recipe(PRIVATE | teach, **{"teach.model": "run/sft/model"})) == [True, True]
+    assert claims(recipe(PRIVATE | teach, **{"teach.model": "run/sft.earlier/model"})) == [True, False]
 
 
 def test_no_kind_of_stage_has_a_declaration_by_default():

@@ -1,6 +1,7 @@
 """Private runs from end to end, on a tiny random model."""
 
 import csv
+import hashlib
 import json
 import re
 import shutil
@@ -11,7 +12,7 @@ import safetensors.numpy
 import transformers
 
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, graph, runner, sharing, sweep
+from anon_jax.experiment import config, graph, runner, sweep
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.inference.language_model import Completion
 from anon_jax.privacy import accounting, ledger, randomness
@@ -132,6 +133,7 @@ def test_no_text_category_fingerprint_or_key_lies_outside_private(actg):
     folder, _, words = actg
     charges = [json.loads(file.read_text()) for file in (folder / "ledger/charges").glob("*.json")]
     secrets = [SECRET.encode(), *(charge["pinned"]["data"].encode() for charge in charges)]
+    secrets.append(hashlib.sha256((folder / "mine.csv").read_bytes()).hexdigest().encode())
     keys = [spelled for w in words for spelled in (w[:2].tobytes(), str(w[0]).zfill(9).encode())]
     files = [path for path in folder.rglob("*") if path.is_file() and path.parent != folder]
     holding = {p.relative_to(folder).parts[:2] for p in files if any(s in p.read_bytes() for s in secrets)}
@@ -373,8 +375,9 @@ def test_a_stage_that_reads_the_data_without_privacy_voids_all_that_follows(llam
 
 
 def exposing(recipe, folder):
-    state = runner.Run(recipe.settings, workdir := Workdir(str(folder / "run")), recipe.protection(workdir))
-    runner._check(recipe, state, graph.fold(recipe.settings, recipe.stages))
+    workdir, folded = Workdir(str(folder / "run")), graph.fold(recipe.settings, recipe.stages)
+    state = runner.Run.of(folded, recipe.stages, workdir, recipe.protection(workdir))
+    runner._check(state, [])
     return {leak.stage for leak in state.protection.leaks}
 
 
@@ -438,7 +441,7 @@ def test_public_belongs_to_a_file_and_not_to_the_recipe_that_reads_it(tmp_path, 
 def as_format_1(workdir, public=False, **changes):
     saved = json.loads((workdir / "run.json").read_text())
     saved["config"]["privacy"]["public"] = public
-    (workdir / "run.json").write_text(json.dumps(saved | {"format": 1} | changes))
+    (workdir / "run.json").write_text(json.dumps(saved | {"format": 1, "data": {}} | changes))
 
 
 def test_a_workdir_of_format_1_on_data_that_it_called_public_resumes(llama, tmp_path):
@@ -448,9 +451,10 @@ def test_a_workdir_of_format_1_on_data_that_it_called_public_resumes(llama, tmp_
         synthesis(llama, tmp_path, **changes, **{"privacy.public": str(tmp_path / "mine.csv")}),
         tmp_path / "a",
     )
-    with pytest.raises(UserError, match=r"different config: privacy\.public"):
+    with pytest.raises(UserError, match=r"other privacy terms: privacy\.public"):
         run(synthesis(llama, tmp_path, **changes), tmp_path / "a")
     as_format_1(tmp_path / "a", public=True, finished=["label"])
+    shutil.rmtree(tmp_path / "a/features")
     assert "epsilon 3 " in run(synthesis(llama, tmp_path, **changes), tmp_path / "a")
 
 
@@ -471,7 +475,7 @@ def test_a_false_claim_in_a_workdir_of_format_1_is_taken_back(llama, tmp_path, m
     assert "NOT PRIVATE" in (workdir / "export/README.md").read_text()
 
 
-def test_a_sweep_of_format_1_does_not_pay_again_for_a_shared_stage(llama, tmp_path, monkeypatch):
+def test_a_sweep_of_format_1_does_not_pay_again_for_a_shared_stage(llama, tmp_path):
     write_corpus(tmp_path)
     stages = ["label", "features", "export"]
     points = [
@@ -479,11 +483,11 @@ def test_a_sweep_of_format_1_does_not_pay_again_for_a_shared_stage(llama, tmp_pa
         for n in (1, 2)
     ]
     runs = sweep.Sweep(str(tmp_path / "sweep"), points)
-    with monkeypatch.context() as patch:
-        patch.setattr(sharing, "identity", lambda *_: "of-format-1")
-        runs.run(points[0], print)
+    runs.run(points[0], print)
     as_format_1(tmp_path / "sweep" / points[0].name)
+    runs.require_budgets()
     runs.run(points[1], print)
+    assert all(map(runs.is_finished, points))
     assert len(ledger.Ledger(str(tmp_path / "ledger")).mechanisms()) == 1
 
 

@@ -58,11 +58,21 @@ def test_a_finished_run_reports_again_and_changes_nothing(smoke):
     assert contents(smoke) == before
 
 
-def test_another_config_is_refused_and_changes_nothing(smoke):
-    before = contents(smoke)
-    with pytest.raises(UserError, match="different config: seed is 0 there and 1 here"):
-        train(smoke, {"seed": "1"})
-    assert contents(smoke) == before
+def test_adapters_load_as_they_were_trained_after_their_base_is_replaced(smoke, tmp_path):
+    def logits(folder):
+        return support.logits(loading.Loader().pretrained(str(folder)).model, (5, 80, 300, 7))
+
+    workdir = shutil.copytree(smoke, tmp_path / "copy")
+    train(workdir, {"stages": "sft,grpo,export", "export.adapter": "true"})
+    train(workdir, {"stages": "sft", "sft.steps": "1", "sft.validate_every": "0"})
+    (adapter,), (export,) = workdir.glob("grpo.*/model"), workdir.glob("export.*/adapter_config.json")
+    expected = logits(smoke)
+    assert (logits(adapter) == expected).all() and (logits(export.parent) == expected).all()
+    assert (logits(workdir) != expected).any()
+
+    shutil.rmtree(*workdir.glob("sft.*"))
+    with pytest.raises(UserError, match="was trained on is no longer at"):
+        logits(adapter)
 
 
 def test_a_folder_of_other_files_is_refused(tmp_path):
@@ -125,6 +135,6 @@ def test_an_over_long_example_is_named_and_can_be_mended(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text('{"format": 3}')
+    (tmp_path / "run.json").write_text('{"format": 4}')
     with pytest.raises(UserError, match="upgrade anon_jax"):
         train(tmp_path)

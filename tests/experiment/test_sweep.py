@@ -3,7 +3,7 @@ import json
 import pytest
 
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, runner, sharing, sweep
+from anon_jax.experiment import config, runner, sweep
 from tests import processes
 
 BRIEF = {"stages": "sft,grpo", "sft.steps": "2", "sft.validate_every": "0", "grpo.steps": "1"}
@@ -49,16 +49,8 @@ def test_a_configs_own_sweep_is_crossed_with_seeds(command, tmp_path):
     assert status == 0 and len(out.splitlines()) == 8 and not list(tmp_path.iterdir())
     points = sweep.points("reward_ablation", {}, {}, ["0", "1"])
     assert points[7].recipe.stages["grpo"].reward.terms == ("privacy", "similarity")
-    assert [len({sharing.identity(p.recipe, name) for p in points}) for name in ("sft", "grpo")] == [2, 8]
-
-
-def test_a_stage_depends_on_what_came_before_it_and_on_nothing_else():
-    def identity(**changes):
-        return sharing.identity(config.load("smoke", changes), "grpo")
-
-    assert identity() == identity(**{"evaluate.limit": "9"}) == identity(stages="sft,grpo")
-    changed = ({"sft.steps": "9"}, {"seed": "1"}, {"anonymizer.piece_words": "9"}, {"stages": "grpo"})
-    assert identity() not in [identity(**changes) for changes in changed]
+    runs = sweep.Sweep(f"{tmp_path}/s", points)
+    assert [len({runs._identities(p)[name].key for p in points}) for name in ("sft", "grpo")] == [2, 8]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +83,7 @@ def test_points_share_a_stage_and_equal_lone_runs(command, tmp_path):
     assert command(*line, grid, "--point=1")[0] == 0
 
     first, second = (tmp_path / "sweep" / run["workdir"] for run in results(tmp_path / "sweep"))
-    assert (first / "sft/checkpoints").exists() and not (second / "sft/checkpoints").exists()
+    assert (first / "sft/checkpoints").exists() and not (second / "sft").exists()
     runner.run(config.load("smoke", BRIEF | {"grpo.learning_rate": "1e-2"}), str(tmp_path / "lone"))
     weights = [
         (f / "grpo/model/adapter_model.safetensors").read_bytes() for f in (first, second, tmp_path / "lone")

@@ -34,7 +34,7 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(short, tmp_pat
     assert run(processes.sigterm_at(14)) == 143 and checkpoints() == ["10", "13"]
     assert run(sigkill_before("checkpoints/30")) == -signal.SIGKILL and len(checkpoints()) == 3
     assert run(sigkill_before("grpo/model")) == -signal.SIGKILL and list(tmp_path.glob("grpo/.partial-*"))
-    assert run(sigkill_before("run.json", 4)) == -signal.SIGKILL and (tmp_path / "export").exists()
+    assert run(sigkill_before("run.json", 7)) == -signal.SIGKILL and (tmp_path / "export").exists()
     assert run() == 0 and checkpoints() == ["30", "40"] and not list(tmp_path.rglob(".partial-*"))
 
     for name in ("export/model.safetensors", "evaluate/rewrites.jsonl"):

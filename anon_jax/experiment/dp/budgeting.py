@@ -76,9 +76,7 @@ def plan(privacy: Privacy, spends: Mapping[str, Spend]) -> dict[str, Mechanism]:
         fixed <= target,
         f"the noise_multiplier costs epsilon {fixed:.3f}, above privacy.epsilon of {target:g}",
     )
-    rest = sorted(
-        (name for name in spends if name not in made), key=lambda n: isinstance(spends[n].make(1), Zcdp)
-    )
+    rest = _in_turn(spends)
     for count, name in enumerate(rest, 1):
         share = sum(spends[other].share for other in rest[:count]) / sum(
             spends[other].share for other in rest
@@ -89,6 +87,26 @@ def plan(privacy: Privacy, spends: Mapping[str, Spend]) -> dict[str, Mechanism]:
         except UserError as error:
             raise UserError(f"{name}: {error}; raise privacy.epsilon") from None
     return {name: made[name] for name in spends}
+
+
+def bearing(spends: Mapping[str, Spend], stage: str) -> dict[str, Any]:
+    """All of the other stages' spending that `plan` takes into a stage's noise. It calibrates nothing."""
+    rest = _in_turn(spends)
+    if stage not in rest:
+        return {}
+    before = [spend.make(spend.noise_multiplier) for spend in spends.values() if spend.noise_multiplier]
+    before += [spends[name].make(1.0) for name in rest[: rest.index(stage)]]
+    return {
+        "accountant": accounting.accountant([spend.make(1.0) for spend in spends.values()]),
+        "shares": [[name, spends[name].share] for name in rest],
+        "before": [accounting.to_json(mechanism) for mechanism in before],
+    }
+
+
+def _in_turn(spends: Mapping[str, Spend]) -> list[str]:
+    """The stages whose noise is not fixed, in the order that they take it."""
+    free = [name for name, spend in spends.items() if not spend.noise_multiplier]
+    return sorted(free, key=lambda name: isinstance(spends[name].make(1), Zcdp))
 
 
 def forecast(privacy: Privacy, spends: Mapping[str, Spend]) -> dict[str, Any]:

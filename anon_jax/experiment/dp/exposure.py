@@ -14,9 +14,10 @@ from anon_jax.data.records import SPLITS, Record, identity, unseen
 from anon_jax.datasets import sources
 from anon_jax.errors import UserError, require
 from anon_jax.experiment import loading
-from anon_jax.experiment.dp.protection import Leak
-from anon_jax.experiment.graph import CONFIDENTIAL, Graph, Kind, Load, Read, Use
-from anon_jax.experiment.run import RANDOM, Run, Settings
+from anon_jax.experiment.dp.protection import Leak, Protection
+from anon_jax.experiment.graph import CONFIDENTIAL, RANDOM, Graph, Kind, Load, Read, Use
+from anon_jax.experiment.run import Run
+from anon_jax.experiment.settings import Settings
 from anon_jax.files import user_files
 from anon_jax.inference.remote import is_server
 from anon_jax.models import hf_files, hf_import, presets, token_classifier
@@ -29,15 +30,15 @@ _OUR_FILES = (rewriter.FILE_NAME, generator.FILE_NAME, token_classifier.LABELS_F
 _ADVICE = "if it is free of the protected data, name it in privacy.public"
 
 
-def leaks(run: Run, graph: Graph) -> list[Leak]:
+def leaks(run: Run) -> list[Leak]:
     """Each way for protected data to reach a stage's releasable products with no noise, in stage order.
 
     A leak voids its own stage and all that follow, and so covers every model that they train.
     """
-    protected = _protected(graph, run.protection.is_private)
+    protected = _protected(run.graph, run.protection.is_private)
     protected_records = functools.cache(lambda: [r for read in protected for r in _records(run, read, True)])
     found: list[Leak] = []
-    for stage, node in graph.nodes:
+    for stage, node in run.graph.nodes:
         exposed = {leak.stage for leak in found if leak.reads_data}
         for read in node.reads:
             if read.use is Use.CONFINED or (read.use is Use.NOISED and run.protection.is_private(stage)):
@@ -49,13 +50,17 @@ def leaks(run: Run, graph: Graph) -> list[Leak]:
                 found.append(Leak(stage, reason, reads_data=True))
         if run.protection.is_claiming:
             for load in node.loads:
-                found += _load_leaks(run, stage, load)
+                found += _load_leaks(run.at(stage), stage, load)
     return found
 
 
-def protects_only_public_data(run: Run, graph: Graph) -> bool:
+def protected_sources(graph: Graph, protection: Protection) -> list[str]:
+    return sorted({_place(read.source) for read in _protected(graph, protection.is_private)})
+
+
+def protects_only_public_data(run: Run) -> bool:
     """Such a run is a benchmark, and needs no ledger."""
-    protected = _protected(graph, run.protection.is_private)
+    protected = _protected(run.graph, run.protection.is_private)
     return bool(protected) and all(_is_public(run.settings, read.source) for read in protected)
 
 
@@ -69,13 +74,6 @@ def starting_statement(run: Run) -> Statement | None:
         reason = "the starting model was trained without privacy, and privacy.public_start is not set"
         return Statement(privacy.unit, privacy.size, privacy.safe_delta, void=(reason,))
     return found
-
-
-def check_helper(run: Run, model: str) -> None:
-    """For a writer or an extractor. A synthesis run has no use without its claim, so it is refused."""
-    run.loader.check(model)
-    if run.protection.is_claiming:
-        require_public_model(run, model)
 
 
 def require_public_model(run: Run, model: str) -> None:
@@ -114,7 +112,7 @@ def _source_leaks(
 
 
 def _load_leaks(run: Run, stage: str, load: Load) -> Iterator[Leak]:
-    if load.is_stage or (load.kind is Kind.LANGUAGE_MODEL and load.name == run.settings.model.source):
+    if load.is_stage or run.graph.is_start(load):
         return  # The run's statement already covers these.
     if load.kind is Kind.PLUGIN:
         if load.name not in run.settings.privacy.public:
@@ -124,7 +122,7 @@ def _load_leaks(run: Run, stage: str, load: Load) -> Iterator[Leak]:
     try:
         is_accounted_for = _is_accounted_for(run, load.name)
     except UserError:
-        if stage not in run.workdir.finished():
+        if not run.is_finished(stage):
             raise
         return  # The model has since been removed. The workdir's statement keeps what was found then.
     if not is_accounted_for:
@@ -162,11 +160,12 @@ def _is_public(settings: Settings, source: str) -> bool:
 
 
 def _is_accounted_for(run: Run, model: str) -> bool:
-    """It is public, or the run's statement covers it: the starting model, and those in the workdir."""
+    """It is public, or the run's statement covers it: the starting model, and those of earlier stages."""
     if _is_pretrained(run.settings, model):
         return True
     name = loading.canonical(model)
-    return name == loading.canonical(run.start) or name.startswith(f"{run.workdir.path}/")
+    folders = tuple(f"{run.workdir.folder(stage)}/" for stage, _ in run.graph.nodes)
+    return name == loading.canonical(run.start) or f"{name}/".startswith(folders)
 
 
 def _is_vouched_for(settings: Settings, model: str) -> bool:

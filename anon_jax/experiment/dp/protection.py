@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -13,7 +13,7 @@ from etils import epath
 from anon_jax.errors import require
 from anon_jax.experiment.dp import budgeting
 from anon_jax.experiment.dp.budgeting import Privacy, Spend
-from anon_jax.experiment.workdir import Workdir
+from anon_jax.experiment.workdir import Result, Workdir
 from anon_jax.privacy import accounting
 from anon_jax.privacy.accounting import Mechanism
 from anon_jax.privacy.ledger import Account, Ledger, new_name
@@ -68,26 +68,38 @@ class Protection:
     def entropy(self) -> Entropy:
         return Entropy(self._seed)
 
-    def unpaid(self) -> dict[str, Mechanism]:
-        """The stages that the ledger has yet to be charged for."""
-        state, finished = self._state(), self._workdir.finished()
-        for stage in state.get("begun", ()):
+    def mechanism(self, stage: str) -> dict[str, Any] | None:
+        """As a statement lists it."""
+        if stage not in self.plan:
+            return None
+        return accounting.to_json(self.plan[stage]) | {"use": self._spends[stage].use}
+
+    def is_charged(self, result: Result) -> bool:
+        return self.ledger.has(f"{self._state().get('name')}-{result.entry}")
+
+    def unpaid(self, results: Mapping[str, Result]) -> dict[str, Mechanism]:
+        """The stages that the ledger has yet to be charged for, given the result chosen for each."""
+        state = self._state()
+        for entry in state.get("begun", ()):
             require(
-                self.ledger.has(f"{state['name']}-{stage}"),
+                self.ledger.has(f"{state['name']}-{entry}"),
                 f"the ledger {self.ledger.path} has lost this run's charges; restore it",
             )
-        paid = [*finished, *(s for s in self.plan if self.ledger.has(f"{state.get('name')}-{s}"))]
+        paid = [stage for stage, result in results.items() if result.is_finished or self.is_charged(result)]
         return {} if self.privacy.seeded else {s: m for s, m in self.plan.items() if s not in paid}
 
-    def check(self, is_public: bool, free: Iterable[str] = ()) -> None:
-        """`is_public` is of the protected data. `free` stages will be copied from another run."""
+    def check(self, is_public: bool, results: Mapping[str, Result], held: Sequence[Result]) -> None:
+        """`is_public` is of the protected data, and `held` are the results that the workdir has."""
         privacy, ledger = self.privacy, self.ledger
         if not privacy.is_on:
             if privacy.ledger:
                 ledger.terms()
             return
-        wanted = [mechanism for stage, mechanism in self.unpaid().items() if stage not in free]
-        has_begun = self._workdir.exists()  # Then it goes on under the terms that it began with.
+        unpaid = self.unpaid(results)
+        wanted = list(unpaid.values())
+        # A run that has begun goes on under the terms that it began with, but may not spend anew under them.
+        charged = {result.stage for result in held if result.mechanism}
+        has_begun = bool(held) and charged.isdisjoint(unpaid)
         if not privacy.ledger:
             require(
                 is_public or has_begun,
@@ -118,20 +130,17 @@ class Protection:
         for reason in self._void(self._stages[-1]) if self.is_claiming else ():
             _log.warning("this run will claim no epsilon: %s%s", reason, details.get(reason, ""))
 
-    def retract(self) -> None:
-        """Takes back the claims that the workdir holds, where the leaks show that they do not stand."""
-        workdir, finished = self._workdir, self._workdir.finished()
-        for stage in finished:
-            for folder in (workdir.path / stage, workdir.model_of(stage), workdir.finder_of(stage)):
-                _retract(folder, self._void(stage))
-        if finished:
-            _retract(workdir.path, self._void(finished[-1]))
+    def retract(self, stage: str) -> None:
+        """Takes back the claims in a stage's folder, where the leaks show that they do not stand."""
+        folder = self._workdir.path / stage
+        for place in (folder, folder / "model", folder / "finder"):
+            _retract(place, self._void(stage))
 
     def enter(self, stage: str) -> None:
         """Notes in the ledger, if there is one, a stage that is about to use the data with no guarantee."""
         is_exposing = any(leak.stage == stage and leak.reads_data for leak in self.leaks)
         if self.privacy.ledger and (is_exposing or (self.privacy.seeded and self.is_private(stage))):
-            self.ledger.note_unprotected(f"{self._state()['name']}-{stage}")
+            self.ledger.note_unprotected(f"{self._state()['name']}-{self._entry(stage)}")
 
     @contextlib.contextmanager
     def account(self, stage: str, data: Any, **pinned: Any) -> Iterator[Account]:
@@ -149,33 +158,39 @@ class Protection:
             )
         if (privacy.seeded or not privacy.ledger) and not hosts.lead(book.exists):
             book.create(cap=0.0)
-        entry = f"{state['name']}-{stage}"
+        entry = f"{state['name']}-{self._entry(stage)}"
         with book.account(
             hosts.lead(lambda: privacy.terms(book)), entry, self.plan[stage], pinned | {"data": digest}
         ) as account:
             if not privacy.seeded:
-                self._save(state | {"begun": sorted({*state["begun"], stage})})
+                self._save(state | {"begun": sorted({*state["begun"], self._entry(stage)})})
+            self._workdir.update(stage, mechanism=self.mechanism(stage))
             yield account
 
     def statement(self, stage: str) -> Statement | None:
         """For what this stage and those before it made. None if privacy never came into it."""
-        so_far, privacy, start = self._stages[: self._stages.index(stage) + 1], self.privacy, self.start
+        so_far = self._stages[: self._stages.index(stage) + 1]
+        return self._statement(stage, [self.mechanism(name) for name in so_far])
+
+    def workdir_statement(self, stage: str) -> Statement | None:
+        """For this stage and all that the workdir holds, with what it has set aside."""
+        held, result = self._workdir.results(), self._workdir.result(stage)
+        coming = None if result and result.mechanism else self.mechanism(stage)
+        return self._statement(stage, [*(each.mechanism for each in held), coming])
+
+    def _statement(self, stage: str, own: Sequence[dict[str, Any] | None]) -> Statement | None:
+        privacy, start = self.privacy, self.start
         # A lost claim stays lost, even if the file or model that showed why has since changed.
         saved = Statement.load(self._workdir.path)
         void = tuple(dict.fromkeys([*self._void(stage), *(saved.void if saved else ())]))
         if not (privacy.is_on or self._spends):
             carried = start or saved
             return carried and dataclasses.replace(carried, void=void)
-        own = [
-            accounting.to_json(mechanism) | {"use": self._spends[name].use}
-            for name, mechanism in self.plan.items()
-            if name in so_far
-        ]
         made = Statement(
             privacy.unit,
             privacy.size,
             privacy.safe_delta,
-            (*(start.mechanisms if start else ()), *own),
+            (*(start.mechanisms if start else ()), *filter(None, own)),
             void,
         )
         if not privacy.is_on:
@@ -197,6 +212,9 @@ class Protection:
         if start and start.mechanisms and self.privacy.is_on and start.unit != self.privacy.unit:
             reasons.append(f"the starting model protects each {start.unit}, not each {self.privacy.unit}")
         return (*(start.void if start else ()), *reasons)
+
+    def _entry(self, stage: str) -> str:
+        return self._workdir.read()["results"][stage]["entry"]
 
     def _state(self) -> dict[str, Any]:
         return storage.read_json(self._file) if self._file.exists() else {}

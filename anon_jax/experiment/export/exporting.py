@@ -8,7 +8,7 @@ import huggingface_hub
 from anon_jax.anonymization import rewriter
 from anon_jax.anonymization.prompt_search import front
 from anon_jax.errors import UserError, require, require_choice
-from anon_jax.experiment import loading
+from anon_jax.experiment import loading, workdir
 from anon_jax.experiment.export import card
 from anon_jax.files import outputs
 from anon_jax.models import hf_export, hf_files, hf_import
@@ -65,6 +65,7 @@ class Export:
             (folder / "README.md").write_text(
                 card.render(stored, folder, target.name, self.adapter), encoding="utf-8"
             )
+        workdir.pin_base(target)
 
 
 def check_push(name: str, repository: str, adapter: bool) -> None:

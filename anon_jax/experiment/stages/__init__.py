@@ -4,7 +4,8 @@ from typing import Protocol, runtime_checkable
 
 from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Declaring
-from anon_jax.experiment.run import Run, Settings
+from anon_jax.experiment.run import Run
+from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages.anonymization.dpo import DpoStage
 from anon_jax.experiment.stages.anonymization.evaluate import AssessStage, EvaluateStage
 from anon_jax.experiment.stages.anonymization.finder import FinderStage
@@ -25,7 +26,7 @@ from anon_jax.experiment.stages.synthesis.synthesize import SynthesizeStage
 
 class Stage(Declaring, Protocol):
     def check(self, run: Run, name: str) -> None:
-        """Refuses what it can before any stage runs."""
+        """Refuses bad data or settings before any stage runs. The runner checks the declared models."""
 
     def run(self, run: Run, name: str) -> None:
         """Does the work in the workdir's folder `name`, resuming if it was interrupted."""

@@ -23,14 +23,16 @@ class ExportStage(Export):
             reads=(earlier.file(self.prompts, Use.OPEN, Product.PROMPTS),) if self.prompts else (),
             loads=(earlier.latest,),
             produces=(Product.EXPORT,),
+            ignores=("seed", "model.dtype", "anonymizer", "corpus"),
         )
 
     def check(self, run: Run, name: str) -> None:
-        if self.prompts and self.prompts not in run.searches:
+        if self.prompts and self.prompts not in run.graph.producers(Product.PROMPTS):
             front.Front.load(self.prompts).choose(self.point)
-        if self.adapter and run.adapters:
+        adapters = [run.stages[stage].adapter for stage in run.trained_stages]
+        if self.adapter and adapters:
             # A stage of rank 0 leaves a whole model, on which the next adapter stands alone.
-            stacked = set(itertools.takewhile(lambda lora: lora.rank, reversed(run.adapters)))
+            stacked = set(itertools.takewhile(lambda lora: lora.rank, reversed(adapters)))
             require(
                 len(stacked) == 1, f"{name}.adapter needs the last stages to train one and the same adapter"
             )
@@ -38,13 +40,14 @@ class ExportStage(Export):
     def run(self, run: Run, name: str) -> None:
         def export() -> None:
             storage.remove(run.workdir.path / name)
-            prompts = str(run.workdir.path / self.prompts) if self.prompts in run.searches else self.prompts
+            is_stage = self.prompts in run.graph.producers(Product.PROMPTS)
+            prompts = str(run.workdir.folder(self.prompts)) if is_stage else self.prompts
             dataclasses.replace(self, prompts=prompts).write(run.latest, str(run.workdir.path / name))
 
         hosts.lead(export)
 
     def summary(self, run: Run, name: str) -> str:
-        folder, script = run.workdir.path / name, Path(sys.executable).with_name("anon-jax")
+        folder, script = run.workdir.folder(name), Path(sys.executable).with_name("anon-jax")
         program = str(script) if script.exists() and shutil.which("anon-jax") != str(script) else "anon-jax"
         if (folder / generator.FILE_NAME).exists():
             command = shlex.join([program, "synthesize", f"--model={folder}", "--count=10", "--output=-"])

@@ -2,8 +2,9 @@
 
 import dataclasses
 import hashlib
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from anon_jax.anonymization.sft_examples import SftExample
 from anon_jax.data.records import Record, unseen
 from anon_jax.errors import require
 from anon_jax.experiment import loading
+from anon_jax.experiment.graph import Product
 from anon_jax.experiment.run import Run
 from anon_jax.inference.local import LocalModel
 from anon_jax.models import hf_export
@@ -20,18 +22,36 @@ from anon_jax.tokens.packing import Example
 from anon_jax.training.optimizer import Optimization
 
 T = TypeVar("T")
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class LoraChoice:
+    """A key that is left as it is follows the adapter of the stage before, or else takes `Lora`'s default."""
+
+    rank: int = -1  # 0 trains all weights.
+    alpha: float = 0.0
+    targets: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.after(Lora())
+
+    def after(self, previous: Lora) -> Lora:
+        previous = previous if previous.rank else Lora()
+        rank = previous.rank if self.rank == -1 else self.rank
+        return Lora(rank, self.alpha or previous.alpha, self.targets or previous.targets)
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelStage(Optimization):
     """It takes the run's latest model, and leaves another."""
 
-    lora: Lora = dataclasses.field(default_factory=Lora)
+    lora: LoraChoice = dataclasses.field(default_factory=LoraChoice)
     max_length: int = 1024  # Tokens in an example.
 
-    def check(self, run: Run, name: str) -> None:
-        run.trained_stages.append(name)
-        run.adapters.append(self.lora)
+    @property
+    def adapter(self) -> Lora:
+        return self.lora.after(Lora())
 
     def summary(self, run: Run, name: str) -> str:
         return ""
@@ -39,13 +59,19 @@ class ModelStage(Optimization):
     def policy(self, run: Run) -> LocalModel:
         """The latest model, ready to train."""
         latest = run.loader.language_model(run.latest)
-        return dataclasses.replace(latest, model=latest.model.with_lora(self.lora, run.settings.seed))
+        model = latest.model.with_lora(self.adapter, run.settings.seed)
+        if latest.model.spec.lora.rank and model.spec.lora != latest.model.spec.lora:
+            _log.info(
+                "this stage's lora differs from its model's, which is merged into a copy of the weights"
+            )
+        return dataclasses.replace(latest, model=model)
 
     def save(self, run: Run, name: str, model: Model, describe: Callable[[Path], None] | None = None) -> None:
         """As a PEFT adapter, or a whole model after full fine-tuning. `describe` saves how to prompt it."""
         previous, target = run.loader.pretrained(run.latest), run.workdir.model_of(name)
         base = previous.base if previous.model.spec.lora == model.spec.lora else loading.canonical(run.latest)
-        if base.startswith(f"{run.workdir.path}/"):  # So that the workdir can move.
+        homes = tuple(f"{run.workdir.home(result).path}/" for result in run.results.values())
+        if base.startswith(homes):  # So that the workdir, or its sweep, can move.
             base = os.path.relpath(base, target)
         statement = run.protection.statement(name)
 
@@ -76,12 +102,10 @@ class TrainingStage(ModelStage):
     def check(self, run: Run, name: str) -> None:
         for source in self.known(run):
             require(run.records(source, "train"), f"{source} has no training rows")
-            run.trained_on += run.records(source, "train")
-        super().check(run, name)
 
     def known(self, run: Run) -> list[str]:
         """The sources that can be read before any stage has run."""
-        return [source for source in self.data if source not in run.teachers]
+        return [source for source in self.data if source not in run.graph.producers(Product.MEMORY)]
 
     def held_out(self, run: Run, source: str) -> list[Record]:
         return unseen(run.records(source, "validation"), run.records(source, "train"))
@@ -100,6 +124,16 @@ class TrainingStage(ModelStage):
             tokens <= min(self.max_length, context),
             f"{origin or 'training data'}: an example is too long: {tokens} tokens against {limit}",
         )
+
+
+def with_adapters(stages: Mapping[str, T]) -> dict[str, T]:
+    """Spells out each training stage's `lora`, in the order that they run."""
+    previous, filled = Lora(), dict(stages)
+    for name, stage in stages.items():
+        if isinstance(stage, ModelStage):
+            previous = stage.lora.after(previous)
+            filled[name] = dataclasses.replace(stage, lora=LoraChoice(**vars(previous)))
+    return filled
 
 
 def _encoded(policy: LocalModel, sft_example: SftExample) -> Example:

@@ -6,7 +6,7 @@ from anon_jax.anonymization.methods.searched import Searched
 from anon_jax.anonymization.methods.stored import Stored
 from anon_jax.anonymizer.methods import FINDER, Evidence
 from anon_jax.experiment import specs, task_benchmark
-from anon_jax.experiment.graph import Graph, Kind, Load, Product, Read, Use
+from anon_jax.experiment.graph import Graph, Kind, Load, Product, Read, Role, Use
 
 
 def method_reads(text: str, earlier: Graph, use: Use) -> list[Read]:
@@ -41,9 +41,19 @@ def task_loads(text: str, earlier: Graph, default: Load) -> list[Load]:
     return [default, *loads(text, task_benchmark.parse(text), earlier, default)]
 
 
+def rewarding_loads(text: str, earlier: Graph, default: Load) -> list[Load]:
+    """For a stage that optimizes a task's score."""
+    found, task = task_loads(text, earlier, default), task_benchmark.parse(text)
+    if hasattr(task, "attacker"):
+        found.append(earlier.model(task.attacker, default).playing(Role.GIVES_REWARD))
+    return found
+
+
 def loads(text: str, settings: Any, earlier: Graph, default: Load) -> list[Load]:
     """For the method, attacker or task that `text` was parsed into."""
     found = [earlier.model(name, default) for name in specs.models(settings)]
+    for key in getattr(settings, "scorers", ()):
+        found.append(earlier.model(getattr(settings, key), default).playing(Role.NEEDS_WEIGHTS))
     encoders = [getattr(settings, "tagger", "")]
     if isinstance(settings, Evidence):  # As a method, it has no use for its encoder.
         found.append(earlier.model(settings.finder or FINDER, default, Kind.FINDER))

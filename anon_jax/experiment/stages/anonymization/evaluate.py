@@ -8,8 +8,8 @@ from anon_jax.data.records import unseen
 from anon_jax.errors import require
 from anon_jax.experiment.attribute_inference import AttributeInference
 from anon_jax.experiment.benchmark import Benchmark, Resources
-from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
-from anon_jax.experiment.run import UNTRAINED, Run
+from anon_jax.experiment.graph import UNTRAINED, Graph, Kind, Load, Node, Product, Use
+from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.anonymization import declaring
 from anon_jax.experiment.task_benchmark import TASK_PROMPT, TaskBenchmark
 from anon_jax.reports import markdown, stored
@@ -45,8 +45,8 @@ class BenchmarkStage(Benchmark):
 
     def run(self, run: Run, name: str) -> None:
         folder = run.reports(name)
-        using = Resources(run.records, run.registry(name), folder, run.attackers_before[name])
-        report, texts = self._filled(run.workdir.trained()).measure(using)
+        using = Resources(run.records, run.registry(name), folder, run.reward_attackers)
+        report, texts = self._filled(run.trained_stages).measure(using)
         hosts.lead(lambda: storage.write_json(folder / "report.json", report.to_json()))
         hosts.lead(lambda: storage.write(folder / "rewrites.jsonl", storage.as_lines(texts)))
         hosts.lead(lambda: storage.write(folder / "report.html", self.page(report, texts)))
@@ -56,7 +56,7 @@ class BenchmarkStage(Benchmark):
             return ""
         report = stored.read(path)
         summary = markdown.render(report)
-        if self.show > 0 and path.parent.parent != run.workdir.private:
+        if self.show > 0 and path.parent != run.workdir.private_folder(name):
             for row in storage.read_lines(path.parent / "rewrites.jsonl")[: self.show]:
                 summary += (
                     f"\nbefore: {row['text']}\nafter:  {row['rewrites'][report.subject] or '(withheld)'}\n"

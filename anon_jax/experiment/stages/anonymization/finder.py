@@ -10,7 +10,6 @@ from anon_jax.anonymization import annotations
 from anon_jax.anonymization.labels import LABELS
 from anon_jax.data.records import Record, unseen
 from anon_jax.errors import require
-from anon_jax.experiment import loading
 from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.training import fingerprint
@@ -46,16 +45,14 @@ class FinderStage(Optimization):
             reads=tuple(earlier.records(source, ("train", "validation"), Use.OPEN) for source in self.data),
             loads=(Load(self.encoder, Kind.ENCODER),),
             produces=(Product.FINDER,),
+            ignores=("anonymizer", "corpus"),
         )
 
     def check(self, run: Run, name: str) -> None:
-        loading.encoder_shape(self.encoder)
         for source in self.data:
             require(run.records(source, "train"), f"{source} has no training rows")
         for record in self._records(run, "train") + self._records(run, "validation"):
             annotations.of(record)
-        run.trained_on += self._records(run, "train")
-        run.made.setdefault("finder", []).append(name)
 
     def run(self, run: Run, name: str) -> None:
         records, seed = self._records(run, "train"), run.settings.seed

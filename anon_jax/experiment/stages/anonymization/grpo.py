@@ -12,7 +12,7 @@ from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import ATTRIBUTES, Record, Round
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment import loading, task_benchmark
-from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Role, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.anonymization import declaring
 from anon_jax.experiment.stages.anonymization.sft import require_rewrites
@@ -50,31 +50,24 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         splits = ("train", "validation") if self.validate_every and self.validation_size else ("train",)
         reads = [earlier.records(source, splits, Use.OPEN) for source in self.data]
         reads += [earlier.records(source, ("train",), Use.OPEN) for source in self.anchor_data]
-        loads = [earlier.latest, earlier.outside_model(reward.attacker)]
-        if reward.critic:
-            loads.append(earlier.outside_model(reward.critic))
+        attacker = earlier.outside_model(reward.attacker).playing(Role.NEEDS_WEIGHTS)
+        critic = earlier.outside_model(reward.critic) if reward.critic else earlier.latest
+        if "privacy" in reward.terms or self.min_leakage:
+            attacker = attacker.playing(Role.GIVES_REWARD)
+        if {"misses", "concealment"} & {*reward.terms}:
+            critic = critic.playing(Role.GIVES_REWARD)
+        loads = [earlier.latest, attacker, critic]
         if "similarity" in reward.terms:
             loads.append(Load(reward.encoder, Kind.ENCODER))
         if reward.task:
-            loads += declaring.task_loads(reward.task, earlier, earlier.start)
+            loads += declaring.rewarding_loads(reward.task, earlier, earlier.start)
         loads += [Load(term, Kind.PLUGIN) for term in reward.terms if term not in rewards.TERMS]
         return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.MODEL,))
 
     def check(self, run: Run, name: str) -> None:
         super().check(run, name)
-        if self.reward.attacker:
-            loading.examine(self.reward.attacker)
-        if "similarity" in self.reward.terms:
-            loading.encoder_shape(self.reward.encoder)
-        if self.reward.critic:
-            run.loader.check(self.reward.critic)
         if self.reward.task:
             self._check_task(run, name)
-        if "privacy" in self.reward.terms or self.min_leakage:
-            run.reward_attackers.append(self.reward.attacker or run.start)
-        if {"misses", "concealment"} & {*self.reward.terms}:
-            earlier = [str(run.workdir.model_of(stage)) for stage in run.trained_stages[:-1]]
-            run.reward_attackers.append(self.reward.critic or [run.start, *earlier][-1])
         labelled = any(
             set(r.leaks) & set(self.attributes) for s in self.known(run) for r in run.records(s, "train")
         )
@@ -84,18 +77,15 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         )
         for source in self.anchor_data:
             require_rewrites(run, source)
-            run.trained_on += run.records(source, "train")
 
     def _check_task(self, run: Run, name: str) -> None:
-        task, registry = task_benchmark.parse(self.reward.task), run.registry(name, checking=True)
+        task = task_benchmark.parse(self.reward.task)
         require(
             not run.settings.anonymizer.piece_words, "a task scores whole texts: set anonymizer.piece_words=0"
         )
         require(task.data in self.data, f"{name}.data must name the task's data, {task.data}")
-        registry.check(task)
         for source in self.known(run):
             tasks.require_details(task, tasks.taken(task, run.records(source, "train")))
-        run.reward_attackers += [registry.locate(task.attacker)] if hasattr(task, "attacker") else []
 
     def run(self, run: Run, name: str) -> None:
         policy, seed = self.policy(run), run.settings.seed

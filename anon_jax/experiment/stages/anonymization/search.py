@@ -45,23 +45,17 @@ class SearchStage(Search):
         proposer = earlier.model(self.proposer, rewriter)
         return Node(
             reads=(earlier.records(task.data, ("train", "validation"), Use.OPEN),),
-            loads=(rewriter, proposer, *declaring.task_loads(self.task, earlier, rewriter)),
+            loads=(rewriter, proposer, *declaring.rewarding_loads(self.task, earlier, rewriter)),
             produces=(Product.PROMPTS,),
         )
 
     def check(self, run: Run, name: str) -> None:
-        train, validation = self._examples(run)
+        _, validation = self._examples(run)
         searching.require_possible(self, len(validation))
-        registry = run.registry(name, self.model or (run.trained_stages or [""])[-1], checking=True)
-        registry.check(task := task_benchmark.parse(self.task))
-        run.reward_attackers += [registry.locate(task.attacker)] if hasattr(task, "attacker") else []
-        registry.check(self)
         require(
-            self.proposals != "rules" or not is_server(registry.locate(self.proposer)),
+            self.proposals != "rules" or not is_server(self.proposer or self.model),
             f"{name}: proposals=rules begins the proposer's reply, which a server does not allow",
         )
-        run.trained_on += [*train, *validation]
-        run.searches[name] = self.model or (run.trained_stages or [""])[-1]
 
     def run(self, run: Run, name: str) -> None:
         (train, validation), folder = self._examples(run), run.workdir.path / name
@@ -88,7 +82,7 @@ class SearchStage(Search):
         hosts.lead(lambda: storage.write(folder / "front.png", found.plot(tried, self.privacy_floor)))
 
     def summary(self, run: Run, name: str) -> str:
-        found = front.Front.load(str(folder := run.workdir.path / name))
+        found = front.Front.load(str(folder := run.workdir.folder(name)))
         points = {front.SEED: found.seed} | {
             f"{i} ({front.BEST})" if i == found.best else str(i): p for i, p in enumerate(found.points)
         }

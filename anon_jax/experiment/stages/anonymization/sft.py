@@ -8,13 +8,13 @@ import numpy as np
 from anon_jax.anonymization import rewriter, sft_examples
 from anon_jax.anonymization.sft_examples import SftExample
 from anon_jax.data.records import Record, identity
-from anon_jax.datasets import sources
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Graph, Node, Product, Use
-from anon_jax.experiment.run import Run, Settings
+from anon_jax.experiment.run import Run
+from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages.private import PrivateTraining
-from anon_jax.experiment.stages.training import ModelStage, TrainingStage, fingerprint, interleave
+from anon_jax.experiment.stages.training import TrainingStage, fingerprint, interleave
 from anon_jax.inference import scorer
 from anon_jax.models.model import Model
 from anon_jax.tokens.mixtures import Mixture
@@ -64,9 +64,6 @@ class SftStage(TrainingStage, PrivateTraining):
     def check(self, run: Run, name: str) -> None:
         if run.protection.is_private(name):
             source = self._sources()[0][0]
-            if name in run.workdir.finished() and not sources.exists(source):
-                ModelStage.check(self, run, name)
-                return
             for record in run.records(source, "train") if run.settings.privacy.user_column else ():
                 require(
                     record.author, f"{record.origin or source}: no 'author', which is the unit of privacy"

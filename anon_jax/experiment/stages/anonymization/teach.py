@@ -9,7 +9,6 @@ from anon_jax.anonymization.pii import identifiers
 from anon_jax.data.records import Record
 from anon_jax.datasets import user_records
 from anon_jax.errors import require
-from anon_jax.experiment import loading
 from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.registry import FORMAT, MEMORY_FILE, ModelRegistry
 from anon_jax.experiment.run import TAUGHT_FILE, Run
@@ -51,10 +50,6 @@ class TeachStage:
         )
         registry = run.registry(name, self.model or (run.trained_stages or [""])[-1], checking=True)
         registry.check(registry.method(self.method))
-        if self.tagger:
-            loading.encoder_shape(self.tagger)
-        run.trained_on += records
-        run.teachers.append(name)
 
     def run(self, run: Run, name: str) -> None:
         registry = run.registry(name, self.model or run.latest)
@@ -79,7 +74,7 @@ class TeachStage:
         )
 
     def summary(self, run: Run, name: str) -> str:
-        counts = storage.read_json(run.workdir.path / name / MEMORY_FILE)["counts"]
+        counts = storage.read_json(run.workdir.folder(name) / MEMORY_FILE)["counts"]
         return (
             "{name}: {texts} texts, {withheld} withheld; {rewrites} rewrites and {attacks} readable attacks;"
             " {read} tokens read and {written} written"

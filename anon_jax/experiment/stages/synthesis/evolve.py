@@ -8,11 +8,10 @@ from typing import Any, cast
 import numpy as np
 
 from anon_jax.errors import require
-from anon_jax.experiment import loading
-from anon_jax.experiment.dp import exposure
 from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
-from anon_jax.experiment.run import Run, Settings
+from anon_jax.experiment.run import Run
+from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages.synthesis import label
 from anon_jax.experiment.stages.synthesis.synthesize import SynthesizeStage, release
 from anon_jax.inference import text_encoder
@@ -42,17 +41,13 @@ class EvolveStage(SynthesizeStage):
     def declare(self, earlier: Graph, name: str) -> Node:
         return Node(
             reads=(earlier.last(Product.LABELS, Use.NOISED, name, "label"),),
-            loads=(earlier.outside_model(self.model), Load(self.encoder, Kind.ENCODER)),
+            loads=(label.writer_load(earlier, self.model), Load(self.encoder, Kind.ENCODER)),
             produces=(Product.SYNTHETIC,),
+            ignores=("anonymizer", "corpus.heading"),
         )
 
     def check(self, run: Run, name: str) -> None:
-        run.before(name, "labels", "label")
-        run.made.setdefault("synthetic", []).append(name)
         require(run.settings.corpus.description, f"{name} needs corpus.description")
-        loading.encoder_shape(self.encoder)
-        if self.model:
-            exposure.check_helper(run, self.model)
 
     def run(self, run: Run, name: str) -> None:
         model, encoder = run.loader.any_model(self.model or run.start), run.loader.encoder(self.encoder)

@@ -10,7 +10,8 @@ import numpy as np
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Graph, Node, Product, Use
-from anon_jax.experiment.run import Run, Settings
+from anon_jax.experiment.run import Run
+from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages.private import PrivateTraining
 from anon_jax.experiment.stages.synthesis import label
 from anon_jax.models.architecture import Lora
@@ -53,21 +54,21 @@ class FeaturesStage(PrivateTraining):
             reads.append(earlier.last(Product.LABELS, Use.NOISED, name, "label"))
             if self.method == "dpft":
                 loads.append(earlier.start)
-        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.FEATURES,))
+        return Node(
+            reads=tuple(reads), loads=tuple(loads), produces=(Product.FEATURES,), ignores=label.IGNORED
+        )
 
     def check(self, run: Run, name: str) -> None:
-        run.before(name, "labels", "label")
-        run.made.setdefault("features", []).append(name)
         kind = run.settings.corpus.features
         require(kind != "summary" or self.method == "dpft", f"summaries need {name}.method=dpft")
-        if run.protection.is_private(name) and name not in run.workdir.finished():
+        if run.protection.is_private(name):
             if self.method == "aim":
                 aim.require_mbi()
             if self.method == "histogram" and kind == "schema":
                 _require_few_cells(label.given_schema(run))
 
     def run(self, run: Run, name: str) -> None:
-        schema = label.schema_of(run, name)
+        schema = label.schema_of(run)
         drawn: Sequence[Features] = [{}]
         if run.settings.corpus.features != "none":
             drawn = [row["features"] for row in corpus.one_each(label.rows_of(run, name))]
@@ -122,8 +123,8 @@ class FeaturesStage(PrivateTraining):
         return [{f.name: f.from_cell(cell) for f, cell in zip(schema, row, strict=False)} for row in lines]
 
 
-def pool_of(run: Run, stage: str) -> list[tuple[Features, int]]:
-    return storage.read_json(run.workdir.path / run.before(stage, "features", "features") / _POOL)["pool"]
+def pool_of(run: Run) -> list[tuple[Features, int]]:
+    return storage.read_json(run.workdir.folder(run.last(Product.FEATURES)) / _POOL)["pool"]
 
 
 def _require_few_cells(schema: Schema) -> None:

@@ -53,31 +53,28 @@ class FidelityStage:
         loads = [label.reader_load(earlier, reader) for reader in (self.extractor, settings.extractor)]
         loads.append(Load(self.encoder, Kind.ENCODER))
         if self.max_tokens:
-            loads.append(earlier.outside_model(self.learner))
+            loads.append(label.reader_load(earlier, self.learner))
         return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.REPORT,))
 
     def check(self, run: Run, name: str) -> None:
-        if name in run.workdir.finished():
-            return
-        require(self._sets(run, name), f"{name} has no synthetic text to score")
+        require(self._sets(run), f"{name} has no synthetic text to score")
         for source in self.synthetic:
-            if source not in run.made.get("synthetic", ()):
+            if source not in run.graph.producers(Product.SYNTHETIC):
                 self._synthetic(run, source, ())
         self._real(run, schema := label.given_schema(run))
         if self.target and schema:
             require_choice("target", self.target, [field.name for field in schema if field.scored])
-        for reader in (self.extractor, self.learner):
-            label.check_reader(run, reader)
-        loading.encoder_shape(self.encoder)
 
     def run(self, run: Run, name: str) -> None:
         settings, folder = run.settings.corpus, run.workdir.private / name
-        is_drafted = not settings.schema and settings.features == "schema" and run.made.get("labels")
-        schema = label.schema_of(run, name) if is_drafted else label.given_schema(run)
+        is_drafted = (
+            not settings.schema and settings.features == "schema" and run.graph.producers(Product.SCHEMA)
+        )
+        schema = label.schema_of(run) if is_drafted else label.given_schema(run)
         scored = tuple(field for field in schema if field.scored)
         halves = self._real(run, schema)
         real, other = (Sample([d.text for d in half], label.labels(run, half, schema)) for half in halves)
-        sets = {fidelity.REAL: other} | {s: self._synthetic(run, s, scored) for s in self._sets(run, name)}
+        sets = {fidelity.REAL: other} | {s: self._synthetic(run, s, scored) for s in self._sets(run)}
         hosts.lead(lambda: storage.make_private(run.workdir.private))
 
         def learned(texts: Sequence[str]) -> float:
@@ -105,14 +102,11 @@ class FidelityStage:
         hosts.lead(lambda: storage.write(folder / "report.html", page(report, sets)))
 
     def summary(self, run: Run, name: str) -> str:
-        file = run.workdir.private / name / "report.json"
+        file = run.workdir.private_folder(name) / "report.json"
         return markdown.render(stored.read(file)) if file.exists() else ""
 
-    def _sets(self, run: Run, name: str) -> Sequence[str]:
-        order = run.settings.stages
-        return self.synthetic or [
-            s for s in run.made.get("synthetic", ()) if order.index(s) < order.index(name)
-        ]
+    def _sets(self, run: Run) -> Sequence[str]:
+        return self.synthetic or run.graph.producers(Product.SYNTHETIC)
 
     def _real(self, run: Run, schema: Schema) -> list[list[corpus.Document]]:
         """Two halves, which share no unit. The second stands in for a perfect generator."""
@@ -132,9 +126,9 @@ class FidelityStage:
         return halves
 
     def _synthetic(self, run: Run, source: str, scored: Schema) -> Sample:
-        is_stage = source in run.made.get("synthetic", ())
+        is_stage = source in run.graph.producers(Product.SYNTHETIC)
         table = user_files.read_table(
-            str(run.workdir.path / source / synthesize.FILE_NAME) if is_stage else source
+            str(run.workdir.folder(source) / synthesize.FILE_NAME) if is_stage else source
         )
         texts, rows = table.texts("text")[: self.limit], table.rows[: self.limit]
         require(len(texts) >= _FEWEST, f"{table.name}: fidelity needs at least {_FEWEST} texts")

@@ -5,7 +5,8 @@ import dataclasses
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Graph, Node, Product, Use
-from anon_jax.experiment.run import Run, Settings
+from anon_jax.experiment.run import Run
+from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages.private import PrivateTraining
 from anon_jax.experiment.stages.synthesis import features, label
 from anon_jax.experiment.stages.training import ModelStage
@@ -34,12 +35,14 @@ class GeneratorStage(ModelStage, PrivateTraining):
         ]
         if self.method == "dpft":
             reads.append(earlier.last(Product.LABELS, Use.NOISED, name, "label"))
-        return Node(reads=tuple(reads), loads=(earlier.latest,), produces=(Product.MODEL,))
+        return Node(
+            reads=tuple(reads),
+            loads=(earlier.latest,),
+            produces=(Product.MODEL, Product.GENERATOR),
+            ignores=("anonymizer",),
+        )
 
     def check(self, run: Run, name: str) -> None:
-        super().check(run, name)
-        run.before(name, "features", "features")
-        run.made.setdefault("generator", []).append(name)
         require(
             self.method == "dpft" or run.settings.corpus.description, "prompting needs corpus.description"
         )
@@ -48,8 +51,8 @@ class GeneratorStage(ModelStage, PrivateTraining):
         settings, policy = run.settings.corpus, self.policy(run)
         instructed = settings.description if self.method == "prompt" else ""
         made = Generator(
-            label.schema_of(run, name),
-            features.pool_of(run, name),
+            label.schema_of(run),
+            features.pool_of(run),
             self.max_length,
             settings.heading,
             instructed,

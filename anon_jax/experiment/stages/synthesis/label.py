@@ -7,9 +7,7 @@ from typing import Any
 
 from anon_jax.datasets import sources
 from anon_jax.errors import require
-from anon_jax.experiment import loading
-from anon_jax.experiment.dp import exposure
-from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Role, Use
 from anon_jax.experiment.run import Run
 from anon_jax.files import user_files
 from anon_jax.inference import text_encoder
@@ -22,6 +20,7 @@ from anon_jax.synthesis.schema import Features, Schema
 
 _ROWS, _SCHEMA = "rows.jsonl", "schema.json"
 _ENCODER = "encoder "
+IGNORED = ("anonymizer", "corpus.heading")  # By the stages before the generator.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,24 +43,21 @@ class LabelStage:
         if settings.features in ("schema", "summary"):
             loads.append(reader_load(earlier, settings.extractor))
         if settings.features == "schema" and not settings.schema:
-            loads.append(earlier.outside_model(self.writer))
+            loads.append(writer_load(earlier, self.writer))
         if settings.features == "topic":
             loads.append(Load(self.encoder, Kind.ENCODER))
             if self.public:
                 reads.append(dataclasses.replace(earlier.corpus(self.public, Use.OPEN), is_public=True))
             else:
-                loads.append(earlier.outside_model(self.writer))
-        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.LABELS, Product.SCHEMA))
+                loads.append(writer_load(earlier, self.writer))
+        return Node(
+            reads=tuple(reads), loads=tuple(loads), produces=(Product.LABELS, Product.SCHEMA), ignores=IGNORED
+        )
 
     def check(self, run: Run, name: str) -> None:
-        run.made.setdefault("labels", []).append(name)
-        if name in run.workdir.finished():
-            return
         settings, schema = run.settings.corpus, given_schema(run)
         require(settings.data, "set corpus.data to the file of texts")
         documents(run, settings.data, schema)
-        if settings.features == "topic":
-            loading.encoder_shape(self.encoder)
         if self.public:
             require(
                 located(run, self.public) != located(run, settings.data), f"{name}.public is the private file"
@@ -69,9 +65,6 @@ class LabelStage:
             user_files.read_table(located(run, self.public)).texts("text")
         if {"schema": not schema, "topic": not self.public}.get(settings.features):
             require(settings.description, "set corpus.description, or give corpus.schema or public text")
-            if self.writer:
-                exposure.check_helper(run, self.writer)
-        check_reader(run, settings.extractor)
 
     def run(self, run: Run, name: str) -> None:
         settings, schema = run.settings.corpus, given_schema(run)
@@ -97,7 +90,9 @@ class LabelStage:
 
     def summary(self, run: Run, name: str) -> str:
         is_drafted = run.settings.corpus.features == "schema" and not run.settings.corpus.schema
-        return f"{name}: a model drafted the schema {run.workdir.path / name / _SCHEMA}" if is_drafted else ""
+        return (
+            f"{name}: a model drafted the schema {run.workdir.folder(name) / _SCHEMA}" if is_drafted else ""
+        )
 
     def _public_texts(self, run: Run) -> list[str]:
         if self.public:
@@ -126,14 +121,14 @@ def given_schema(run: Run) -> Schema:
     return schemas.read(str(shipped) if shipped.is_file() else located(run, name)) if name else ()
 
 
-def schema_of(run: Run, stage: str) -> Schema:
-    """Of the features that `stage` is given. Empty for summaries, and for none."""
-    file = run.workdir.path / run.before(stage, "labels", "label") / _SCHEMA
+def schema_of(run: Run) -> Schema:
+    """Of the features that a later stage is given. Empty for summaries, and for none."""
+    file = run.workdir.folder(run.last(Product.SCHEMA)) / _SCHEMA
     return schemas.read(str(file)) if file.exists() else ()
 
 
 def rows_of(run: Run, stage: str) -> list[dict[str, Any]]:
-    file = run.workdir.private / run.before(stage, "labels", "label") / _ROWS
+    file = run.workdir.private_folder(run.last(Product.LABELS)) / _ROWS
     require(file.exists(), f"{stage} needs {file}, which is gone")
     return storage.read_lines(file)
 
@@ -158,11 +153,8 @@ def reader_load(earlier: Graph, name: str) -> Load:
     """What `reader` loads."""
     if name.startswith(_ENCODER):
         return Load(name.removeprefix(_ENCODER), Kind.ENCODER)
-    return earlier.outside_model(name)
+    return writer_load(earlier, name).playing(Role.NEEDS_WEIGHTS)
 
 
-def check_reader(run: Run, name: str) -> None:
-    if name.startswith(_ENCODER):
-        loading.encoder_shape(name.removeprefix(_ENCODER))
-    elif name:
-        exposure.check_helper(run, loading.require_local(name))
+def writer_load(earlier: Graph, name: str) -> Load:
+    return earlier.outside_model(name).playing(Role.MUST_BE_PUBLIC)

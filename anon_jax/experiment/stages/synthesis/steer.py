@@ -28,11 +28,12 @@ class AnchorsStage(Drawing):
 
     def declare(self, earlier: Graph, name: str) -> Node:
         extractor = label.reader_load(earlier, earlier.settings.corpus.extractor)
-        return Node(reads=(), loads=(earlier.latest, extractor), produces=(Product.ANCHORS,))
+        return Node(
+            reads=(), loads=(earlier.latest, extractor), produces=(Product.ANCHORS,), ignores=("anonymizer",)
+        )
 
     def check(self, run: Run, name: str) -> None:
         _check_control(run, name)
-        run.made.setdefault("anchors", []).append(name)
 
     def run(self, run: Run, name: str) -> None:
         task, model, seed = _control(run), run.loader.language_model(run.latest), run.settings.seed
@@ -56,19 +57,17 @@ class SteerStage(ModelStage, grpo.Grpo):
             reads=(earlier.last(Product.ANCHORS, Use.OPEN, name, "anchors"),) if is_anchored else (),
             loads=(earlier.latest, label.reader_load(earlier, earlier.settings.corpus.extractor)),
             produces=(Product.MODEL,),
+            ignores=("anonymizer",),
         )
 
     def check(self, run: Run, name: str) -> None:
-        super().check(run, name)
         _check_control(run, name)
-        if self.anchor_start or self.anchor_end:
-            run.before(name, "anchors", "anchors")
 
     def run(self, run: Run, name: str) -> None:
         task, policy, seed = _control(run), self.policy(run), run.settings.seed
         made, anchors = task.generator, None
         if self.anchor_start or self.anchor_end:
-            rows = storage.read_lines(run.workdir.path / run.before(name, "anchors", "anchors") / _ANCHORS)
+            rows = storage.read_lines(run.workdir.folder(run.last(Product.ANCHORS)) / _ANCHORS)
             require(rows, f"{name}: no sample followed its features, so there is no anchor")
             anchors = Mixture(
                 [[made.example(policy.tokenizer, r["features"], r["text"]) for r in rows]], (), seed
@@ -89,11 +88,10 @@ def _check_control(run: Run, name: str) -> None:
         fields = start.schema
     else:
         require(run.settings.corpus.features == "schema", f"{name} needs corpus.features=schema")
-        fields = label.given_schema(run) if name not in run.workdir.finished() else ()
+        fields = label.given_schema(run)
     require(
         any(f.scored for f in fields) or not (fields or start), f"{name} needs a field that the text shows"
     )
-    label.check_reader(run, run.settings.corpus.extractor)
 
 
 def _control(run: Run) -> Control:

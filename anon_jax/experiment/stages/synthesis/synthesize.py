@@ -6,8 +6,8 @@ from typing import Any
 
 from anon_jax.errors import require
 from anon_jax.experiment import loading
-from anon_jax.experiment.graph import Graph, Node, Product
-from anon_jax.experiment.run import RANDOM, Run
+from anon_jax.experiment.graph import RANDOM, Graph, Node, Product
+from anon_jax.experiment.run import Run
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.privacy.statement import Statement
 from anon_jax.runtime import hosts, storage
@@ -27,18 +27,19 @@ class SynthesizeStage(Drawing):
         require(0 < self.count <= MOST_TEXTS, f"count must be from 1 to {MOST_TEXTS:,}")
 
     def declare(self, earlier: Graph, name: str) -> Node:
-        return Node(reads=(), loads=(earlier.latest,), produces=(Product.SYNTHETIC,))
+        return Node(
+            reads=(), loads=(earlier.latest,), produces=(Product.SYNTHETIC,), ignores=("anonymizer", "corpus")
+        )
 
     def check(self, run: Run, name: str) -> None:
         starting_generator(run, name)
-        run.made.setdefault("synthetic", []).append(name)
 
     def run(self, run: Run, name: str) -> None:
         made, model = Generator.load(loading.folder_of(run.latest)), run.loader.language_model(run.latest)
         release(run, name, self.draw(made, model, run.settings.seed))
 
     def summary(self, run: Run, name: str) -> str:
-        return f"{name}: the synthetic text is in {run.workdir.path / name / FILE_NAME}"
+        return f"{name}: the synthetic text is in {run.workdir.folder(name) / FILE_NAME}"
 
     def draw(
         self, made: Generator, model: LanguageModel, seed: int, fixed: Mapping[str, str] | None = None
@@ -51,7 +52,7 @@ class SynthesizeStage(Drawing):
 
 def starting_generator(run: Run, name: str) -> Generator | None:
     """The starting model's, if no stage before `name` makes one."""
-    if run.made.get("generator"):
+    if run.graph.producers(Product.GENERATOR):
         return None
     is_one = (
         run.settings.model.source != RANDOM and (loading.folder_of(run.start) / generator.FILE_NAME).exists()

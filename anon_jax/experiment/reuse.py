@@ -1,0 +1,165 @@
+"""Chooses for each stage a result with its identity: the workdir's own, one set aside, or a sweep's."""
+
+import contextlib
+import dataclasses
+import secrets
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from etils import epath
+
+from anon_jax.errors import UserError, require
+from anon_jax.experiment import config, graph, identity, schema
+from anon_jax.experiment.dp import exposure
+from anon_jax.experiment.identity import Identity
+from anon_jax.experiment.workdir import FORMAT, Result, Workdir
+from anon_jax.models import fingerprints
+from anon_jax.privacy.statement import Statement
+from anon_jax.runtime import storage
+
+
+def choose(identities: Mapping[str, Identity], known: Sequence[Result]) -> dict[str, Result]:
+    """The best of the `known` results for each stage, and of equals the first; or else a new one."""
+
+    def preference(result: Result) -> tuple[bool, bool, bool]:
+        """What this workdir has paid for is resumed, even if another run has since finished the stage."""
+        return bool(result.mechanism and not result.lender), result.is_finished, not result.lender
+
+    chosen: dict[str, Result] = {}
+    for stage, wanted in identities.items():
+        equal = [r for r in known if r.stage == stage and not any(wanted.changes(r, chosen))]
+        token = secrets.token_hex(6)
+        new = Result(
+            stage,
+            token,
+            f"{stage}-{token}",
+            wanted.settings,
+            wanted.budget,
+            wanted.after(chosen),
+            wanted.files,
+        )
+        best = max(equal, key=preference, default=new)
+        if best.is_finished and not best.files:  # An older format recorded none. They count from here on.
+            best = dataclasses.replace(best, files=wanted.files)
+        chosen[stage] = best
+    return chosen
+
+
+def own_results(workdir: Workdir) -> list[Result]:
+    """An older format's are worked out from its config. It recorded no file, so none counts as changed."""
+    content = workdir.read()
+    if content["format"] == FORMAT:
+        return workdir.results()
+    recipe = config.resolve(content["config"])
+    folded, results = graph.fold(recipe.settings, recipe.stages), dict[str, Result]()
+    begun = list(identity.identities(recipe, folded, workdir, lambda name: "").values())
+    for made in begun[: len(content["finished"]) + 1]:
+        stage, after = made.stage, made.after(results)
+        is_finished = stage in content["finished"]
+        # The copies of one result in a sweep get one token, and two runs of a private stage get two.
+        files = [e for e in storage.entries(workdir.path / stage) if e.name == "pool.json" and is_finished]
+        weights = fingerprints.of_weights(workdir.model_of(stage)) if is_finished else workdir.path.name
+        token = identity.hashed([made.key, after, fingerprints.of_files(files), weights])
+        results[stage] = Result(
+            stage,
+            token,
+            stage,
+            made.settings,
+            made.budget,
+            after,
+            is_finished=is_finished,
+            data=content["data"].get(stage, ""),
+        )
+    return list(results.values())
+
+
+def with_mechanisms(results: Sequence[Result], workdir: Workdir) -> list[Result]:
+    """An older format did not record them, so they are planned again from its config."""
+    content = workdir.read()
+    if content["format"] == FORMAT:
+        return list(results)
+    protection = config.resolve(content["config"]).protection(workdir)
+    return [
+        dataclasses.replace(result, mechanism=protection.mechanism(result.stage))
+        if result.is_finished or protection.is_charged(result) or (workdir.path / result.stage).exists()
+        else result
+        for result in results
+    ]
+
+
+def offered(sweep: epath.Path, public: Sequence[str]) -> list[Result]:
+    """What the runs of a sweep have finished, but for runs that declared more than this to be `public`."""
+    found = []
+    for path in sorted(storage.entries(sweep), key=str):
+        if not (other := Workdir(str(path))).exists():
+            continue
+        with contextlib.suppress(UserError):  # A broken run ends only itself.
+            declared = other.read()["config"]["privacy"]["public"]
+            if isinstance(declared, bool) or set(declared) <= set(public):
+                finished = [r for r in own_results(other) if r.is_finished and not r.lender]
+                found += [dataclasses.replace(result, lender=path.name) for result in finished]
+    return found
+
+
+def usable(results: Sequence[Result], workdir: Workdir) -> list[Result]:
+    """The present ones first, and without those that lay in a run that has since been removed."""
+
+    def is_there(result: Result) -> bool:
+        return not result.lender or result.token in [r.token for r in own_results(workdir.home(result))]
+
+    return list(filter(is_there, reversed(results)))
+
+
+def present(results: Sequence[Result], workdir: Workdir) -> dict[str, Result]:
+    """Those of a workdir's results that are not set aside, by stage."""
+    aside = {row["token"] for row in workdir.read()["replaced"]}
+    return {result.stage: result for result in results if result.token not in aside}
+
+
+def is_settled(chosen: Mapping[str, Result], known: Sequence[Result], workdir: Workdir) -> bool:
+    """The workdir holds the chosen results in their places, all finished, and no other."""
+    held, wanted = (
+        {(r.token, r.lender) for r in each.values()} for each in (present(known, workdir), chosen)
+    )
+    return workdir.finished() == list(chosen) and held == wanted
+
+
+def require_same_terms(recipe: config.Recipe, identities: Mapping[str, Identity], workdir: Workdir) -> None:
+    """One statement covers all that a private workdir has ever held, so what it is about cannot change."""
+    claim, results = Statement.load(workdir.path), own_results(workdir)
+    has_terms = claim and (claim.mechanisms or not claim.void)
+    if not results or not (has_terms or recipe.settings.privacy.is_on):
+        return
+    saved = config.resolve(workdir.read()["config"])
+    before, now = (_terms(each, workdir) for each in (saved, recipe))
+    if set(saved.settings.privacy.public) <= set(recipe.settings.privacy.public):  # More may be declared.
+        del now["privacy.public"]
+    for key, value in now.items():
+        require(
+            before[key] == value,
+            f"the workdir {workdir.path} holds results under other privacy terms: {key} is {before[key]!r}"
+            f" there and {value!r} here; choose another --workdir",
+        )
+    files = [result.files for result in results] + [wanted.files for wanted in identities.values()]
+    starts = {digests[identity.START] for digests in files if identity.START in digests}
+    require(
+        len(starts) < 2,
+        f"the private workdir {workdir.path} began from another starting model; choose another --workdir",
+    )
+
+
+def _terms(recipe: config.Recipe, workdir: Workdir) -> dict[str, object]:
+    privacy, folded = recipe.settings.privacy, graph.fold(recipe.settings, recipe.stages)
+    terms = schema.flatten({"privacy": vars(privacy)}) | {"model.source": recipe.settings.model.source}
+    del terms["privacy.cap"]
+    terms["privacy.epsilon"] = "finite" if privacy.is_on else "inf"
+    return terms | {"the protected data": exposure.protected_sources(folded, recipe.protection(workdir))}
+
+
+def commit() -> str:
+    """That of the git repository in which the command runs, if there is one."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+    except OSError:
+        return ""
