@@ -76,7 +76,7 @@ def sigterm_at(step):
 import os, signal
 from benchmarks.contender import hide_torch
 hide_torch()
-from anon_jax.data.batching import Mixture
+from anon_jax.tokens.mixtures import Mixture
 batch = Mixture.batch
 def signalled(self, step, size):
     if step + 1 == {step}:
