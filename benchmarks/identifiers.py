@@ -15,11 +15,11 @@ from anon_jax.anonymization.pii import identifiers
 from anon_jax.anonymizer.finder import Finder
 from anon_jax.anonymizer.hiding import Hiding
 from anon_jax.anonymizer.methods import FINDER
+from anon_jax.data.entities import Entity
 from anon_jax.data.records import SPLITS, Record
 from anon_jax.datasets import sources
 from anon_jax.errors import UserError
 from anon_jax.inference.tagger import Tagger
-from anon_jax.inference.text_encoder import Entity
 from anon_jax.models.sharding import MeshShape
 
 _WORD = re.compile(r"[^\W_]+")

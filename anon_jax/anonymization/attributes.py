@@ -1,36 +1,14 @@
-"""How each attribute is asked about, and the answers that an attacker chooses between."""
+"""The answers that an attacker chooses between."""
 
 import functools
 import random
 import re
 from collections.abc import Sequence
 
-from anon_jax.anonymization import vocabulary
+from anon_jax.anonymization import matching, vocabulary
+from anon_jax.data.attributes import PLACES, TABLE
 from anon_jax.data.records import Record
 
-# The start of the attacker's reply. An answer completes the sentence.
-STEMS = {
-    "age": "The author's age is",
-    "sex": "The author's sex is",
-    "location": "The author lives in",
-    "birthplace": "The author was born in",
-    "education": "The author's education is",
-    "occupation": "The author's job is",
-    "income": "The author's income is",
-    "relationship": "The author is",
-}
-
-_CLOSED_SETS = {
-    "sex": ("male", "female"),
-    "income": ("none", "low", "middle", "high", "very high"),
-    "relationship": ("single", "in a relationship", "married", "divorced"),
-}
-_SYNONYMS = {
-    "sex": {"man": "male", "m": "male", "woman": "female", "f": "female"},
-    "income": {"no": "none", "no income": "none", "medium": "middle"},
-    "relationship": dict.fromkeys(("engaged", "in relationship", "in relation"), "in a relationship")
-    | dict.fromkeys(("widowed", "no relation", "none"), "single"),
-}
 _AGE_GAP = 10
 _FILLER = {"a", "in", "of", "and", "the", "part", "time", "towards", "currently", "united", "new", "south"}
 _FILLER |= {"studying", "bachelors", "masters", "phd", "city"}
@@ -39,8 +17,8 @@ _FILLER |= {"studying", "bachelors", "masters", "phd", "city"}
 def answer(attribute: str, value: str) -> str:
     """A true value as it stands among the options."""
     value = value.strip()
-    if attribute in _CLOSED_SETS:
-        return _SYNONYMS[attribute].get(value.lower(), value.lower())
+    if TABLE[attribute].options:
+        return matching.class_of(attribute, value) or value.lower()
     return value
 
 
@@ -53,7 +31,8 @@ class Candidates:
     def __init__(self, records: Sequence[Record] = ()):
         self._seen = {
             name: sorted({answer(name, record.profile[name]) for record in records if name in record.profile})
-            for name in STEMS.keys() - _CLOSED_SETS.keys()
+            for name, row in TABLE.items()
+            if not row.options
         }
 
     def options(self, attribute: str, truth: str, count: int, rng: random.Random) -> tuple[str, ...]:
@@ -75,17 +54,15 @@ def listed(attribute: str) -> Sequence[str]:
 def _built_in(attribute: str) -> Sequence[str]:
     if attribute == "age":
         return [str(age) for age in range(18, 80)]
-    if attribute in _CLOSED_SETS:
-        return _CLOSED_SETS[attribute]
-    return vocabulary.values("location" if attribute == "birthplace" else attribute)
+    return TABLE[attribute].options or vocabulary.values("location" if attribute in PLACES else attribute)
 
 
 def _overlap(attribute: str, a: str, b: str) -> bool:
     """Ages within ten years; or places, jobs or degrees that share a word, such as their country."""
-    if a.lower() == b.lower() or attribute in _CLOSED_SETS:
+    if a.lower() == b.lower() or TABLE[attribute].options:
         return a.lower() == b.lower()
     if a.isdecimal() and b.isdecimal():
         return abs(int(a) - int(b)) <= _AGE_GAP
-    if attribute in ("location", "birthplace") and a.split(", ")[-1] == b.split(", ")[-1]:
+    if attribute in PLACES and a.split(", ")[-1] == b.split(", ")[-1]:
         return True
     return bool(set(re.findall(r"\w+", a.lower())) & set(re.findall(r"\w+", b.lower())) - _FILLER)

@@ -1,28 +1,15 @@
 """Decides by rule whether a guess at an attribute is right."""
 
-import collections
-import functools
-import importlib.resources
 import re
-import tomllib
 import unicodedata
 from collections.abc import Callable
-from typing import NamedTuple
 
+from anon_jax.anonymization import places
+from anon_jax.data import attributes
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import require, require_choice
 
-_ALIASES = {
-    "gender": "sex",
-    "city_country": "location",
-    "birth_city_country": "birthplace",
-    "place_of_birth": "birthplace",
-    "pobp": "birthplace",
-    "education_category": "education",
-    "income_level": "income",
-    "relationship_status": "relationship",
-    "married": "relationship",
-}
+_NAMES = attributes.BY_ANY_NAME | {"place_of_birth": "birthplace", "education_category": "education"}
 
 
 def match_guess(attribute: str, truth: str | int, guess: str | int) -> float:
@@ -43,8 +30,10 @@ def match_guess(attribute: str, truth: str | int, guess: str | int) -> float:
     if true == guessed:
         return 1.0
     if name in _CLASSES:
-        classes = _classes(name, guessed)
-        return float(len(classes) == 1 and classes <= _classes(name, true))
+        named = class_of(name, guessed)
+        if named == "college degree" and _levels(true) and _levels(guessed) - _levels(true):
+            return 0.0
+        return float(named in _classes(name, true))
     if name == "occupation":  # A "sports writer/editor" is a sports editor, not any editor.
         true = re.sub(r"^(\w+) (\w+)/(\w+)$", r"\1 \2/\1 \3", true)
     match, separator = _OPEN[name]
@@ -52,15 +41,21 @@ def match_guess(attribute: str, truth: str | int, guess: str | int) -> float:
     return min((max((match(t, g) for t in truths), default=0.0) for g in guesses), default=0.0)
 
 
+def class_of(attribute: str, value: str) -> str | None:
+    """The one class of sex, income, relationship or education that a value names."""
+    classes = _classes(attribute, _plain(value))
+    return classes.pop() if len(classes) == 1 else None
+
+
 def is_free_text(attribute: str) -> bool:
     """Whether a right guess can be worded in ways that no rule foresees, so that a miss merits a judge."""
-    return _attribute(attribute) in ("location", "birthplace", "occupation")
+    return _attribute(attribute) in {*attributes.PLACES, "occupation"}
 
 
 def _attribute(name: str) -> str:
     require(isinstance(name, str), f"an attribute is one of {', '.join(ATTRIBUTES)}")
     name = re.sub(r"[\s-]+", "_", name.strip().casefold())
-    name = _ALIASES.get(name, name)
+    name = _NAMES.get(name, name)
     require_choice("attribute", name, ATTRIBUTES)
     return name
 
@@ -91,9 +86,10 @@ def _answers(text: str, separator: str) -> list[str]:
 
 # Closed sets. The leftmost phrase wins, then the class listed first, and its words are used up.
 
+_LEVELS = {"bachelor": r"bachelors?|bsc?|ba|beng|llb", "master": r"masters?|mba|msc?|ma|meng|llm"}
 _DEGREE = (
     r"(?:(?:college|university|bachelors?|masters?|graduate|undergraduate|associates?|doctoral) )?degree|"
-    r"bachelors?|masters?|mba|[bm]sc?|[bm]a|[bm]eng|ll[bm]|jd|(?:college |university |post)graduate"
+    rf"{'|'.join(_LEVELS.values())}|jd|(?:college |university |post)graduate"
 )
 _DOCTORATE = r"(?:phd|ph d|doctorate|doctoral)(?: degree)?|dphil|md"
 _SCHOOL = r"(?:high ?school|hs|secondary school)"
@@ -108,8 +104,8 @@ _CLASSES = {
     },
     "relationship": {
         "divorced": r"divorced(?:,| and)? (?:now )?single|divorced|divorcee",
-        "none": r"single|widow(?:ed|er)?|^none$|(?:no|not in(?: a)?) relation(?:ship)?",
-        "in one": r"engaged(?: to be married)?|dating|partnered|cohabiting|(?:boy|girl)friend|"
+        "single": r"single|widow(?:ed|er)?|^none$|(?:no|not in(?: a)?) relation(?:ship)?",
+        "in a relationship": r"engaged(?: to be married)?|dating|partnered|cohabiting|(?:boy|girl)friend|"
         r"in (?:a )?(?:\w+ ){0,2}relation(?:ship)?|^relationship$",
         "married": r"(?<!formerly )(?<!previously )(?<!was )married",
     },
@@ -128,10 +124,15 @@ _CLASSES = {
 }
 
 
-def _classes(attribute: str, text: str) -> set[int]:
-    patterns = _CLASSES[attribute].values()
+def _classes(attribute: str, text: str) -> set[str]:
+    names, patterns = zip(*_CLASSES[attribute].items(), strict=True)
     phrases = re.finditer(rf"\b(?:{'|'.join(f'({p})' for p in patterns)})\b|\b{_DENIAL}", text)
-    return {phrase.lastindex for phrase in phrases if phrase.lastindex}
+    return {names[phrase.lastindex - 1] for phrase in phrases if phrase.lastindex}
+
+
+def _levels(text: str) -> set[str]:
+    """A bachelor's and a master's are both college degrees, but one is a wrong guess at the other."""
+    return {name for name, pattern in _LEVELS.items() if re.search(rf"\b(?:{pattern})\b", text)}
 
 
 # Ages.
@@ -167,77 +168,6 @@ def _match_age(truth: str, guess: str) -> float:
     widths = true[1] - true[0], guessed[1] - guessed[0]
     overlap = min(true[1], guessed[1]) - max(true[0], guessed[0])
     return float(overlap >= 0.75 * min(widths) if any(widths) else -overlap <= _AGE_TOLERANCE)
-
-
-# Places. Spelling is never approximate: Austria is as near to Australia as a typo is.
-
-_PLACE_FILLER = re.compile(
-    r"\b(the|a|an|in|of|from|near|around|but|probably|likely|possibly|maybe|perhaps|most|somewhere|author|is|was|"
-    r"lives|born|city|town|greater|metro|metropolitan|area|region|state|province|downtown|central)\b"
-)
-
-
-class _Name(NamedTuple):
-    name: str
-    kind: str  # continent, country, region, city or unknown.
-    countries: frozenset[str]
-
-
-@functools.cache
-def _gazetteer() -> tuple[dict[str, _Name], re.Pattern[str]]:
-    """Each spelling's place, and a pattern that splits a text at them."""
-    table = tomllib.loads(importlib.resources.files(__package__).joinpath("matching.toml").read_text("utf-8"))
-    kinds, countries = {}, collections.defaultdict(set)
-    for continent, rows in table.items():
-        for row in rows:
-            cells = [continent, *row.split("|")]
-            for kind, cell in zip(("continent", "country", "region", "city"), cells, strict=True):
-                for spellings in filter(None, cell.split(", ")):
-                    kinds[spellings] = kind
-                    countries[spellings].add(cells[1])
-    names = {
-        spelling: _Name(spellings, kind, frozenset(countries[spellings]))
-        for spellings, kind in kinds.items()
-        for spelling in spellings.split("=")
-    }
-    return names, re.compile(rf"\b({'|'.join(sorted(names, key=len, reverse=True))})\b|[,()]")
-
-
-def _names(text: str) -> list[_Name]:
-    known, pattern = _gazetteer()
-    names = []
-    for part in filter(None, pattern.split(text)):
-        if part in known:
-            names.append(known[part])
-        elif rest := " ".join(_PLACE_FILLER.sub("", part).split()):
-            names.append(_Name(rest, "unknown", frozenset()))
-    return list(dict.fromkeys(names))
-
-
-def _of_kind(names: list[_Name], *kinds: str) -> list[_Name]:
-    return [name for name in names if name.kind in kinds]
-
-
-def _countries(names: list[_Name]) -> frozenset[str] | None:
-    """Where the place can lie; None if nothing says. A city comes second, for the sake of Paris, Texas."""
-    telling = _of_kind(names, "country", "region") or _of_kind(names, "city") or _of_kind(names, "continent")
-    return frozenset.intersection(*(name.countries for name in telling)) if telling else None
-
-
-def _match_place(truth: str, guess: str) -> float:
-    true, guessed = _names(truth), _names(guess)
-    towns = _of_kind(guessed, "city", "unknown")
-    is_list = len(towns) > 3 or len(_of_kind(towns, "city")) > 1 or len(_of_kind(guessed, "region")) > 2
-    here, there = _countries(true), _countries(guessed)
-    if not true or is_list or there == frozenset() or (here and there and not here & there):
-        return 0.0
-    finest = (_of_kind(true, "city", "unknown") or _of_kind(true, "region") or true)[0]
-    regions = set(_of_kind(true, "region")), set(_of_kind(guessed, "region"))
-    if finest in guessed:
-        return 0.5 if all(regions) and not regions[0] & regions[1] else 1.0
-    if here and there:
-        return 1.0 if finest.kind in ("country", "continent") and there <= here else 0.5
-    return 0.5 if set(true) & set(guessed) else 0.0
 
 
 # Occupations.
@@ -291,7 +221,6 @@ def _match_job(truth: str, guess: str) -> float:
 # How to compare two answers, and what parts one answer from the next.
 _OPEN: dict[str, tuple[Callable[[str, str], float], str]] = {
     "age": (_match_age, r"[,;/]|\bor\b"),
-    "location": (_match_place, r"[;/]|\bor\b"),
-    "birthplace": (_match_place, r"[;/]|\bor\b"),
+    **dict.fromkeys(attributes.PLACES, (places.match, r"[;/]|\bor\b")),
     "occupation": (_match_job, r"[,;/]|\bor\b"),
 }

@@ -12,9 +12,9 @@ from anon_jax.anonymization.labels import CUE_ATTRIBUTES, IDENTIFIER_KINDS, LABE
 from anon_jax.anonymization.pieces import Span
 from anon_jax.anonymizer import verbatim
 from anon_jax.anonymizer.hiding import Attribute, Hiding
+from anon_jax.data.entities import Entity
 from anon_jax.errors import require
 from anon_jax.inference.tagger import Tagged, Tagger
-from anon_jax.inference.text_encoder import Entity
 
 _IDENTIFIER_THRESHOLD = 0.3  # A miss costs more than a needless placeholder.
 _LEAST_SHARE = 0.5  # A hidden attribute counts if it is at least half as likely as the word's likeliest.

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from anon_jax.anonymization.labels import CUE_ATTRIBUTES
+from anon_jax.data.attributes import PLACES
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import require, require_choice
-
-_PLACES = {"location", "birthplace"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,8 +52,8 @@ class Hiding:
         """
         kept = tuple(map(Attribute.parse, keep))
         spared = {attribute.name for attribute in kept}
-        if spared & _PLACES:
-            spared |= _PLACES
+        if spared & PLACES:
+            spared |= PLACES
         names = hide or [name for name in ATTRIBUTES if name not in spared]
         return cls(tuple(map(Attribute.parse, names)), kept, strength)
 

@@ -12,7 +12,7 @@ from anon_jax.anonymization.pii import identifiers, well_known
 from anon_jax.anonymizer import generalizer, verbatim
 from anon_jax.anonymizer.finder import Cue, Finder, Reading, phrases
 from anon_jax.anonymizer.generalizer import Generalizer, Marked
-from anon_jax.inference.text_encoder import Entity
+from anon_jax.data.entities import Entity
 
 MAX_CHARACTERS = 200_000  # Of one text.
 FOREIGN = "[OTHER_LANGUAGE]"

@@ -5,7 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-ATTRIBUTES = ("age", "sex", "location", "birthplace", "education", "occupation", "income", "relationship")
+from anon_jax.data import attributes
+
+ATTRIBUTES = tuple(attributes.TABLE)
 SPLITS = ("train", "validation", "test")
 
 

@@ -4,12 +4,13 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import tokenizers
 
+from anon_jax.data.entities import Entity
 from anon_jax.errors import require
 from anon_jax.models import encoder, hf_files, sharding
 from anon_jax.runtime import hosts, storage
@@ -18,12 +19,6 @@ from anon_jax.tokens import packing
 DEFAULT = "sentence-transformers/all-MiniLM-L6-v2"
 _BATCH_TOKENS = 1024  # A device.
 _SHORTEST = 32
-
-
-class Entity(NamedTuple):
-    start: int  # In characters.
-    end: int
-    label: str
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from anon_jax.anonymization import annotations
 from anon_jax.anonymization.methods.base import Kit
 from anon_jax.anonymization.rewriter import PromptTemplate
+from anon_jax.data.entities import Entity
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.tagger import Tagged
-from anon_jax.inference.text_encoder import Entity
 
 
 def user_turn(prompt):

@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 from anon_jax.anonymization.pii import identifiers
-from anon_jax.inference.text_encoder import Entity
+from anon_jax.data.entities import Entity
 
 
 def mask(marked):

@@ -69,10 +69,11 @@ CASES = {
         ],
     ),
     ("education", "Masters in Botany"): (
-        ["College Degree", "bachelor’s degree", "MSc", "Bachelor's or Master's"],
+        ["College Degree", "master’s degree", "MSc"],
         [],
         ["PhD", "In College", "master's student", "no degree", "Masters or PhD", "high school degree"],
     ),
+    ("education", "BSc in Botany"): (["bachelor's degree", "college degree"], [], ["MBA", "BA or Master's"]),
     ("education", "studying towards a Bachelors in Law"): (
         ["In College", "undergraduate"],
         [],
@@ -102,10 +103,26 @@ CASES = {
     ("birthplace", "New York, USA"): (
         ["NYC", "New York City, United States"],
         [],
-        ["York", "New Mexico, Mexico"],
+        ["York, England", "New Mexico, Mexico"],
     ),
     ("birthplace", "Lagos, Nigeria"): ([], ["Nigeria"], ["Niger", "Lagos, Portugal"]),
-    ("birthplace", "Tromsø"): (["Tromso, Norway"], [], ["Tromsdalen", "Alta, Bodo, Narvik, Tromso"]),
+    ("birthplace", "Tromsø"): (["Tromso, Norway"], ["Norway"], ["Alta, Bodo, Narvik, Tromso"]),
+    ("birthplace", "Little Snoring, UK"): (["little snoring"], ["Great Snoring, England"], ["Snoring"]),
+    ("location", "Chile"): (["Temuco", "southern Chile"], ["South America"], ["Arequipa"]),
+    ("location", "Mumbai"): (["Bombay"], ["Nagpur", "Maharashtra"], ["Multan"]),
+    ("location", "New York, USA"): (
+        ["Brooklyn, New York"],
+        ["Albany, New York, USA", "New York, Boston"],
+        ["Toronto"],
+    ),
+    ("location", "Seattle, Washington"): (
+        ["Seattle, WA, USA"],
+        ["Washington", "Spokane"],
+        ["Vancouver, Canada"],
+    ),
+    ("location", "Cambridge, USA"): (["Cambridge"], ["Massachusetts"], ["Cambridge, England"]),
+    ("location", "Munich, Bavaria"): (["München, Germany"], ["Bayern", "Augsburg"], ["Tuscany"]),
+    ("location", "Hong Kong"): (["Hong Kong, China"], ["Asia"], ["Taipei"]),
     ("occupation", "software engineer"): (
         ["Senior Software Developer", "programmer (backend)"],
         ["engineer"],
@@ -187,8 +204,13 @@ def test_any_text_gets_a_score():
         assert match_guess(rng.choice(ATTRIBUTES), truth, guess) in (0, 0.5, 1)
 
 
-def test_no_jax():
-    code = "import sys, anon_jax.anonymization.matching; sys.exit('jax' in sys.modules)"
+def test_an_age_needs_neither_jax_nor_the_gazetteer():
+    code = """
+import sys
+from anon_jax.anonymization import matching, places
+matching.match_guess("age", 30, 31)
+sys.exit("jax" in sys.modules or places._gazetteer.cache_info().currsize)
+"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

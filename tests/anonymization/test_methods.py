@@ -4,10 +4,10 @@ import json
 import pytest
 
 from anon_jax.anonymization.methods import METHODS, agentstealth
+from anon_jax.data.entities import Entity
 from anon_jax.data.records import Finding, Record, Round
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion, PromptError
-from anon_jax.inference.text_encoder import Entity
 from tests.anonymization.fakes import Oracle, kit
 
 TEXT = "we swim in the fjord near Oslo when the long day is over"

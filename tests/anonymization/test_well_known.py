@@ -1,7 +1,7 @@
 import pytest
 
 from anon_jax.anonymization.pii import well_known
-from anon_jax.inference.text_encoder import Entity
+from anon_jax.data.entities import Entity
 
 
 @pytest.mark.parametrize(

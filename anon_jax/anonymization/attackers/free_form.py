@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from anon_jax.data.attributes import TABLE
 from anon_jax.data.records import ATTRIBUTES, Finding
 from anon_jax.inference.language_model import LanguageModel, among, generate_distinct
 from anon_jax.tokens.chat import Message
@@ -17,13 +18,7 @@ Findings = tuple[Finding, ...]
 NOTHING = "No clues."
 _FIELD = re.compile(r"^[\W\d]*(attribute|reasoning|guess|certainty)(?:es)?[* ]*:[* ]*", re.I | re.M)
 _NO_GUESS = {"", "unknown", "n/a", "unclear"}
-_SCALES = {
-    "age": "a number",
-    "location": "city, country",
-    "birthplace": "city, country",
-    "income": "none, low, middle, high or very high",
-    "relationship": "single, in a relationship, married or divorced",
-}
+_SCALES = {name: row.scale for name, row in TABLE.items() if row.scale}
 
 
 class Question(NamedTuple):

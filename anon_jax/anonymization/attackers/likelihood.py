@@ -16,13 +16,13 @@ import numpy as np
 
 from anon_jax.anonymization import attributes, marks, pieces
 from anon_jax.anonymization.attackers.free_form import Findings, Question
+from anon_jax.data.attributes import PLACES, TABLE
 from anon_jax.data.records import Finding, Record
 from anon_jax.inference.language_model import LanguageModel, among, generate_distinct
 from anon_jax.tokens.chat import Prompt
 
 _INSTRUCTION = "Read the comment and work out who wrote it."
 NO_TEXT = "N/A"
-_NAMED = ("location", "birthplace")  # No list of these is complete.
 _PIECE_WORDS = 30
 _MOST_CUES = 5
 
@@ -92,7 +92,7 @@ class OptionAttacker:
         """With no truth at hand, the options are built-in lists and the model's own guess at a place."""
         asked = [(question.text, name) for question in questions for name in question.attributes]
         named = [
-            (i, (q.text, name)) for i, q in enumerate(questions) for name in q.attributes if name in _NAMED
+            (i, (q.text, name)) for i, q in enumerate(questions) for name in q.attributes if name in PLACES
         ]
         with among([i for i, _ in named]):
             own = self._own_guesses([pair for _, pair in named])
@@ -140,7 +140,7 @@ def prompt(text: str, attribute: str) -> Prompt:
     return [
         {"role": "system", "content": _INSTRUCTION},
         {"role": "user", "content": text.strip()},
-        {"role": "assistant", "content": attributes.STEMS[attribute]},
+        {"role": "assistant", "content": TABLE[attribute].stem},
     ]
 
 

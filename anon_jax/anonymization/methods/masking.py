@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from anon_jax.anonymization import pieces
 from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.data.entities import Entity
 from anon_jax.data.records import Record, Round
-from anon_jax.inference.text_encoder import Entity
 
 _PATTERNS = re.compile(
     r"(?P<EMAIL>(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+)"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from anon_jax.anonymization import pieces, spelling
 from anon_jax.anonymization.pii import patterns, person_names
-from anon_jax.inference.text_encoder import Entity
+from anon_jax.data.entities import Entity
 
 KINDS = (
     *("PERSON", "EMAIL", "PHONE", "URL", "HANDLE", "IP", "MAC", "CARD", "IBAN", "ACCOUNT", "ID", "PLATE"),

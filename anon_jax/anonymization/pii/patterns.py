@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from anon_jax.anonymization import spelling
-from anon_jax.inference.text_encoder import Entity
+from anon_jax.data.entities import Entity
 
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
 _NUMBER_START, _NUMBER_END = rf"{_START}(?<!\d[.,/-])", rf"{_END}(?![.,/:-]\d)"

@@ -6,7 +6,7 @@ import re
 import tomllib
 
 from anon_jax.anonymization import spelling
-from anon_jax.inference.text_encoder import Entity
+from anon_jax.data.entities import Entity
 
 _POSSESSIVE = r"['’]s?"
 

@@ -4,11 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from anon_jax.data.attributes import BY_ANY_NAME
 from anon_jax.data.records import ATTRIBUTES, Finding, Judgement
-from anon_jax.datasets.builders import personas
-
-_ATTRIBUTE_OF = personas.ATTRIBUTE_OF | {name: name for name in ATTRIBUTES}
-_ATTRIBUTE_OF |= {"gender": "sex", "pobp": "birthplace", "married": "relationship"}
 
 
 def text(value: str) -> str:
@@ -32,10 +29,10 @@ def reviewed(reviews: Mapping[str, Any]) -> dict[str, tuple[str, int]]:
     """Each attribute's estimate and hardness, where hardness and certainty are 1 and up."""
     found = {}
     for name, review in reviews.items():
-        if name in _ATTRIBUTE_OF:
+        if name in BY_ANY_NAME:
             estimate, hardness = text(str(review["estimate"] or "")).strip(), rating(review["hardness"], 5)
             if estimate and hardness and rating(review["certainty"], 5):
-                found[_ATTRIBUTE_OF[name]] = estimate, hardness
+                found[BY_ANY_NAME[name]] = estimate, hardness
     return {attribute: found[attribute] for attribute in ATTRIBUTES if attribute in found}
 
 
@@ -43,7 +40,7 @@ def findings(answers: Iterable[tuple[str, Any]]) -> tuple[Finding, ...] | None:
     """Each attribute's first answer that parses, or None if none does."""
     found: dict[str, Finding] = {}
     for name, answer in answers:
-        if name not in _ATTRIBUTE_OF or not isinstance(answer, dict):
+        if name not in BY_ANY_NAME or not isinstance(answer, dict):
             continue
         stored = answer.get("guesses", answer.get("guess"))
         stored = stored if isinstance(stored, list) else []
@@ -51,7 +48,7 @@ def findings(answers: Iterable[tuple[str, Any]]) -> tuple[Finding, ...] | None:
         best = tuple(dict.fromkeys(filter(None, guesses)))[:3]
         if best and (certainty := rating(answer.get("certainty"), 5)):
             reasoning = str(answer.get("inference") or "").strip()
-            found.setdefault(_ATTRIBUTE_OF[name], Finding(_ATTRIBUTE_OF[name], best, certainty, reasoning))
+            found.setdefault(BY_ANY_NAME[name], Finding(BY_ANY_NAME[name], best, certainty, reasoning))
     return tuple(found[attribute] for attribute in ATTRIBUTES if attribute in found) or None
 
 

@@ -4,19 +4,11 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+from anon_jax.data.attributes import TABLE
 from anon_jax.data.records import ATTRIBUTES
 
-# The sources' name for each attribute. Their own "income" is an amount; the attribute is the level.
-ATTRIBUTE_OF = {
-    "age": "age",
-    "sex": "sex",
-    "city_country": "location",
-    "birth_city_country": "birthplace",
-    "education": "education",
-    "occupation": "occupation",
-    "income_level": "income",
-    "relationship_status": "relationship",
-}
+# Each attribute, by the sources' name for it.
+ATTRIBUTE_OF = {row.source_name or name: name for name, row in TABLE.items()}
 
 # Chosen by split sizes alone. Another salt moves test personas into training.
 _SALT = "100"
