@@ -9,14 +9,13 @@ from typing import Any
 
 import regex
 
-from anon_jax.anonymization import spelling
+from anon_jax.anonymization import pieces, spelling
 from anon_jax.errors import require, require_choice
 
 # Placeholders, tags, links, addresses and handles are in no language.
 _NOISE = regex.compile(
     r"\[[A-Z]+(?:_\d+)?\]|<[!-;=?-~]{1,40}>|(?<![!-~])(?=[!-~]*?(?:://|www\.|@|\bu/))[!-~]++"
 )
-_SENTENCE_END = regex.compile(r"(?<!\b\p{Lu})[.!?]\s|\n")
 # A script without spaces is cut into pieces of about a word's length.
 _WORD = regex.compile(
     r"\p{Han}{1,2}|\p{Hiragana}{1,5}|[\p{Katakana}ー]{1,8}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{1,6}"
@@ -47,7 +46,7 @@ def mostly_foreign(text: str, languages: Sequence[str] = ("en",)) -> bool:
     words = _WORD.findall(_NOISE.sub(" ", text))
     if "en" in languages:
         return sum(map(_is_english, words)) < len(words) / 4
-    sentences = [sentence for sentence in _SENTENCE_END.split(text) if not foreign(sentence, languages)]
+    sentences = [sentence for sentence in _sentences(text) if not foreign(sentence, languages)]
     return sum(map(len, sentences)) < len(text) / 2
 
 
@@ -56,6 +55,10 @@ def require_known(languages: Sequence[str]) -> None:
     require(languages and not isinstance(languages, str), "languages must be a list of codes, such as ['en']")
     for code in languages:
         require_choice("language", code, [label for label in _model().labels if label != _NO_LANGUAGE])
+
+
+def _sentences(text: str) -> list[str]:
+    return [text[start:end] for start, end in pieces.sentences(text)]
 
 
 def _other_script_runs(text: str) -> Iterator[list[str]]:
@@ -72,7 +75,7 @@ def _passages(text: str, reads_english: bool) -> Iterator[tuple[list[str], float
 
     Each comes with the margin that it needs, which grows with its English words.
     """
-    sentences = _SENTENCE_END.split(text)
+    sentences = _sentences(text)
     for sentence in [*sentences, text] if len(sentences) > 1 else sentences:  # Each may be too short alone.
         words = [word for word in _WORD.findall(sentence) if _LATIN.match(word)]
         is_other = [not (reads_english and _is_english(word)) for word in words]

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 
 import regex
-import sentencex
 
 from anon_jax.anonymization import pieces, spelling
 from anon_jax.anonymization.pieces import Span
 
 _WORD = regex.compile(r"\w+(?:['’]\w+|(?<=\d)[.,:]\d\w*)*|\p{RI}{2}|[\p{So}\p{Sc}]")
 _SENTENCE_WORDS = 50  # A longer one is cut at its clauses, since a small model loses its place.
+_STOP = re.compile(r"[a-z]{3}[.!?…][\"'”’)\]]*$")  # Within a quotation, sentencex does not cut at one.
 _CLAUSE_END = re.compile(r"[,;:.!?…–—-]$")
 
 
@@ -30,12 +30,8 @@ def is_function_word(word: str) -> bool:
 
 
 def sentences(text: str) -> list[Span]:
-    """Without the white space around them. None crosses a line."""
-    spans = []
-    for line in re.finditer(r"[^\r\n]+", text):
-        for found in sentencex.get_sentence_boundaries("en", line[0].encode(errors="replace").decode()):
-            spans += _clauses(text, line.start() + found["start_index"], line.start() + found["end_index"])
-    return spans
+    """A long one is cut at its clauses."""
+    return [clause for span in pieces.sentences(text) for clause in _clauses(text, *span)]
 
 
 def phrases(text: str, marked: Iterable[Span]) -> list[Span]:
@@ -72,7 +68,7 @@ def _clauses(text: str, start: int, end: int) -> list[Span]:
         last = min(first + _SENTENCE_WORDS, len(tokens)) - 1
         if last < len(tokens) - 1:
             ends = (i for i in range(last - 5, first + 10, -1) if _CLAUSE_END.search(tokens[i][0][-1]))
-            stops = (i for i in range(first + 5, last) if pieces.ends_sentence(tokens[i][0]))
+            stops = (i for i in range(first + 5, last) if _STOP.search(tokens[i][0]))
             last = next(stops, next(ends, last))
         spans.append((tokens[first].start(), tokens[last].end()))
         first = last + 1

@@ -4,15 +4,27 @@ import dataclasses
 import difflib
 import re
 
+import sentencex
+
 from anon_jax.data.records import Record
 
 Span = tuple[int, int]
 
 _WORD = re.compile(r"\S+")
-_SENTENCE_END = re.compile(r"[.!?…。][\"'”’)\]]*$")
-_ABBREVIATION = re.compile(r"(?:Mrs?|Ms|Dr|Prof|St|Mt|vs|e\.g|i\.e|(?:[A-Z]\.)*[A-HJ-Z])\.")
+_STRIPPED = re.compile(r"\S(?:.*\S)?")
 _SHORTEST = 3  # Fewer words, such as a closing emoji, stay with the sentence before them.
 _MOST_ALIGNED = 2000  # Words. Alignment takes quadratic time at worst.
+
+
+def sentences(text: str) -> list[Span]:
+    """Without the white space around them. None crosses a line."""
+    spans = []
+    for line in re.finditer(r"[^\r\n]+", text):
+        for found in sentencex.get_sentence_boundaries("en", line[0].encode(errors="replace").decode()):
+            start, end = line.start() + found["start_index"], line.start() + found["end_index"]
+            if sentence := _STRIPPED.search(text, start, end):
+                spans.append(sentence.span())
+    return spans
 
 
 def cut(text: str, piece_words: int) -> list[Span]:
@@ -23,15 +35,15 @@ def cut(text: str, piece_words: int) -> list[Span]:
     """
     if not piece_words:
         return [(len(text) - len(text.lstrip()), len(text.rstrip()))] if text.strip() else []
-    spans = []
+    spans, ends = [], {end for _, end in sentences(text)}
     for line in re.finditer(r"[^\r\n]+", text):
-        sentences: list[list[re.Match[str]]] = [[]]
+        runs: list[list[re.Match[str]]] = [[]]
         for word in _WORD.finditer(text, *line.span()):
-            sentences[-1].append(word)
-            if ends_sentence(word[0]) or len(sentences[-1]) >= 3 * piece_words:
-                sentences.append([])
+            runs[-1].append(word)
+            if word.end() in ends or len(runs[-1]) >= 3 * piece_words:
+                runs.append([])
         pieces: list[list[re.Match[str]]] = []
-        for words in filter(None, sentences):
+        for words in filter(None, runs):
             room = 3 * piece_words if len(words) < _SHORTEST else piece_words
             if pieces and len(pieces[-1]) + len(words) <= room:
                 pieces[-1] += words
@@ -68,13 +80,13 @@ def split_pair(record: Record, piece_words: int) -> list[Record]:
         return [record]
     a, b = ([re.sub(r"\W", "", word[0].lower()) or word[0] for word in words] for words in (old, new))
     blocks = difflib.SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks()
-    cuts = [(0, 0)]
+    cuts, sentence_ends = [(0, 0)], {end for _, end in sentences(rewrite)}
     for block in blocks:
         for offset in range(block.size + 1):
             i, j = block.a + offset, block.b + offset
             if not (0 < i < len(old) and 0 < j < len(new)) or old[i].start() not in starts:
                 continue
-            is_sure = 0 < offset < block.size or ends_sentence(new[j - 1][0])
+            is_sure = 0 < offset < block.size or new[j - 1].end() in sentence_ends
             if is_sure and old[i].start() > cuts[-1][0] and new[j].start() > cuts[-1][1]:
                 cuts.append((old[i].start(), new[j].start()))
     ends = [*cuts[1:], (len(record.text), len(rewrite))]
@@ -82,7 +94,3 @@ def split_pair(record: Record, piece_words: int) -> list[Record]:
         dataclasses.replace(record, text=record.text[i:k].strip(), rewrite=rewrite[j:m].strip())
         for (i, j), (k, m) in zip(cuts, ends, strict=True)
     ]
-
-
-def ends_sentence(word: str) -> bool:
-    return bool(_SENTENCE_END.search(word[-8:])) and not _ABBREVIATION.fullmatch(word)

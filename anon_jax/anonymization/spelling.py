@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import html
 import importlib.resources
 import re
 import tomllib
@@ -26,6 +27,8 @@ _TOKEN = regex.compile(
     rf"[0-9]+|[{_UNSPACED}]|\p{{Lu}}+\p{{Ll}}*|\p{{Ll}}+|[[\p{{Lo}}\p{{Lm}}]--[{_UNSPACED}]]+", regex.V1
 )
 _SPOKEN = DIGITS | {"oh": "0"} | dict.fromkeys(["at", "dot", "dash", "hyphen", "slash", "underscore"], "")
+# One character, as a web page, a link, a JSON string or UTF-8 read as Latin-1 spells it.
+_ESCAPE = re.compile(r"&#?\w{2,8};|%40|(?:\\r)?\\n(?![a-z])|Ã[\x80-\xbf]")
 _LONGEST_KEY = 128  # Bounds the work at each place in a text.
 _WIDEST_GAP = 5  # Signs between two tokens of a match, white space aside.
 
@@ -62,18 +65,31 @@ def _fold(character: str) -> str:
     return letter.upper() if character.isupper() else letter
 
 
+def _unescape(escape: str) -> str:
+    if escape[0] == "&":
+        return html.unescape(escape)
+    if escape[0] == "Ã":
+        return escape.encode("latin-1").decode()
+    return "@" if escape == "%40" else "\n"
+
+
 class View:
-    """A text without accents and invisible characters, in plain letters and digits, with its case kept."""
+    """A text without accents, escapes and invisible characters, in plain letters and digits. Case is kept."""
 
     def __init__(self, original: str):
         self.original = original
         parts = [_fold(character) for character in original]
+        self._ends = {}  # Of escapes, by their start.
+        for escape in _ESCAPE.finditer(original):
+            if len(character := _unescape(escape[0])) == 1:
+                parts[slice(*escape.span())] = [_fold(character)] + [""] * (len(escape[0]) - 1)
+                self._ends[escape.start()] = escape.end()
         self.text = "".join(parts)
         self._origins = [i for i, part in enumerate(parts) for _ in part]
 
     def source(self, start: int, end: int) -> tuple[int, int]:
         """Where a span of the view lies in the original."""
-        last = self._origins[end - 1] + 1
+        last = self._ends.get(self._origins[end - 1], self._origins[end - 1] + 1)
         while last < len(self.original) and unicodedata.category(self.original[last])[0] == "M":
             last += 1
         return self._origins[start], last

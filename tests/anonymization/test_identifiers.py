@@ -1,12 +1,15 @@
 import random
 import re
+import subprocess
+import sys
 import time
 import unicodedata
 
 import pytest
 
-from anon_jax.anonymization.pii import identifiers
+from anon_jax.anonymization.pii import identifiers, tagger_labels
 from anon_jax.data.entities import Entity
+from anon_jax.errors import UserError
 
 
 def mask(marked):
@@ -28,6 +31,9 @@ SHAPES = {
         *("+44 (0)20 7946 0958", "020 7946 0958", "(202) 555-0187 ext. 12", "202.555.0187", "06 12 34 56 78"),
         *(
             "+12025550187",
+            "8234 5671",
+            "98450 12347",
+            "(11) 91234-5678",
             "555-0199",
             "２０２-５５５-０１８７",
             "٢٠٢-٥٥٥-٠١٨٧",
@@ -36,7 +42,15 @@ SHAPES = {
     ],
     "CARD": ["4111111111111111", "4111 1111 1111 1112", "3782-822463-10005"],
     "IBAN": ["DE89 3704 0044 0532 0130 00", "gb29nwbk60161331926819", "GB00 NWBK 6016 1331 9268 19"],
-    "ID": ["078-05-1120", "QQ 12 34 56 C", "X1234567", "123.456.789-09", "850101-1234", "4111111111111113"],
+    "ID": [
+        "078-05-1120",
+        "QQ 12 34 56 C",
+        "X1234567",
+        "ABCPD1234E",
+        "123.456.789-09",
+        "850101-1234",
+        "4111111111111113",
+    ],
     "PLATE": ["AB12 CDE", "7ABC123", "B-MW 1234"],
     "CASE": ["12345/06", "1:20-cv-01234"],
     "IP": [
@@ -44,12 +58,20 @@ SHAPES = {
         "2001:0db8:85a3:0000:0000:8a2e:0370:7334",
     ],
     "MAC": ["00:1A:2B:3C:4D:5E", "001a.2b3c.4d5e"],
-    "URL": ["https://example.com/a_(b)?q=1", "www.example.de", "annasmith.dev", "t.me/anna", "annas dot com"],
+    "URL": [
+        "https://example.com/a_(b)?q=1",
+        "www.example.de",
+        "annasmith.dev",
+        "t.me/anna",
+        "annas dot com",
+        "linktr.ee/anna",
+    ],
     "HANDLE": ["@anna_s", "u/Spiral-Sphinx", "anna#1234"],
     "ADDRESS": [
         *("221B Baker Street", "12 elm st apt 4", "350 5th Ave", "Hauptstraße 5", "12 rue de la Paix"),
         *("Via Roma 10", "PO Box 123"),
     ],
+    "SECRET": ["ghp_" + "abcdefgh12345678" * 2, "qZxVbRtKmWpL/sHdJ+GfNcYe"],
     "POSTCODE": ["NW1 6XE", "K1A 0B1"],
     "COORDINATES": ["48.8584, 2.2945", "40°26′46″N 79°58′56″W", "51.5074° N, 0.1278° W"],
     "PERSON": ["Mr J. Smith", "Dr. Anna van der Berg", "Ms Şule O’Neill-Kılıç", "MR JOHN DOE", "mr patel"],
@@ -84,10 +106,7 @@ def test_an_identifier_is_replaced_whole_and_nothing_else(kind, written):
         ("jo.ann@example.com, ann@example.com, ANN@example.com", "[EMAIL_1], [EMAIL_2], [EMAIL_2]"),
         ("https://example.com/?to={anna}@example.org", "[URL_1]"),
         ("my name is ola kowal and kowal is rare", "my name is [PERSON_1] and [PERSON_1] is rare"),
-        (
-            "hi, i'm zorblat. this is dave. sam here",
-            "hi, i'm [PERSON_1]. this is [PERSON_2]. [PERSON_3] here",
-        ),
+        ('"last_name": "Okafor", "name": "basic"', '"last_name": "[PERSON_1]", "name": "basic"'),
         ("annasmith@example.com, alias annasmith", "[EMAIL_1], alias [EMAIL_1]"),
         ("example.com/in/ann-lee is ann_lee", "[URL_1] is [URL_1]"),
         ("{Anna Smith} (anna.smith@example.com)", "[PERSON_1] ([EMAIL_1])"),
@@ -95,10 +114,24 @@ def test_an_identifier_is_replaced_whole_and_nothing_else(kind, written):
             "call 2025550187 day or night, 192.0.2.1 minutes on",
             "call [PHONE_1] day or night, [IP_1] minutes on",
         ),
-        ("Call me Ishmael. Name: Li Wei", "Call me [PERSON_1]. Name: [PERSON_2]"),
-        ("ok thanks, priya", "ok thanks, [PERSON_1]"),
-        ("Regards,\nXiomara Quill\nAcme", "Regards,\n[PERSON_1]\nAcme"),
-        ("that's all.\n- jorn", "that's all.\n- [PERSON_1]"),
+        ("Name: Li Wei", "Name: [PERSON_1]"),
+        ("ring 0161\n496 0123 today", "ring [PHONE_1] today"),
+        ("> ring 202-555-\r\n> 0187 today", "> ring [PHONE_1] today"),
+        ("pay DE89 3704 0044\n  0532 0130 00 now", "pay [IBAN_1] now"),
+        ("to 9 Larch\nRoad, M1\n2AB", "to [ADDRESS_1], [POSTCODE_1]"),
+        ("tel 020 7946 0958\n020 7946 0111\n2. Pay", "tel [PHONE_1]\n[PHONE_2]\n2. Pay"),
+        ("on 0161&nbsp;496&#160;0123&nbsp;now", "on [PHONE_1]&nbsp;now"),
+        (r"Bye\n0161 496 0123\nok", r"Bye\n[PHONE_1]\nok"),
+        ("to=jo.lee%40example.org or jo.lee&#64;example.org", "to=[EMAIL_1] or [EMAIL_1]"),
+        ("{JosÃ©} {NÃºÃ±ez} left", "[PERSON_1] left"),
+        (
+            r"in /home/j.okoro/src and C:\Users\nlind\a.txt",
+            r"in /home/[HANDLE_1]/src and C:\Users\[HANDLE_2]\a.txt",
+        ),
+        ("my password is Fig&Heron77, ok", "my password is [SECRET_1], ok"),
+        ("DB_PASSWORD=sunflower", "DB_PASSWORD=[SECRET_1]"),
+        ('"passphrase": "blue tin kettle"', '"passphrase": "[SECRET_1]"'),
+        ("api key: 4f9a-c2e1-bb07.", "api key: [SECRET_1]."),
         ("Anna left. Ms Smith, or {Anna Smith}", "[PERSON_1] left. [PERSON_1], or [PERSON_1]"),
         ("{Anna Smith}, {John Smith}; John, A. Smith", "[PERSON_1], [PERSON_2]; [PERSON_2], [PERSON_1]"),
         ("{Anna Smith}, {John Smith} and Smith", "[PERSON_1], [PERSON_2] and [PERSON_3]"),
@@ -133,6 +166,10 @@ def test_context_finds_and_numbers_identifiers(text, expected):
         "node.js, file.py, tired.it was",
         "std::vector, x[::2], version 1.2.3.4, 1920x1080, the dot com bubble",
         "in that case 1500 is fine. order 200 pizzas. my account has 5000 dollars. He has 123456789 apples.",
+        "Upgraded from 2.4.1.7 to 2.5.0.1; build 10.0.19045.3803; clause 3.1.2.4; 999.1.1.1",
+        "Use @staticmethod, or @retry\ndef f(): log.info(AbstractSingletonProxyFactoryBean)",
+        "The password is wrong. The secret: practice. password = read_password(), token=$TOKEN",
+        "Totals:\n1204\n3417\n5623\n7841",
         "It leaves its mark. Meet @5pm. Shopping:\n- milk\n- eggs",
     ],
 )
@@ -143,6 +180,24 @@ def test_ordinary_words_and_numbers_stay(text):
 def test_places_and_organisations_stay():
     entities = [Entity(0, 4, "PER"), Entity(10, 17, "ORG"), Entity(21, 25, "LOC")]
     assert identifiers.mask("Anna left Siemens in Bonn", entities).text == "[PERSON_1] left Siemens in Bonn"
+
+
+@pytest.mark.parametrize(
+    "label", ["S-PER", "person", "B-GIVENNAME", "last_name", "I-NAME_STUDENT", "PATIENT"]
+)
+def test_other_taggers_labels_are_mapped(label):
+    tagger_labels.require_names("mine", ["O", label])
+    assert identifiers.mask("Anna left", [Entity(0, 4, label)]).text == "[PERSON_1] left"
+
+
+def test_a_tagger_that_knows_no_names_is_refused():
+    with pytest.raises(UserError, match="mine would mask no name"):
+        tagger_labels.require_names("mine", ["O", "LABEL_1", "B-COMPANY_NAME", "USERNAME"])
+
+
+def test_no_jax():
+    code = "import sys, anon_jax.anonymization.pii.identifiers; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def tagged(text, **kinds):

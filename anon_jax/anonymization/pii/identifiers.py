@@ -9,14 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from anon_jax.anonymization import pieces, spelling
-from anon_jax.anonymization.pii import patterns, person_names
+from anon_jax.anonymization.pii import patterns, person_names, tagger_labels
 from anon_jax.data.entities import Entity
 
-KINDS = (
-    *("PERSON", "EMAIL", "PHONE", "URL", "HANDLE", "IP", "MAC", "CARD", "IBAN", "ACCOUNT", "ID", "PLATE"),
-    *("CASE", "ADDRESS", "POSTCODE", "COORDINATES", "ORGANISATION", "BIRTHDATE", "SECRET"),
-)
-PLACEHOLDER = re.compile(rf"\[(?:{'|'.join(KINDS)})_[0-9]{{1,6}}\]")
+PLACEHOLDER = re.compile(rf"\[(?:{'|'.join(tagger_labels.KINDS)})_[0-9]{{1,6}}\]")
 
 _SHORTEST_KEY = 4
 _SHORTEST_TAIL = 7  # So many last digits of a number still stand for it.
@@ -66,9 +62,11 @@ class Masked:
 
 
 def mask(text: str, entities: Sequence[Entity]) -> Masked:
-    """`entities` are a tagger's. Those count that are labelled PER, or with one of `KINDS`."""
-    tagged = [entity._replace(label="PERSON") if entity.label == "PER" else entity for entity in entities]
-    return _replace(text, [entity for entity in tagged if entity.label in KINDS], _Memory())
+    """`entities` are a tagger's. Those count whose label `tagger_labels` knows."""
+    tagged = [
+        Entity(start, end, kind) for start, end, label in entities if (kind := tagger_labels.kind(label))
+    ]
+    return _replace(text, tagged, _Memory())
 
 
 def _replace(text: str, tagged: list[Entity], earlier: _Memory) -> Masked:

@@ -4,11 +4,18 @@ Patterns read a `spelling.View`. Each repeats a bounded number of times, or star
 never gives back, so that time is linear in the text.
 """
 
+import functools
+import ipaddress
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import linkify_it
+import phonenumbers
+from stdnum import luhn
+
 from anon_jax.anonymization import spelling
+from anon_jax.anonymization.pii import secrets
 from anon_jax.data.entities import Entity
 
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
@@ -26,6 +33,10 @@ _SUM = re.compile(
     r"(?:any|uch))\b"
     r"[^.?!\n\0]*\Z",
     re.IGNORECASE,
+)
+_VERSION_BEFORE = re.compile(
+    r"(?i)(?:\b(?:version|ver\.?|build|release|firmware|driver|section|clause|paragraph|chapter|figure|table)"
+    r"(?: is| to| from|:)?|§|\b(?:up|down)grad\w+ (?:from [\d.]+ )?(?:to|from)) ?\Z"
 )
 _IN_SUM = re.compile(r" ?=")
 _NEXT_WORD = re.compile(r" ?([A-Za-z]+)")
@@ -65,6 +76,12 @@ def _no_amount(match: re.Match[str]) -> bool:
     return not is_date(match.string[start:end]) and not is_amount(match.string, start, end)
 
 
+def _is_version(match: re.Match[str]) -> bool:
+    """Or the number of a section."""
+    is_dotted = re.fullmatch(r"\d{1,2}(?:\.\d+){2,}|\d+\.\d(?:\.\d+)+", match[0])
+    return bool(is_dotted and _VERSION_BEFORE.search(match.string, max(0, match.start() - 40), match.start()))
+
+
 def _no_quantity(match: re.Match[str]) -> bool:
     """For shapes that an ordinary number can have too."""
     text, groups = match.string, re.findall(r"\d+", match[0])
@@ -72,13 +89,23 @@ def _no_quantity(match: re.Match[str]) -> bool:
     is_count = word and re.fullmatch(r"[a-z]{2,}[^su]s", word[1]) and not spelling.is_common(word[1])
     is_round = groups[-1].endswith("000") or (len(groups) > 1 and all(group[-1] == "0" for group in groups))
     is_sum = _SUM.search(text, max(0, match.start() - 60), match.start())
-    return _no_amount(match) and not (is_count or is_round or is_sum)
+    return _no_amount(match) and not (is_count or is_round or is_sum or _is_version(match))
 
 
 def _passes_luhn(match: re.Match[str]) -> bool:
-    digits = [int(digit) for digit in reversed(_digits(match[0]))]
-    total = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
-    return total % 10 == 0 and digits[:6] != [0] * 6 and _no_amount(match)
+    digits = _digits(match[0])
+    return luhn.is_valid(digits) and not digits.endswith("000000") and _no_amount(match)
+
+
+def _is_national_phone(match: re.Match[str]) -> bool:
+    """Whether it is a number in a country that dials no leading zero, grouped as that country groups it."""
+    grouping = phonenumbers.Leniency.EXACT_GROUPING
+    matchers = (phonenumbers.PhoneNumberMatcher(match[0], region, grouping) for region in _PHONE_REGIONS)
+    sizes = [len(group) for group in re.findall(r"\d+", match[0])]
+    is_range = len(sizes) == 2 and "-" in match[0] and sizes[1] - sizes[0] in (0, 1)
+    if is_range or max(sizes) < 3 or not _no_quantity(match):
+        return False
+    return any(found.raw_string == match[0] for matcher in matchers for found in matcher)
 
 
 def _is_phone(match: re.Match[str]) -> bool:
@@ -93,17 +120,40 @@ def _is_called(match: re.Match[str]) -> bool:
     return _no_amount(match) or (is_long and not _AMOUNT_AFTER.match(match.string, end, end + 20))
 
 
+def _is_ip(address: str) -> bool:
+    try:
+        ipaddress.ip_address(re.sub(r"[\[\]]|\b0+(?=\d)", "", address))
+    except ValueError:
+        return False
+    return True
+
+
 def _is_ipv4(match: re.Match[str]) -> bool:
-    before = match.string[max(0, match.start() - 8) : match.start()].lower()
     is_quantity = re.fullmatch(r"\d+(?:\.\d{3}){3}", match[0]) and not _no_quantity(match)
-    return before != "version " and not is_quantity
+    return _is_ip(match["address"]) and not (is_quantity or _is_version(match))
 
 
 def _is_ipv6(match: re.Match[str]) -> bool:
+    """Not a slice such as "x[::2]", or a scope such as "Face::add"."""
     address = match["address"]
-    if "::" in address:
-        return address == "::1" or (len(spelling.key(address)) >= 4 and bool(_digits(address)))
-    return address.count(":") >= 6
+    return _is_ip(address) and (
+        address == "::1" or (len(spelling.key(address)) >= 4 and bool(_digits(address)))
+    )
+
+
+@functools.cache
+def _links() -> linkify_it.LinkifyIt:
+    return linkify_it.LinkifyIt().tlds(f"{_TOP_LEVEL}|{_WORDLIKE_TOP_LEVEL}".split("|"), True)
+
+
+def _no_code(match: re.Match[str]) -> bool:
+    """Not "@property" or "logger.info"."""
+    first, *rest = match[0].lstrip("@").lower().split(".")
+    is_public = "/" in match[0] or not {"com", "org", "net"}.isdisjoint(rest)
+    is_called = re.match(
+        r"\([\"')]|(?:\(.{0,80})?\s+(?:def|class) \w+[(:]", match.string[match.end() : match.end() + 200]
+    )
+    return is_public or not (first in spelling.words("code") or is_called)
 
 
 def _is_spoken_email(match: re.Match[str]) -> bool:
@@ -143,7 +193,8 @@ def _is_serial(match: re.Match[str]) -> bool:
     """Letters and many digits, such as a passport's number or a wallet, but not "1920x1080" or "150000km"."""
     digits = len(_digits(match[0]))
     is_measure = re.fullmatch(r"\d++(?:[xe]\d++|[a-z]*+|[A-Z]{2,3})", match[0])
-    return not is_measure and (digits >= 6 or (digits >= 3 and len(match[0]) >= 20))
+    is_long = len(match[0]) >= 20 or (len(match[0]) >= 10 and match[0].isupper() and match[0].isalnum())
+    return not is_measure and (digits >= 6 or (digits >= 3 and is_long))
 
 
 def _is_grouped(match: re.Match[str]) -> bool:
@@ -190,6 +241,7 @@ def _cued(kind: str, cues: str) -> _Shape:
     return _shape(kind, rf"\b(?P<cue>(?i:(?:{cues})(?![a-z]){_LINK}))(?P<it>{_CODE})", _is_code)
 
 
+_PHONE_REGIONS = ("SG", "HK", "NO", "IN", "BR", "MX", "CN")
 _MAIL_HOSTS = {"gmail", "googlemail", "hotmail", "outlook", "yahoo", "icloud", "protonmail", "aol", "gmx"}
 _TOP_LEVEL = (
     "com|org|net|edu|gov|mil|info|biz|io|co|ai|app|dev|xyz|blog|tv|eu|uk|de|fr|es|nl|ch|se|dk|fi|pl|cz|pt|ie|ru"
@@ -237,8 +289,15 @@ _SHAPES = [
         "URL",
         rf"{_HOST}(?:{_TOP_LEVEL}|(?i:com|org|edu|gov))(?:\.[a-z]{{2}})?{_END}(?::\d{{2,5}})?"
         rf"(?:[/?#](?=\w){_PATH})?",
+        _no_code,
     ),
-    _shape("URL", rf"{_HOST}(?:{_WORDLIKE_TOP_LEVEL})/(?=[\w@]){_PATH}"),
+    _shape(
+        "URL",
+        rf"(?P<host>{_HOST}[a-z]{{2,12}})/(?=[\w@]){_PATH}",
+        lambda m: (
+            _links().test("a." + m["host"].rpartition(".")[2]) and not re.search(r"\.(?:py|md|sh|rs)/", m[0])
+        ),
+    ),
     _shape(
         "URL",
         rf"(?i)(?<![\w-])(?P<host>{_LABEL})(?: dot | ?[\[(](?:dot|\.)[\])] ?)(?:com|org|net|edu|gov"
@@ -254,7 +313,7 @@ _SHAPES = [
     ),
     _shape(
         "IP",
-        rf"{_START}(?<!\d\.)\d{{1,3}}(?:(?:\.|\[\.\])[0-2]?\d?\d){{3}}(?!\.?\d)(?:[:/]\d{{1,5}})?",
+        rf"{_START}(?<!\d\.)(?P<address>\d{{1,3}}(?:(?:\.|\[\.\])\d{{1,3}}){{3}})(?!\.?\d)(?:[:/]\d{{1,5}})?",
         _is_ipv4,
     ),
     _shape("MAC", rf"{_START}{_HEX}{{2}}([:-])(?:{_HEX}{{2}}\1){{4}}{_HEX}{{2}}{_END}"),
@@ -264,7 +323,12 @@ _SHAPES = [
     _shape(
         "HANDLE",
         r"(?<![^\W_])(?:@(?!\d+(?:[ap]m|k|\.\d+)?\b)|(?<!/)/?u/)(?P<name>\w++(?:[.-]\w++){0,4})",
-        lambda m: m["name"].lower() not in spelling.words("grammar") | {"home", "work"},
+        lambda m: m["name"].lower() not in spelling.words("grammar") | {"home", "work"} and _no_code(m),
+    ),
+    _shape(
+        "HANDLE",
+        r"(?:(?<![\w.])/home/|[/\\](?:Users|users(?=\\))[/\\]{1,2})(?P<it>\w++(?:[.-]\w++){0,4})",
+        lambda m: m["it"].lower() not in ("user", "username", "admin", "public", "shared", "default", "me"),
     ),
     _shape("HANDLE", r"(?<!\w)[A-Za-z]\w{2,31}+#\d{4}(?!\w)"),
     _shape(
@@ -343,6 +407,11 @@ _SHAPES = [
         rf"[A-Za-z .:#']{{1,20}}?(?P<it>(?:\(\d{{2,4}}\) ?\d|\d){_GROUP}{{6,14}}){_END}",
         _is_called,
     ),
+    _shape(
+        "PHONE",
+        rf"{_NUMBER_START}(?<!\d )(?:\(\d\d\) ?)?\d{{2,5}}(?:[ -]\d{{2,5}}){{1,2}}{_NUMBER_END}(?! \d)",
+        _is_national_phone,
+    ),
     _shape("PHONE", rf"{_NUMBER_START}[2-9]\d\d-\d{{4}}{_NUMBER_END}", _no_quantity),
     _shape(
         "PHONE",
@@ -374,7 +443,7 @@ _SHAPES = [
         rf"\b(?:Via|Viale|Piazza|Corso|[Cc]alle|Avenida|Carrer|Plaza|[Rr]ua|[Uu]l\.|[Uu]lica)"
         rf"(?: {_FOREIGN_NAME}){{1,3}},? {_HOUSE}{_END}",
     ),
-    _shape("ADDRESS", r"(?i)\bp\.? ?o\.? box \d{1,7}"),
+    _shape("ADDRESS", r"(?i)\b(?:p\.? ?o\.? box|postbus|postfach) \d{1,7}"),
     _shape("POSTCODE", rf"{_START}(?:[A-Z]{{1,2}}\d[A-Z\d]? ?\d[A-Z]{{2}}|[A-Z]\d[A-Z] ?\d[A-Z]\d){_END}"),
     _shape(
         "POSTCODE",
@@ -413,9 +482,39 @@ _POSTCODE_AFTER = re.compile(
 )
 
 
-def find(text: str) -> Iterator[Entity]:
+# A line break in running text, with its indent or quoting. Not one before an item of a numbered list.
+_WRAP = re.compile(r"(?<=[\w,)-]) ?\r?\n[ \t>]{0,8}+(?!\d{1,2}[.)] )(?=[\w(])")
+_MAY_WRAP = ("PHONE", "CARD", "IBAN", "ACCOUNT", "ID", "CASE", "ADDRESS", "POSTCODE")
+
+
+def find(text: str) -> list[Entity]:
     """Every match of every shape, labelled with its kind. They may overlap."""
-    for kind, pattern, holds in _SHAPES:
+    found = [*(Entity(*span, "SECRET") for span in secrets.find(text)), *_matches(text, _SHAPES)]
+    return [*found, *_wrapped(text, found)]
+
+
+def _wrapped(text: str, found: list[Entity]) -> Iterator[Entity]:
+    """The matches that go over a line break. A column of numbers, or of whole identifiers, stays apart."""
+    starts, ends = {entity.start for entity in found}, {entity.end for entity in found}
+    characters = list(text)
+    for wrap in _WRAP.finditer(text):
+        start, end = wrap.span()
+        around = (
+            text[max(0, start - 40) : start].rpartition("\n")[2] + text[end : end + 40].partition("\n")[0]
+        )
+        if re.search("[A-Za-z]", around) and not (start in ends and end in starts):
+            characters[start:end] = ["" if text[start - 1] == "-" else " "] + [""] * (end - start - 1)
+    joined = "".join(characters)
+    origins = [position for position, character in enumerate(characters) if character]
+    shapes = [shape for shape in _SHAPES if shape.kind in _MAY_WRAP and joined != text]
+    for start, end, kind in _matches(joined, shapes):
+        first, last = origins[start], origins[end - 1] + 1
+        if "\n" in text[first:last]:
+            yield Entity(first, last, kind)
+
+
+def _matches(text: str, shapes: list[_Shape]) -> Iterator[Entity]:
+    for kind, pattern, holds in shapes:
         position = 0
         while match := pattern.search(text, position):
             if not holds(match):

@@ -21,33 +21,11 @@ _NEXT = re.compile(rf"(?P<gap>[ \t]{{1,3}}|-|(?<=\b[A-Z])\. ?)(?P<word>{_WORD.pa
 _PREVIOUS = re.compile(rf"(?<![\w'-])(?P<word>{_WORD.pattern})(?P<gap>\.? {{0,3}}|-)\Z")
 _JOINT = re.compile(r"[ \t]{0,3}|-|\. ?")
 _TITLE = re.compile(rf"{_START}(?P<title>(?i:{'|'.join(_TITLES)}))(?:\.\s{{0,3}}|\s{{1,3}})(?=[^\W\d_])")
-_ROLE = re.compile(
-    r"\b(?:Judge|Justice|Officer|Sergeant|Detective|Captain|Professor|Doctor|Nurse|Aunt|Uncle) "
-    r"(?=[A-Z][a-z.])"
+_LABEL = re.compile(
+    r"(?i)\b(?:(?:my|his|her) (?:(?:first|last|full|real|middle|maiden|family) )?(?:sur|nick)?name(?:'s| is| was)"
+    r"|(?:(?:first|last|full|given|family)[ _]?|sur|(?<![a-z] ))name ?:|(?:(?:first|last|full)[ _]?|sur)name\":)"
+    r"[ \"“']{1,3}(?P<name>[^\W\d_]++(?: [^\W\d_]++){0,2}?(?=[,.!;\"\r\n]|\Z| and\b)|[^\W\d_]++)"
 )
-_SURE_CUE = re.compile(
-    r"(?i)\b(?:(?:my|his|her) (?:(?:first|last|full|real|middle|maiden|family) )?(?:sur|nick)?name"
-    r"(?:'s|s| is| was|:|,)|(?<![a-z] )(?:(?:first|last|full) )?(?:sur)?name ?:|the name's"
-    r"|i go by)[ \"“']{1,3}"
-)
-_LIKELY_CUE = re.compile(
-    r"(?i)\b(?:(?:hi|hello|hey)(?: there| all| everyone| guys)?[,!. ]{1,3}(?:i'?m|i am|my name)"
-    r"|(?:can|friends|people|everyone) calls? me) "
-)
-_WEAK_CUE = re.compile(
-    r"(?i)\b(?:i'?m|i am|this is|it'?s|call me|named|called|hi|hey|hello|dear|thanks|thank you|cheers|signed"
-    r"|(?:my|our) (?:wife|husband|partner|(?:boy|girl)?friend|son|daughter|brother|sister|mother|father"
-    r"|m[ou]m|dad|boss|colleague|coworker|neighbou?r|roommate|cousin|ex)(?: is)?),? "
-    r"|(?<![^\n.!?]) ?[-~]{1,2} ?(?=[a-z ]{2,30}\s{0,9}\Z)|\b(?=[a-z]{2,20}+(?: [a-z]{2,20}+)? here\b)"
-)
-_SIGN_OFF = re.compile(
-    r"(?i)(?:\b(?:regards|sincerely(?: yours)?|yours(?: truly| faithfully)?|wishes|signed|cheers|thanks"
-    r"|thank you|(?<![a-z] )(?:best|love)|xoxo|warmly|take care)"
-    r"(?:[,:][ \t]{0,3}|[,.!]?[ \t]{0,3}(?:\r?\n){1,3}[ \t]{0,8})[-~ ]{0,3}"
-    r"(?=[\w'. -]{2,50}+\r?(?:\n|\Z))|(?<=[.!?\n])(?:\r?\n){1,3}[-~]{1,2} ?(?=[\w'. -]{2,50}+\s{0,9}\Z))"
-)
-_LINE_END = re.compile(r"[. x]{0,4}(?:[\r\n]|\Z)")
-_CLAUSE_END = re.compile(r"[,.!;\r\n]|\Z| (?:and|from|here|btw|i)\b")
 _INFLECTED = re.compile(r"\w{2,}(?:ing|ed|ly|ful|less|ous|able|ible|ish|ese|ian|ist|ive|tion|ment)")
 _MODALS = ("will", "may", "can")
 _MONTHS = ("march", "april", "may", "june", "august")
@@ -74,7 +52,7 @@ class Alias(NamedTuple):
 
 
 def find(text: str, tagged: Iterable[tuple[int, int]]) -> list[Mention]:
-    """The names at the tagger's spans, and those that a title, an introduction or a sign-off gives away."""
+    """The names at the tagger's spans, and those after a title or a label, for text that no tagger reads."""
     spans = list(_runs(text, tagged))
     taken = bytearray(len(text) + 1)
     for start, end in spans:
@@ -117,46 +95,31 @@ def _runs(text: str, tagged: Iterable[tuple[int, int]]) -> Iterator[tuple[int, i
 def _announced(text: str) -> Iterator[tuple[int, int]]:
     for cue in _TITLE.finditer(text):
         if (word := _WORD.match(text, cue.end())) and _follows_title(cue, word[0]):
-            is_given = word[0].lower() in words("given")
-            yield cue.start(), _lower_case_end(text, word, is_sure=True) if is_given else word.end()
-    for pattern in (_ROLE, _SURE_CUE, _LIKELY_CUE, _WEAK_CUE, _SIGN_OFF):
-        for cue in pattern.finditer(text):
-            if not (word := _WORD.match(text, cue.end(), cue.end() + 40)):
-                continue
-            lower = word[0].lower()
-            is_given = lower in words("given")
-            is_possible = lower not in words("grammar") and lower not in words("everyday")
-            if not (is_given or is_possible) or lower in _TITLES or (len(lower) == 1 and word[0].islower()):
-                continue
-            end = _lower_case_end(text, word, is_sure=pattern in (_SURE_CUE, _SIGN_OFF))
-            is_likely = is_given or not (_INFLECTED.fullmatch(lower) or is_common(lower))
-            if pattern is _SURE_CUE:
-                holds = is_likely or word[0][0].isupper() or bool(_CLAUSE_END.match(text, end))
-            elif pattern is _LIKELY_CUE:
-                holds = is_given or (is_likely and (word[0].istitle() or bool(_CLAUSE_END.match(text, end))))
-            elif pattern is _SIGN_OFF:
-                last = grow(text, word.start(), end, Name(())).end
-                holds = (is_likely or "\n" in cue[0]) and bool(_LINE_END.match(text, last))
-            else:
-                is_ordinary = word[0] in words("also_names") and not re.match("(?i)i'?m|i am|my", cue[0])
-                holds = (is_given and not is_ordinary) or pattern is _ROLE
-                holds |= is_likely and word[0].istitle() and cue[0].lower() == "call me "
-            if holds:
-                yield word.start(), end
+            yield cue.start(), word.end()
+    for cue in _LABEL.finditer(text):
+        name = " ".join(itertools.takewhile(lambda word: not _is_ordinary(word), cue["name"].split()))
+        if name and not (name.islower() and _INFLECTED.fullmatch(name)):
+            yield cue.start("name"), cue.start("name") + len(name)
+
+
+def _is_ordinary(word: str) -> bool:
+    lower = word.lower()
+    return lower in words("grammar") or lower in words("everyday") or lower in _TITLES
 
 
 def _follows_title(cue: re.Match[str], word: str) -> bool:
     """Not "I miss Paris", "20 ms later", "MS Office" or "a dr appointment"."""
     title, lower = cue["title"], word.lower()
     before = cue.string[max(0, cue.start() - 4) : cue.start()].lower()
-    if title in ("MR", "MS") and not word.isupper() and lower not in words("given"):
+    if (
+        (title in ("MR", "MS") and not word.isupper())
+        or lower in _TITLES
+        or re.search(r"\d ?ms\Z", before + title)
+    ):
         return False
-    if lower in _TITLES or (title == "ms" and re.search(r"\d ?\Z", before)):
-        return False
-    if lower in words("given") or title.lower() in ("mr", "mrs"):
+    if title.lower() in ("mr", "mrs"):
         is_surname = word.istitle() and cue[0] in ("Mr ", "Mrs ")
-        is_initial = len(word) == 1 and word.isupper()
-        return is_surname or is_initial or not (lower in words("grammar") or lower in words("everyday"))
+        return is_surname or (len(word) == 1 and word.isupper()) or not _is_ordinary(word)
     if title.istitle() and word[0].isupper():
         is_sentence = "." in cue[0] or title in ("Miss", "Sir")
         return (len(word) == 1 and word != "I") or not (is_sentence and lower in words("grammar"))
@@ -164,26 +127,6 @@ def _follows_title(cue: re.Match[str], word: str) -> bool:
         return True
     is_noun = re.search(r"\b(?:a|an|my|the|his|her|our) \Z", before) or _INFLECTED.fullmatch(lower)
     return title.lower() in ("dr", "ms", "prof") and title != "MS" and not (is_noun or is_common(lower))
-
-
-def _lower_case_end(text: str, first: re.Match[str], is_sure: bool = False) -> int:
-    """Where a name ends that capitals do not mark out."""
-    end = position = first.end()
-    if first[0][0].isupper() and not (first[0].isupper() and len(first[0]) > 1):
-        return end
-    for _ in range(_MOST_WORDS - 1):
-        if not (step := _NEXT.match(text, position)):
-            break
-        word, position = step["word"].lower(), step.end()
-        if word in words("particles"):
-            continue
-        if step["word"].isupper() != first[0].isupper():
-            break
-        if word in words("grammar") or word in words("everyday") or word in _MODALS or len(word) < 2:
-            break
-        if _CLAUSE_END.match(text, position) or (is_sure and not _INFLECTED.fullmatch(word)):
-            end = position
-    return end
 
 
 def _parse(name: str) -> Name:
@@ -197,9 +140,7 @@ def _parse(name: str) -> Name:
 
 
 def _continues(word: str) -> bool:
-    lower = word.lower()
-    is_other = lower in words("grammar") or lower in words("everyday") or lower in _TITLES
-    return word[0].isupper() and not word.isupper() and not is_other
+    return word[0].isupper() and not word.isupper() and not _is_ordinary(word)
 
 
 def grow(text: str, start: int, end: int, name: Name, taken: bytearray | None = None) -> Mention:
@@ -211,7 +152,11 @@ def grow(text: str, start: int, end: int, name: Name, taken: bytearray | None = 
             break
         word, position = step["word"], step.end()
         is_initial = len(word) == 1 and word.isupper() and (word != "I" or text.startswith(". ", position))
-        is_surname = word.isupper() and len(word) > 2 and _is_bare(text[start:last])
+        is_surname = (
+            word.isupper()
+            and len(word) > 2
+            and (_is_bare(text[start:last]) or text.startswith(("MR", "DR"), start))
+        )
         if word.lower() in _MONTHS and re.match(r" \d", text[position : position + 2]):
             break
         if _continues(word) or is_initial or (is_surname and not is_common(word.lower())):
@@ -225,8 +170,7 @@ def grow(text: str, start: int, end: int, name: Name, taken: bytearray | None = 
         word, is_dotted = step["word"], "." in step["gap"]
         is_title = word.lower() in _TITLES and (word.istitle() or word.lower() not in ("miss", "rev"))
         is_initial = len(word) == 1 and word.isupper() and (is_dotted or word not in "AI")
-        is_part = _continues(word) and (step["gap"] == "-" or word.lower() in words("given"))
-        if not (is_title or is_initial or (is_part and not is_dotted)):
+        if not (is_title or is_initial or (_continues(word) and step["gap"] == "-")):
             break
         first = step.start()
     before, after = _parse(text[first:start]), _parse(text[end:last])
