@@ -7,6 +7,7 @@ from typing import cast
 
 from anon_jax.anonymization import rewriter
 from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.pii import tagger_labels
 from anon_jax.anonymizer.finder import Finder
 from anon_jax.anonymizer.generalizer import Generalizer
 from anon_jax.anonymizer.hiding import Hiding
@@ -89,6 +90,8 @@ class Checked(Evidence):
 
         # An encoder takes the most memory while it loads, so both go before the decoder.
         kit.finder(self.finder or FINDER)
+        if self.tagger:
+            tagger_labels.require_names(self.tagger, kit.encoder(self.tagger).labels)
         tag_names = kit.encoder(self.tagger).entities if self.tagger else None
         return dataclasses.replace(
             super().pipeline(kit, hiding),

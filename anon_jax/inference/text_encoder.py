@@ -47,6 +47,10 @@ class TextEncoder:
         require(known and not (folder / "2_Dense").exists(), f"{source} pools in a way that is not supported")
         return cls(model, tokenizer, mesh, length, "first" if "pooling_mode_cls_token" in modes else "mean")
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.model.shape.labels
+
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """Unit vectors. A long text's windows are weighted by their tokens, or pooled as LUAR does."""
         each = [self._windows(text, overlap=0) for text in texts]

@@ -154,6 +154,7 @@ class Marker:
 class Tagger:
     """An encoder. It tags two names, and finds the words of each of `TOPICS` alike, and no others."""
 
+    labels = ("O", "B-PER")
     TOPICS = (("vegan", "tofu"), ("halal",), ("kosher",))
 
     def embed(self, texts):

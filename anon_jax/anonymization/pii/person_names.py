@@ -22,8 +22,8 @@ _PREVIOUS = re.compile(rf"(?<![\w'-])(?P<word>{_WORD.pattern})(?P<gap>\.? {{0,3}
 _JOINT = re.compile(r"[ \t]{0,3}|-|\. ?")
 _TITLE = re.compile(rf"{_START}(?P<title>(?i:{'|'.join(_TITLES)}))(?:\.\s{{0,3}}|\s{{1,3}})(?=[^\W\d_])")
 _LABEL = re.compile(
-    r"(?i)\b(?:(?:my|his|her) (?:(?:first|last|full|real|middle|maiden|family) )?(?:sur|nick)?name(?:'s| is| was)"
-    r"|(?:(?:first|last|full|given|family)[ _]?|sur|(?<![a-z] ))name ?:|(?:(?:first|last|full)[ _]?|sur)name\":)"
+    r"(?i)\b(?:(?:my|his|her) (?:(?:first|last|full|real|middle|maiden|family) )?(?:sur|nick)?name"
+    r"(?:'s|s| is| was|:|,)|(?:(?:first|last|full|given|family)[ _]?|sur)name\"? ?:|(?<![a-z] )name ?:)"
     r"[ \"“']{1,3}(?P<name>[^\W\d_]++(?: [^\W\d_]++){0,2}?(?=[,.!;\"\r\n]|\Z| and\b)|[^\W\d_]++)"
 )
 _INFLECTED = re.compile(r"\w{2,}(?:ing|ed|ly|ful|less|ous|able|ible|ish|ese|ian|ist|ive|tion|ment)")

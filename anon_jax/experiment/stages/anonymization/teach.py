@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from anon_jax.anonymization import pieces
-from anon_jax.anonymization.pii import identifiers
+from anon_jax.anonymization.pii import identifiers, tagger_labels
 from anon_jax.data.records import Record
 from anon_jax.datasets import user_records
 from anon_jax.errors import require
@@ -97,7 +97,9 @@ class TeachStage:
     def _masked(self, registry: ModelRegistry, records: list[Record]) -> list[Record]:
         if not self.tagger:
             return records
-        found = registry.loader.encoder(self.tagger).entities([record.text for record in records])
+        tagger = registry.loader.encoder(self.tagger)
+        tagger_labels.require_names(self.tagger, tagger.labels)
+        found = tagger.entities([record.text for record in records])
         return [
             dataclasses.replace(r, text=identifiers.mask(r.text, names).text, rewrite=None, rounds=())
             for r, names in zip(records, found, strict=True)
