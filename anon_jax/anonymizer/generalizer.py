@@ -13,9 +13,11 @@ from anon_jax.anonymizer import faithfulness, finder
 from anon_jax.anonymizer.finder import Cue, Finder
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.local import LocalModel
+from anon_jax.inference.text_encoder import TextEncoder
 
 _LONGEST = 1000  # Characters in a sentence that the model is given.
 _SAMPLES, _TEMPERATURE = 4, 0.7  # For a sentence whose greedy draft is refused.
+_LEAST_ENTAILMENT = 0.5  # The probability that a rewrite follows from its original.
 _MOST_RISE = 1.0  # In nats a token under the checker, from the original to its rewrite.
 
 
@@ -49,6 +51,7 @@ class Generalizer:
     template: rewriter.PromptTemplate
     finder: Finder
     checker: LanguageModel  # It measures fluency.
+    nli: TextEncoder  # It says whether a rewrite follows from its original.
     seed: int = 0
 
     def rewrite(self, sentences: Sequence[Marked]) -> list[str]:
@@ -86,6 +89,8 @@ class Generalizer:
             if not faithfulness.fault(draft.sentence.text, draft.sentence.spans, draft.text)
             and set(marks.folded(draft.text)).isdisjoint(marks.folded(" ".join(self._banned(draft.sentence))))
         ]
+        entailed = self.nli.entailment([(draft.sentence.text, draft.text) for draft in drafts])
+        drafts = [draft for draft, p in zip(drafts, entailed, strict=True) if p >= _LEAST_ENTAILMENT]
         readings = self.finder.read([draft.text for draft in drafts])
         return [d for d, r in zip(drafts, readings, strict=True) if r.leakage < self.finder.hiding.limit]
 

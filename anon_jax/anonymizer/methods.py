@@ -22,6 +22,7 @@ FINDER, REWRITER = (
     str(Path(__file__).resolve().with_name("weights") / name) for name in ("finder", "rewriter")
 )
 TAGGER = "dslim/bert-base-NER"
+NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 CHECKER = "HuggingFaceTB/SmolLM2-360M-Instruct"  # The rewriter's base, so it takes no memory of its own.
 
 
@@ -35,6 +36,7 @@ class Evidence:
     # Empty is the one that ships. A model that was not trained on marked sentences makes a first pass.
     rewriter: str = ""
     model: str = CHECKER  # It measures fluency.
+    nli: str = NLI  # It says whether a rewrite follows from its original.
     encoder: str = text_encoder.DEFAULT  # It finds a user's own attributes.
     attacker: dataclasses.InitVar[str] = ""
 
@@ -54,6 +56,10 @@ class Evidence:
         decoders = [REWRITER, self.model] if self.replace == "rewrite" else []
         return [self.rewriter, *decoders] if self.rewriter else decoders
 
+    def encoders(self) -> list[str]:
+        """Those that it always loads."""
+        return [self.nli] if self.replace == "rewrite" else []
+
     def pipeline(self, kit: Kit, hiding: Hiding) -> Pipeline:
         has_own = any(attribute.values for attribute in (*hiding.hide, *hiding.keep))
         embed = kit.encoder(self.encoder).embed if has_own else None
@@ -61,8 +67,9 @@ class Evidence:
         if self.replace == "tags":
             return Pipeline(finder, None)
         name = REWRITER if self._has_first_pass(kit) else self.rewriter or REWRITER
+        nli = kit.encoder(self.nli)
         model, checker = cast(LocalModel, kit.model(name)), kit.model(self.model)
-        return Pipeline(finder, Generalizer(model, kit.template(name), finder, checker, kit.seed))
+        return Pipeline(finder, Generalizer(model, kit.template(name), finder, checker, nli, kit.seed))
 
     def _has_first_pass(self, kit: Kit) -> bool:
         return bool(self.rewriter) and kit.template(self.rewriter).method != rewriter.GENERALIZING.method
@@ -82,6 +89,9 @@ class Checked(Evidence):
             Trajectory.of(text, rewriter.Rewrite(result.text, result.status, result.reason))
             for text, result in zip(texts, results, strict=True)
         ]
+
+    def encoders(self) -> list[str]:
+        return [*super().encoders(), *filter(None, [self.tagger])]
 
     def pipeline(self, kit: Kit, hiding: Hiding) -> Pipeline:
         def first_pass(texts: Sequence[str]) -> list[str]:

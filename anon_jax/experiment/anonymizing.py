@@ -14,7 +14,7 @@ from anon_jax.anonymization.methods.prompting import OnePass
 from anon_jax.anonymization.methods.searched import Searched
 from anon_jax.anonymization.rewriter import GENERIC
 from anon_jax.anonymizer.hiding import Hiding
-from anon_jax.anonymizer.methods import CHECKER, FINDER, TAGGER, Checked, Evidence
+from anon_jax.anonymizer.methods import CHECKER, FINDER, NLI, TAGGER, Checked, Evidence
 from anon_jax.anonymizer.pipeline import Pipeline
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import require
@@ -28,6 +28,7 @@ from anon_jax.runtime import storage
 _SIZES = {
     CHECKER: "730 MB",
     "FacebookAI/roberta-base": "500 MB",
+    NLI: "330 MB",
     TAGGER: "430 MB",
     text_encoder.DEFAULT: "90 MB",
 }
@@ -131,7 +132,7 @@ class Choices:
 
     def _models(self) -> list[str]:
         checked, has_own = self._checked(), any(":" in name for name in (*self.hide, *self.keep))
-        names = [self.model, self.finder or FINDER, *checked.language_models(), checked.tagger]
+        names = [self.model, self.finder or FINDER, *checked.language_models(), *checked.encoders()]
         return [name for name in (*names, checked.encoder if has_own else "") if name]
 
 

@@ -80,11 +80,9 @@ class ModelRegistry:
             loading.require_local(self.locate(getattr(settings, key)))
         if isinstance(settings, Searched) and settings.prompts not in map(self.locate, self.pending):
             settings.template()
-        is_pipeline = isinstance(settings, Evidence)  # As a method, it has no use for its encoder.
-        for key in ("tagger",) if is_pipeline else ("encoder", "tagger"):
-            if encoder := getattr(settings, key, ""):
-                loading.encoder_shape(encoder)
-        if is_pipeline and settings.finder and settings.finder not in self.pending:
+        for encoder in specs.encoders(settings):
+            loading.encoder_shape(encoder)
+        if isinstance(settings, Evidence) and settings.finder and settings.finder not in self.pending:
             token_classifier.base_of(hf_files.locate(self.locate(settings.finder)))
         if getattr(settings, "memory", "") not in self.pending:
             self._memory(getattr(settings, "memory", ""))

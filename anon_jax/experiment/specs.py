@@ -64,3 +64,9 @@ def models(settings: Any) -> Iterator[str]:
     for key in _MODEL_KEYS:
         if (name := getattr(settings, key, None)) or (key == "model" and name is not None):
             yield name
+
+
+def encoders(settings: Any) -> list[str]:
+    if isinstance(settings, Evidence):  # As a method, it has no use for its sentence encoder.
+        return settings.encoders()
+    return [name for key in ("encoder", "tagger") if (name := getattr(settings, key, ""))]

@@ -8,16 +8,17 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.special
 import tokenizers
 
 from anon_jax.data.entities import Entity
 from anon_jax.errors import require
+from anon_jax.inference.batching import Batching
 from anon_jax.models import encoder, hf_files, sharding
 from anon_jax.runtime import hosts, storage
 from anon_jax.tokens import packing
 
 DEFAULT = "sentence-transformers/all-MiniLM-L6-v2"
-_BATCH_TOKENS = 1024  # A device.
 _SHORTEST = 32
 
 
@@ -87,6 +88,12 @@ class TextEncoder:
         inputs = [self.tokenizer.encode(_encodable(a), _encodable(b)) for a, b in pairs]
         return np.reshape(self._run(inputs, "logits"), (len(pairs), len(self.model.shape.labels)))
 
+    def entailment(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
+        """The probability that each pair's second text follows from its first."""
+        labels = [label.lower() for label in self.model.shape.labels]
+        require("entailment" in labels, "a model of natural language inference needs the label 'entailment'")
+        return scipy.special.softmax(self.score_pairs(pairs), axis=1)[:, labels.index("entailment")]
+
     def _windows(self, text: str, overlap: int) -> list[tokenizers.Encoding]:
         self.tokenizer.no_truncation()
         whole = self.tokenizer.encode(_encodable(text), add_special_tokens=False)
@@ -100,7 +107,7 @@ class TextEncoder:
         for index, encoding in enumerate(inputs):
             by_length[min(self.length, packing.bucket(len(encoding), _SHORTEST))].append(index)
         for length, indices in by_length.items():
-            most = max(1, _BATCH_TOKENS // length) if len(inputs) > 1 else 1
+            most = max(1, Batching().length(self.mesh) // length) if len(inputs) > 1 else 1
             size = most * sharding.ways(self.mesh, "batch")
             for chosen in (indices[start : start + size] for start in range(0, len(indices), size)):
                 batch = np.zeros((3, size, length), np.int32)

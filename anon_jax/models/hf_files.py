@@ -28,7 +28,12 @@ _FILES = (
 )
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "vocab.txt")
 # What `anonymize` uses by default. Once they are in the cache, the hub is not asked about them again.
-_SETTLED = ("FacebookAI/roberta-base", "dslim/bert-base-NER", "HuggingFaceTB/SmolLM2-360M-Instruct")
+_SETTLED = (
+    "FacebookAI/roberta-base",
+    "dslim/bert-base-NER",
+    "cross-encoder/nli-MiniLM2-L6-H768",
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+)
 _SETTLED_FILES = ("config.json", "model.safetensors", "tokenizer_config.json")
 _EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(\w+)\.weight")
 

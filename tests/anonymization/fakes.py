@@ -160,6 +160,10 @@ class Tagger:
     def embed(self, texts):
         return np.array([[float(text in topic) for topic in self.TOPICS] for text in texts])
 
+    def entailment(self, pairs):
+        """Nothing entails the moon."""
+        return np.array([float("moon" not in rewrite) for _, rewrite in pairs])
+
     def entities(self, texts):
         return [[Entity(*m.span(), "PER") for m in re.finditer("Ingrid Solheim|Tomasz", t)] for t in texts]
 

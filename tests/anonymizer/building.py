@@ -16,7 +16,7 @@ def tagging(*more, **hiding):
 def rewriting(model=None, *more, first_pass=None, **hiding):
     finder, model = tagging(*more, **hiding).finder, model or Generalizing()
     each = first_pass and (lambda texts: [*map(first_pass, texts)])
-    return Pipeline(finder, Generalizer(model, GENERALIZING, finder, model), each)
+    return Pipeline(finder, Generalizer(model, GENERALIZING, finder, model, Tagger()), each)
 
 
 def edited(pipeline, text):

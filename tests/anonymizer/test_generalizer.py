@@ -46,10 +46,11 @@ def test_an_unfaithful_draft_gives_way_to_a_tag(fault, draft):
     [
         GOOD.replace("town", "bergen"),  # The finder misses it in lower case.
         GOOD.replace("town", "the fjord"),
+        GOOD.replace("town", "the moon"),
         [GOOD.replace("town", "the fjord"), GOOD.replace("town", "blorp")],
         Completion(GOOD, False, log_probs=np.zeros(1)),
     ],
-    ids=["copies", "leaks", "garbled sample", "cut off"],
+    ids=["copies", "leaks", "does not follow", "garbled sample", "cut off"],
 )
 def test_a_faithful_draft_can_still_be_refused(draft):
     assert edited(rewriting(Generalizing(lambda _: draft)), TEXT) == TAGGED

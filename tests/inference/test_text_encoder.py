@@ -65,6 +65,18 @@ def test_pair_scores_match_transformers(tmp_path, kind):
         ours.entities(["text"])
 
 
+def test_entailment_is_the_probability_of_the_label_of_that_name(tmp_path):
+    model, tokenizer = save(tmp_path, "roberta", transformers.AutoModelForSequenceClassification)
+    with pytest.raises(UserError, match="needs the label 'entailment'"):
+        TextEncoder.load(str(tmp_path), support.mesh()).entailment(PAIRS)
+    model.config.id2label = dict(enumerate(["NEUTRAL", "CONTRADICTION", "ENTAILMENT"]))
+    model.save_pretrained(tmp_path)
+    ours = TextEncoder.load(str(tmp_path), support.mesh())
+    expected = model(**tokenizer(*PAIRS[0], return_tensors="pt")).logits.softmax(-1)[:, 2].detach()
+    np.testing.assert_allclose(ours.entailment(PAIRS[:1]), expected, atol=1e-4)
+    assert not len(ours.entailment([]))
+
+
 def test_the_end_of_a_long_text_counts(tmp_path):
     model, tokenizer = save(tmp_path, "bert", transformers.AutoModel)
     ours, parts = TextEncoder.load(str(tmp_path), support.mesh()), ["a b " * 32, "x y " * 32]

@@ -54,12 +54,9 @@ def loads(text: str, settings: Any, earlier: Graph, default: Load) -> list[Load]
     found = [earlier.model(name, default) for name in specs.models(settings)]
     for key in getattr(settings, "scorers", ()):
         found.append(earlier.model(getattr(settings, key), default).playing(Role.NEEDS_WEIGHTS))
-    encoders = [getattr(settings, "tagger", "")]
-    if isinstance(settings, Evidence):  # As a method, it has no use for its encoder.
+    if isinstance(settings, Evidence):
         found.append(earlier.model(settings.finder or FINDER, default, Kind.FINDER))
-    else:
-        encoders.append(getattr(settings, "encoder", ""))
-    found += [Load(name, Kind.ENCODER) for name in encoders if name]
+    found += [Load(name, Kind.ENCODER) for name in specs.encoders(settings)]
     if not type(settings).__module__.startswith("anon_jax."):
         found.append(Load(text.split()[0], Kind.PLUGIN))
     return found
