@@ -1,7 +1,8 @@
 """The recipe for the benchmark's model: SmolLM2-135M-Instruct, taught to edit whole comments."""
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 
 def get_config() -> ConfigDict:

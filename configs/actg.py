@@ -6,9 +6,10 @@ or, if the corpus is public, its file in privacy.public.
 
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from anon_jax.configs import base
 from anon_jax.models.architecture import PROJECTIONS
-from ml_collections import ConfigDict
 
 STAGES = ("label", "features", "generator", "anchors", "steer", "synthesize", "fidelity", "export")
 

@@ -5,8 +5,9 @@ The paper's schema and subset are unpublished, so the schema is ours. Set privac
 
 from typing import Any
 
-from anon_jax.configs import actg
 from ml_collections import ConfigDict
+
+from anon_jax.configs import actg
 
 
 def get_config() -> ConfigDict:

@@ -6,9 +6,9 @@ It was planned, not run. `model.source` is the anonymizer and the proposer, and 
 from collections.abc import Mapping
 from typing import Any
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
 
+from anon_jax.configs import base
 from anon_jax.experiment.config import stage
 
 MODELS = ("gemma-3-27b", "qwen3-30b-a3b", "mistral-small-24b", "qwen2.5-7b")

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from anon_jax.configs import adaptive
 from ml_collections import ConfigDict
+
+from anon_jax.configs import adaptive
 
 _TASKS = {
     "synthpai": "synthpai attacker=smollm2-135m scoring=true",

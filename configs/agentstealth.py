@@ -5,8 +5,9 @@ It was planned, not run. The teacher is a local model; `teach.model` also takes 
 
 from typing import Any
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 
 def get_config() -> ConfigDict:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from anon_jax.configs import agentstealth, base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import agentstealth, base
 
 _LESSONS = {
     ("reddit_rewrites", "refine"): 2.0,

@@ -1,9 +1,9 @@
 """The finder and the rewriter that ship with the package, from our own corpus alone."""
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
 
 from anon_jax.anonymization.rewriter import GENERALIZING
+from anon_jax.configs import base
 
 
 def get_config() -> ConfigDict:

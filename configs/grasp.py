@@ -5,8 +5,9 @@ It was planned, not run. The paper's weights and floor are unpublished, so these
 
 from typing import Any
 
-from anon_jax.configs import base, seal
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base, seal
 
 
 def get_config() -> ConfigDict:

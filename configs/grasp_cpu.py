@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from anon_jax.configs import grasp, seal_cpu
 from ml_collections import ConfigDict
+
+from anon_jax.configs import grasp, seal_cpu
 
 
 def get_config() -> ConfigDict:

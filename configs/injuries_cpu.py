@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from anon_jax.configs import actg, synthesis
 from ml_collections import ConfigDict
+
+from anon_jax.configs import actg, synthesis
 
 
 def get_config() -> ConfigDict:

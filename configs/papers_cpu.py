@@ -3,8 +3,9 @@
 Run it in the folder that holds the workdirs `agentstealth`, `seal` and `grasp`.
 """
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 # An untrained model of this size cannot write an attack, so the baselines that need one borrow it.
 _GUIDED = "attacker=./agentstealth/sft/model rounds=2"

@@ -1,7 +1,8 @@
 """Llama-3.1-8B on the Reddit comments and SynthPAI, sharded over all devices. It was lowered, not run."""
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 
 def get_config() -> ConfigDict:

@@ -1,7 +1,8 @@
 """SmolLM2-135M-Instruct on the built-in corpus, sized for two CPU cores."""
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 
 def get_config() -> ConfigDict:

@@ -5,10 +5,10 @@ It was planned, not run. The paper's settings are unpublished, so these are ours
 
 from typing import Any
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
 
 from anon_jax.anonymization.tasks.reanon import ReAnon
+from anon_jax.configs import base
 
 CLOUD = "http://127.0.0.1:8000/v1#Qwen/Qwen3.5-27B"
 

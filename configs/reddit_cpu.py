@@ -1,8 +1,8 @@
 """SmolLM2-135M-Instruct on the Reddit comments and SynthPAI, sized for 90 minutes on two CPU cores."""
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
 
+from anon_jax.configs import base
 from anon_jax.experiment.config import stage
 
 # On the other four attributes, attackers of this size are near chance.

@@ -5,8 +5,9 @@ The stored trajectories are too few for DPO, so the fine-tuned model samples and
 
 from typing import Any
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 _LESSONS = {
     ("reddit_rewrites", "refine"): 1.5,

@@ -3,8 +3,9 @@
 For your own text: --config.teach.data=mine.csv --config.stages=teach,sft,export
 """
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 
 def get_config() -> ConfigDict:

@@ -1,7 +1,8 @@
 """Every stage on a tiny random model, with no download. It proves the code, and anonymizes nothing."""
 
-from anon_jax.configs import base
 from ml_collections import ConfigDict
+
+from anon_jax.configs import base
 
 
 def get_config() -> ConfigDict:

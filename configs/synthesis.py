@@ -3,9 +3,9 @@
 Set corpus.data, privacy.size and privacy.ledger, and corpus.description or corpus.schema.
 """
 
-from anon_jax.configs import actg, base
 from ml_collections import ConfigDict
 
+from anon_jax.configs import actg, base
 from anon_jax.inference import text_encoder
 
 

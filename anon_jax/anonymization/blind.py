@@ -127,7 +127,7 @@ def scores(
     cases: Sequence[Case], guesses: Mapping[str, Guesses], verdicts: Mapping[str, Verdict]
 ) -> dict[str, Any]:
     """`removed` is the fall in confident right guesses. A withheld text counts as not usable."""
-    resample, every = Bootstrap(len(cases)), np.ones(len(cases))
+    resample, every = Bootstrap(len(cases), [case.author for case in cases]), np.ones(len(cases))
 
     def right(method: str) -> np.ndarray:
         return np.array([_right(case.profile, guesses[case.attack_id(method)]) for case in cases])

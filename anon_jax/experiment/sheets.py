@@ -12,9 +12,9 @@ from anon_jax.anonymization import blind
 from anon_jax.anonymization.blind import Case, Guess, Guesses, Verdict
 from anon_jax.data.records import ATTRIBUTES
 from anon_jax.errors import UserError, require
-from anon_jax.experiment import report
 from anon_jax.files import user_files
 from anon_jax.inference.language_model import LanguageModel
+from anon_jax.reports import cells, markdown
 from anon_jax.runtime import storage
 
 FORMAT = 1
@@ -94,13 +94,13 @@ def render(result: Mapping[str, Any]) -> str:
     for name, group in result["readings"].items():
         rows = [
             {"method": method}
-            | {key: report.interval(row[key], template) for key, template in styles.items()}
+            | {key: cells.interval(row[key], template) for key, template in styles.items()}
             | {"withheld": f"{row['withheld']:.0%}"}
             for method, row in group["methods"].items()
         ]
         parts += [
             f"{name}: {group['texts']} texts, {group['inferences']:g} confident right inferences",
-            report.grid(rows),
+            markdown.grid(rows),
         ]
     return "\n\n".join(
         [*parts, "Brackets hold 95% intervals. A withheld text counts as unprotected and not usable."]

@@ -52,7 +52,7 @@ def test_a_tie_shares_the_point(scores, expected):
 
 
 def test_options_lead_with_the_truth_and_no_two_could_both_be_right():
-    records = sources.load("builtin", "test")[:60]
+    records = [record for record in sources.load("builtin", "test") if record.profile][:60]
     candidates = Candidates(records)
     for record in records:
         for name, options in probes(record, ATTRIBUTES, candidates, 4):
@@ -82,7 +82,7 @@ def test_other_authors_supply_wrong_options_unless_too_close(name, truth, too_cl
 
 
 def test_options_follow_from_the_text_and_the_seed_alone():
-    records = sources.load("builtin", "test")[:30]
+    records = [record for record in sources.load("builtin", "test") if record.profile][:30]
 
     def ask(candidates, seed):
         return [probes(record, ["location", "age"], candidates, 4, seed) for record in records]
