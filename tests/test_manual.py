@@ -13,7 +13,7 @@ from anon_jax.cli import main
 from tests import figures
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "third_party/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "third_party/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
