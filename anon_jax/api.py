@@ -1,12 +1,12 @@
 """The public Python API."""
 
-import collections
 import os
 from collections.abc import Sequence
 
-from anon_jax.anonymizer.pipeline import Result
+from anon_jax.anonymizer import numbering
+from anon_jax.anonymizer.pipeline import Result, grouped
 from anon_jax.data.records import identity
-from anon_jax.errors import require
+from anon_jax.errors import require, require_choice
 from anon_jax.experiment import loading
 from anon_jax.experiment.anonymizing import Choices
 from anon_jax.inference.language_model import LanguageModel
@@ -27,7 +27,7 @@ def load_model(
 class Anonymizer:
     """Masks direct identifiers, finds the words that give the author away, and rewrites their sentences.
 
-    The arguments are those of `anon-jax anonymize`.
+    The arguments are those of `anon-jax anonymize`, with lists of words in place of its files of words.
     """
 
     def __init__(
@@ -36,6 +36,12 @@ class Anonymizer:
         *,
         hide: Sequence[str] = (),
         keep: Sequence[str] = (),
+        keep_identifiers: Sequence[str] = (),
+        mask_dates: bool = False,
+        mask_pattern: Sequence[str] = (),
+        always_mask: Sequence[str] = (),
+        never_mask: Sequence[str] = (),
+        placeholders: str = "row",
         strength: float = 0.5,
         replace: str = "rewrite",
         method: str = "",
@@ -49,6 +55,8 @@ class Anonymizer:
         dtype: str = "float32",
         allow_remote: Sequence[str] = (),
     ):
+        require_choice("placeholders", placeholders, ("row", "file"))
+        self._scope = placeholders
         self._pipeline = Choices(
             model=os.fspath(model),
             method=method,
@@ -56,6 +64,11 @@ class Anonymizer:
             point=str(point),
             hide=_strings("hide", hide),
             keep=_strings("keep", keep),
+            keep_identifiers=_strings("keep_identifiers", keep_identifiers),
+            mask_dates=mask_dates,
+            mask_pattern=_strings("mask_pattern", mask_pattern),
+            always_mask=_strings("always_mask", always_mask),
+            never_mask=_strings("never_mask", never_mask),
             strength=strength,
             replace=replace,
             finder=os.fspath(finder),
@@ -67,18 +80,34 @@ class Anonymizer:
             allow_remote=_strings("allow_remote", allow_remote),
         ).build()
 
-    def anonymize(self, texts: Sequence[str], *, authors: Sequence[object] | None = None) -> list[Result]:
-        """One result for each text. Texts that share one of `authors` are also read together."""
+    def anonymize(
+        self,
+        texts: Sequence[str],
+        *,
+        authors: Sequence[object] | None = None,
+        rows: Sequence[object] | None = None,
+    ) -> list[Result]:
+        """One result for each text. Texts that share one of `authors` are also read together.
+
+        Texts that share one of `rows` share their placeholders. With `placeholders="file"`, all of them do.
+        """
         texts = _strings("anonymize", texts)
-        require(authors is None or len(authors) == len(texts), "give one author for each text")
-        results = self._pipeline.anonymize(texts)
-        rows = collections.defaultdict[str, list[int]](list)
-        for i, author in enumerate(() if authors is None else map(identity, authors)):
-            rows[author] += [i] if author else []
-        for own in rows.values():
-            for i, result in zip(own, self._pipeline.together([results[i] for i in own]), strict=True):
-                results[i] = result
-        return results
+        by_author, by_row = _keys("author", authors, len(texts)), _keys("row", rows, len(texts))
+        results = dict(enumerate(self._pipeline.anonymize(texts, by_row)))
+        for own in grouped(by_author):
+            results.update(zip(own, self._pipeline.together([results[i] for i in own]), strict=True))
+        if self._scope == "file":
+            with numbering.Numbering.of(texts, self._scope) as numbers:
+                for row, own in enumerate(grouped(by_row)):
+                    new = numbers.renumber(row, [texts[i] for i in own], [results[i] for i in own])
+                    results.update(zip(own, new, strict=True))
+        return [*results.values()]
+
+
+def _keys(name: str, values: Sequence[object] | None, count: int) -> list[str | int]:
+    """A text whose value is missing stands alone."""
+    require(values is None or len(values) == count, f"give one {name} for each text")
+    return [identity(value) or i for i, value in enumerate([None] * count if values is None else values)]
 
 
 def _strings(name: str, values: Sequence[str]) -> tuple[str, ...]:

@@ -41,6 +41,31 @@ def test_settings_reach_the_pipeline(checking, shipped, monkeypatch):
     assert set(loaded) == {str(shipped)}
 
 
+def test_a_result_carries_its_way_back_outside_its_repr(checking):
+    texts = ["Tomasz wrote.", "Ask Solheim, in Bergen.", "Ingrid Solheim met Tomasz."]
+    results = anon_jax.Anonymizer(hide=["none"], placeholders="file").anonymize(texts, rows=[1, 2, 2])
+    assert [r.text for r in results] == [
+        *("[PERSON_1] wrote.", "Ask [PERSON_2], in Bergen.", "[PERSON_2] met [PERSON_1].")
+    ]
+    result = results[1]
+    assert (result.spans, result.mapping) == (((4, 11, "[PERSON_2]"),), {"[PERSON_2]": "Ingrid Solheim"})
+    assert result.restore("[person 2] or [PERSON_1]") == "Ingrid Solheim or [PERSON_1]"
+    assert "Solheim" not in repr(results) and "PERSON" not in repr(results) and result.leakage_before is None
+
+
+def test_masking_has_the_commands_settings(checking):
+    anonymizer = anon_jax.Anonymizer(
+        hide=["none"],
+        keep_identifiers=["url"],
+        mask_dates=True,
+        mask_pattern=["Q+"],
+        always_mask=["heron"],
+        never_mask=["Tomasz"],
+    )
+    (result,) = anonymizer.anonymize(["Tomasz put Heron and QQ on example.org on 3 May."])
+    assert result.text == "Tomasz put [CUSTOM_1] and [CUSTOM_2] on example.org on [DATE_1]."
+
+
 def test_no_texts_give_no_results(anonymizer):
     assert anonymizer.anonymize([]) == []
 

@@ -34,7 +34,7 @@ class Attribute:
 
 @dataclasses.dataclass(frozen=True)
 class Hiding:
-    hide: tuple[Attribute, ...]
+    hide: tuple[Attribute, ...]  # With none, only identifiers go.
     keep: tuple[Attribute, ...] = ()
     strength: float = 0.5
 
@@ -42,19 +42,22 @@ class Hiding:
         require(0 <= self.strength <= 1, "strength must be from 0 to 1")
         both = {attribute.name for attribute in self.hide} & {attribute.name for attribute in self.keep}
         require(not both, f"{', '.join(sorted(both))} cannot be both hidden and kept")
-        require(self.hide, "every attribute is kept, so there is nothing to hide")
 
     @classmethod
     def named(cls, hide: Sequence[str] = (), keep: Sequence[str] = (), strength: float = 0.5) -> "Hiding":
-        """An empty `hide` is the eight attributes, less those kept.
+        """An empty `hide` is the eight attributes, less those kept, and ["none"] is no attribute.
 
         Few words tell a home from a birthplace, so to keep one then keeps both.
         """
         kept = tuple(map(Attribute.parse, keep))
+        if is_none(hide):
+            require(len(hide) == 1, "hide either none or some attributes, not both")
+            return cls((), (), strength)
         spared = {attribute.name for attribute in kept}
         if spared & PLACES:
             spared |= PLACES
         names = hide or [name for name in ATTRIBUTES if name not in spared]
+        require(names, "every attribute is kept, so there is nothing to hide; for that, give --hide=none")
         return cls(tuple(map(Attribute.parse, names)), kept, strength)
 
     @property
@@ -76,3 +79,7 @@ class Hiding:
     def closeness(self) -> float:
         """A word that is this close to a value of the user's own attribute is marked."""
         return 0.45 - 0.25 * self.strength
+
+
+def is_none(hide: Sequence[str]) -> bool:
+    return any(name.strip().lower() == "none" for name in hide)

@@ -1,14 +1,16 @@
 """The anonymizer: mask the identifiers, find the cues, and rewrite the sentences that hold them."""
 
 import bisect
+import collections
 import dataclasses
 import itertools
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from anon_jax.anonymization import checks, language, marks, pieces
-from anon_jax.anonymization.pii import identifiers, well_known
+from anon_jax.anonymization.pii import identifiers, restoring, well_known
+from anon_jax.anonymization.pii.rules import Rules
 from anon_jax.anonymizer import generalizer, verbatim
 from anon_jax.anonymizer.finder import Cue, Finder, Reading, phrases
 from anon_jax.anonymizer.generalizer import Generalizer, Marked
@@ -26,6 +28,8 @@ class Result:
     """`status` is "rewritten", "unchanged" or "withheld". A withheld result has no text, and a reason.
 
     Leakage is the finder's highest probability that a word is a cue. It is None where it was not measured.
+    `spans` are the identifiers in the original, each labelled with its placeholder, and `mapping` has each
+    placeholder's original.
     """
 
     text: str = dataclasses.field(repr=False)
@@ -33,6 +37,12 @@ class Result:
     reason: str | None = None
     leakage_before: float | None = None
     leakage_after: float | None = None
+    spans: tuple[Entity, ...] = dataclasses.field(default=(), repr=False)
+    mapping: dict[str, str] = dataclasses.field(default_factory=dict, repr=False, hash=False)
+
+    def restore(self, text: str) -> str:
+        """Puts this result's originals into a text, such as a model's answer to it."""
+        return restoring.restore(text, self.mapping)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,32 +54,52 @@ class Pipeline:
     tag_names: Callable[[Sequence[str]], Sequence[list[Entity]]] | None = None  # Beside the finder.
     languages: tuple[str, ...] = ("en",)
     repairs: bool = True  # Otherwise a text is withheld if the first pass fails on a passage.
+    rules: Rules = dataclasses.field(default_factory=Rules)
 
-    def anonymize(self, texts: Sequence[str]) -> list[Result]:
+    def anonymize(self, texts: Sequence[str], rows: Sequence[Hashable] | None = None) -> list[Result]:
+        """Texts that share one of `rows` share their placeholders."""
         results = [self._unreadable(text) for text in texts]
-        originals = [text for text, result in zip(texts, results, strict=True) if result is None]
+        readable = [i for i, result in enumerate(results) if result is None]
+        originals = [texts[i] for i in readable]
         known = dict(zip(originals, self.finder.read(originals), strict=True))
 
         def read(wanted: Sequence[str]) -> list[Reading]:
             new = [text for text in wanted if text not in known]
-            known.update(zip(new, self.finder.read(new), strict=True))
+            known.update(zip(new, self.finder.read(new) if new else [], strict=True))
             return [known[text] for text in wanted]
 
-        masks = self.mask(originals, read(originals))
-        drafts = self._after_first_pass([mask.text for mask in masks])
-        edited = self.generalize(drafts, read(drafts))
-        finals = [self._without_foreign(mask.scrub(text)) for mask, text in zip(masks, edited, strict=True)]
-        done = map(_result, originals, edited, finals, read(originals), read(finals))
-        return [result or next(done) for result in results]
+        groups = grouped([rows[i] for i in readable] if rows else readable)
+        masks = self._mask(originals, read(originals), groups)
+        edited = [mask.text for mask in masks]
+        if self.finder.hiding.hide:
+            drafts = self._after_first_pass(edited)
+            edited = [*map(identifiers.Masked.scrub, masks, self.generalize(drafts, read(drafts)))]
+        finals = [*map(self._without_foreign, edited)]
+        before, after = (
+            [reading.leakage for reading in read(own)] if self.finder.hiding.hide else [None] * len(own)
+            for own in (originals, finals)
+        )
+        done = [*map(_result, originals, masks, edited, finals, before, after)]
+        for group in groups:
+            mapped = with_mappings([originals[i] for i in group], [done[i] for i in group])
+            for i, result in zip(group, mapped, strict=True):
+                results[readable[i]] = result
+        return [*filter(None, results)]
 
-    def mask(self, texts: Sequence[str], readings: Sequence[Reading]) -> list[identifiers.Masked]:
-        names = self.tag_names(texts) if self.tag_names else [[] for _ in texts]
-        return [
-            identifiers.mask(
-                text, [*reading.identifiers, *(e for e in more if not well_known.is_public(text, e))]
-            )
-            for text, reading, more in zip(texts, readings, names, strict=True)
+    def _mask(
+        self, texts: Sequence[str], readings: Sequence[Reading], rows: list[list[int]]
+    ) -> list[identifiers.Masked]:
+        distinct = [*dict.fromkeys(texts)]
+        names = dict(zip(distinct, self.tag_names(distinct), strict=True)) if self.tag_names else {}
+        found = [
+            [*reading.identifiers, *(e for e in names.get(text, ()) if not well_known.is_public(text, e))]
+            for text, reading in zip(texts, readings, strict=True)
         ]
+        masks: dict[int, identifiers.Masked] = {}
+        for row in rows:
+            own = identifiers.mask_row([texts[i] for i in row], [found[i] for i in row], self.rules)
+            masks.update(zip(row, own, strict=True))
+        return [masks[i] for i in range(len(texts))]
 
     def generalize(self, texts: Sequence[str], readings: Sequence[Reading]) -> list[str]:
         """A sentence without a mark comes through byte for byte."""
@@ -77,17 +107,27 @@ class Pipeline:
 
     def explain(self, texts: Sequence[str]) -> list[tuple[list[Entity], list[Cue]]]:
         """Each text's identifiers, and the cues that the finder marks once those are masked."""
-        masks = self.mask(texts, self.finder.read(texts))
-        readings = self.finder.read([mask.text for mask in masks])
+        masks = self._mask(texts, self.finder.read(texts), grouped(range(len(texts))))
+        found = [mask.found for mask in masks]
+        return [*zip(found, self.cues(texts, found), strict=True)]
+
+    def cues(self, texts: Sequence[str], found: Sequence[Sequence[Entity]]) -> list[list[Cue]]:
+        """What the finder marks once these identifiers are masked, by its place in the original."""
+        if not self.finder.hiding.hide:
+            return [[] for _ in texts]
+        masked = [
+            pieces.join(text, [(e.start, e.end) for e in own], [e.label for e in own])
+            for text, own in zip(texts, found, strict=True)
+        ]
         return [
-            (mask.found, [_unmasked(cue, mask.found) for cue in phrases(mask.text, reading.words)])
-            for mask, reading in zip(masks, readings, strict=True)
+            [_unmasked(cue, own) for cue in phrases(text, self._unspared(text, reading.words))]
+            for text, own, reading in zip(masked, found, self.finder.read(masked), strict=True)
         ]
 
     def together(self, results: Sequence[Result]) -> list[Result]:
         """Reads one author's results side by side, and edits the words that only then reach the limit."""
         texts = [result.text for result in results]
-        if sum(bool(text.strip()) for text in texts) < 2:
+        if not self.finder.hiding.hide or sum(bool(text.strip()) for text in texts) < 2:
             return list(results)
         (reading,) = self.finder.read(["\n".join(texts)])
         sure = [word for word in reading.words if word.probability >= self.finder.hiding.limit]
@@ -96,11 +136,13 @@ class Pipeline:
         changed = {i: new for i, new in enumerate(self._edit(texts, words)) if new != texts[i]}
         results = list(results)
         for (i, text), after in zip(changed.items(), self.finder.read([*changed.values()]), strict=True):
-            results[i] = Result(text, "rewritten", None, results[i].leakage_before, after.leakage)
+            results[i] = dataclasses.replace(
+                results[i], text=text, status="rewritten", leakage_after=after.leakage
+            )
         return results
 
     def _edit(self, texts: Sequence[str], words: Sequence[list[Cue]]) -> list[str]:
-        each = list(map(marked_sentences, texts, words))
+        each = list(map(marked_sentences, texts, map(self._unspared, texts, words)))
         sentences = [sentence for own in each for sentence in own.values()]
         if self.generalizer:
             rewrites = iter(self.generalizer.rewrite(sentences))
@@ -111,6 +153,10 @@ class Pipeline:
             for text, own in zip(texts, each, strict=True)
         ]
 
+    def _unspared(self, text: str, words: list[Cue]) -> list[Cue]:
+        spared = self.rules.spared(text)
+        return [word for word in words if not marks.overlapping(spared, word.start, word.end)]
+
     def _unreadable(self, text: str) -> Result | None:
         if not text.strip():
             return Result(text, "unchanged")
@@ -118,6 +164,8 @@ class Pipeline:
             return Result("", "withheld", "too_long")
         if language.mostly_foreign(verbatim.blanked(text), self.languages):
             return Result("", "withheld", "language")
+        if len(text) <= _LONGEST_PIECE or not self.finder.hiding.hide:
+            return None
         prose = " ".join(filter(None, verbatim.blanked(identifiers.mask(text, []).text).split(" ")))
         if any(end - start > _LONGEST_PIECE for start, end in pieces.cut(prose, _PIECE_WORDS)):
             return Result("", "withheld", "not_prose")
@@ -178,6 +226,20 @@ class Pipeline:
         return drafts
 
 
+def grouped(keys: Sequence[Hashable]) -> list[list[int]]:
+    """The places of each distinct key."""
+    places = collections.defaultdict(list)
+    for i, key in enumerate(keys):
+        places[key].append(i)
+    return [*places.values()]
+
+
+def with_mappings(texts: Sequence[str], results: Sequence[Result]) -> list[Result]:
+    """One row's results, with the originals that their spans point to."""
+    found = identifiers.originals(texts, [result.spans for result in results])
+    return [dataclasses.replace(r, mapping={e.label: found[e.label] for e in r.spans}) for r in results]
+
+
 def marked_sentences(text: str, words: Sequence[Cue]) -> dict[pieces.Span, Marked]:
     """The sentences that hold any of these words, by their place in the text."""
     spans = [verbatim.after_bullet(text, span) for span in marks.sentences(text)] if words else []
@@ -211,12 +273,14 @@ def _passages(text: str) -> list[pieces.Span]:
     return [span for span in pieces.cut(text, _PASSAGE_WORDS) if prose[slice(*span)].strip()]
 
 
-def _result(text: str, edited: str, final: str, before: Reading, after: Reading) -> Result:
+def _result(
+    text: str, mask: identifiers.Masked, edited: str, final: str, before: float | None, after: float | None
+) -> Result:
     if not final:
-        return Result("", "withheld", "language" if edited else "failed", before.leakage)
+        return Result("", "withheld", "language" if edited else "failed", before)
     if final.split() == text.split():
-        return Result(text, "unchanged", None, before.leakage, after.leakage)
-    return Result(final, "rewritten", None, before.leakage, after.leakage)
+        return Result(text, "unchanged", None, before, after)
+    return Result(final, "rewritten", None, before, after, tuple(mask.found))
 
 
 def _is_sound(original: str, rewrite: str) -> bool:

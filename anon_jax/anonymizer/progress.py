@@ -4,7 +4,6 @@ It lies beside the output until the job ends. It holds rewrites, and no original
 """
 
 import contextlib
-import dataclasses
 import hashlib
 import json
 import os
@@ -14,9 +13,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from anon_jax.anonymizer.pipeline import Result
+from anon_jax.data.entities import Entity
 from anon_jax.errors import Busy, UserError, require
 
-FORMAT = 1
+FORMAT = 2
 # Replaced results stay neither in the file's free pages nor in its journal.
 _SETTINGS = """
 pragma locking_mode = exclusive; pragma secure_delete = on; pragma journal_size_limit = 0;
@@ -38,7 +38,7 @@ class Progress:
 
     def __iter__(self) -> Iterator[Result]:
         rows = self._database.execute("select result from results order by row")
-        return (Result(*json.loads(result)) for (result,) in rows)
+        return (_result(result) for (result,) in rows)
 
     def add(self, rows: Iterable[int], authors: Iterable[str], results: Iterable[Result]) -> None:
         """An empty author is unknown."""
@@ -59,7 +59,7 @@ class Progress:
             " (select min(author) from results where together = 0) order by row limit ?",
             (most,),
         )
-        return {row: Result(*json.loads(result)) for row, result in rows}
+        return {row: _result(result) for row, result in rows}
 
     def settle(self, rows: Iterable[int], results: Iterable[Result]) -> None:
         with self._database:
@@ -105,4 +105,11 @@ def opened(output: str, job: object) -> Iterator[Progress]:
 
 
 def _json(result: Result) -> str:
-    return json.dumps(dataclasses.astuple(result))
+    """Without its mapping, which the spans and the input give again."""
+    leakages = result.leakage_before, result.leakage_after
+    return json.dumps([result.text, result.status, result.reason, *leakages, result.spans])
+
+
+def _result(saved: str) -> Result:
+    text, status, reason, before, after, spans = json.loads(saved)
+    return Result(text, status, reason, before, after, tuple(Entity(*span) for span in spans))

@@ -6,7 +6,9 @@ Except in plain text, each text gains a status and its leakage. With --output, a
 """
 
 import collections
+import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 import os
@@ -20,11 +22,12 @@ from absl import flags
 
 from anon_jax.cli.common import Flags
 from anon_jax.data.records import identity
-from anon_jax.errors import require
-from anon_jax.files import choice, outputs, user_files
+from anon_jax.errors import require, require_choice
+from anon_jax.files import choice, mappings, outputs, user_files
 from anon_jax.files.tables import Added, Change, Row, Table
 
 if TYPE_CHECKING:
+    from anon_jax.anonymizer.numbering import Numbering
     from anon_jax.anonymizer.pipeline import Pipeline, Result
     from anon_jax.anonymizer.progress import Progress
     from anon_jax.experiment.anonymizing import Choices
@@ -52,13 +55,20 @@ def define(values: flags.FlagValues) -> None:
         "A field that names each text's author, whose texts are then also read together.",
     )
     own.add("report", "", "A file for an HTML page of what gave away what. It holds the original texts.")
+    own.add("placeholders", "row", "Or file: the same identifier has the same placeholder in every row.")
+    own.add("mapping", "", "A new JSON file for the placeholders' originals, which `restore` puts back.")
     define_choices(own)
 
 
 def define_choices(own: Flags) -> None:
     own.add("model", "", "A preset, hub name, folder, workdir or server. Empty is the rewriter that ships.")
-    own.add("hide", [], "Attributes, or your own as 'diet: vegan; halal; kosher'. Empty is the usual eight.")
+    own.add("hide", [], "Attributes, your own as 'diet: vegan; halal', or none. Empty is the usual eight.")
     own.add("keep", [], "Attributes to leave readable.")
+    own.add("keep_identifiers", [], "Kinds of identifier to leave, such as url,organisation.")
+    own.add("mask_dates", False, "Mask every date, and not only birth dates.")
+    own.repeated("mask_pattern", "A regular expression whose matches are masked; repeat it for several.")
+    own.add("always_mask", "", "A file of words or phrases, one a line, that are always masked.")
+    own.add("never_mask", "", "A file of words or phrases, one a line, that are never masked.")
     own.add("strength", 0.5, "From 0, which keeps the most wording, to 1, which hides the most.")
     own.add(
         "replace", "rewrite", "Or tags, which puts a tag such as [AGE] in place of each cue, and is quick."
@@ -68,7 +78,9 @@ def define_choices(own: Flags) -> None:
     own.add("languages", ["en"], "Those that your finder and model handle. Text in another is withheld.")
     own.add("finder", "", "The model that marks cues and identifiers. Empty is the one that ships.")
     own.add("checker", "", "The local model that measures fluency. Empty is SmolLM2-360M-Instruct.")
-    own.add("tagger", "", "The model that finds names, beside the finder. Empty is dslim/bert-base-NER.")
+    own.add(
+        "tagger", "", "The model that finds names, beside the finder. Empty is dslim/bert-base-NER; or none."
+    )
     own.add("encoder", "", "The model that finds your own attributes. Empty is all-MiniLM-L6-v2.")
     own.dtype()
     own.remote()
@@ -79,16 +91,27 @@ def choices(values: flags.FlagValues) -> "Choices":
 
     require(values.prompts or not values["point"].present, "--point goes with --prompts")
     given = {field.name: getattr(values, field.name) for field in dataclasses.fields(Choices)}
+    for name in ("always_mask", "never_mask"):
+        require(given[name] != "-", f"--{name} takes a file, not standard input")
+        given[name] = user_files.read_text(given[name]).splitlines() if given[name] else []
     given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
     return Choices(**given)
 
 
 def run(values: flags.FlagValues) -> int:
-    user_files.check_output(values.output, values.input)
+    require_choice("placeholders", values.placeholders, ("row", "file"))
+    written = {"output": values.output} | {
+        n: values[n].value for n in ("report", "mapping") if values[n].value
+    }
+    places = [*map(os.path.realpath, written.values())]
+    for name, path in written.items():
+        is_apart = path != "-" and places.count(os.path.realpath(path)) == 1
+        require(name == "output" or is_apart, f"--{name} needs a file of its own")
+        for source in (values.input, *filter(None, (values.always_mask, values.never_mask))):
+            user_files.check_output(path, source)
+    if values.mapping:
+        mappings.check_new(values.mapping)
     if values.report:
-        is_apart = values.report != "-" and os.path.realpath(values.report) != os.path.realpath(values.output)
-        require(is_apart, "--report needs a file of its own")
-        user_files.check_output(values.report, values.input)
         user_files.check_suffix(values.report, "an HTML page", (".html", ".htm"))
     counts = _document(values) if values.document else _rows(values)
     return EXIT_WITHHELD if counts["withheld"] else 0
@@ -99,7 +122,7 @@ def _document(values: flags.FlagValues) -> collections.Counter[str]:
     require(is_plain and not values.author_column, "--document takes a plain-text file, which has no columns")
     choice.check_name(values.output, "text")
     text = user_files.read_text(values.input, values.encoding)
-    _keep_output(values, is_empty=not text.strip())
+    outputs.check_filled(values.output, is_empty=not text.strip())
 
     pipeline = choices(values).build()
     (result,) = pipeline.anonymize([text])
@@ -111,6 +134,8 @@ def _document(values: flags.FlagValues) -> collections.Counter[str]:
         from anon_jax.experiment import explanation
 
         user_files.write_private(values.report, explanation.render(pipeline, rows, counts))
+    if values.mapping:
+        mappings.write(values.mapping, result.mapping.items())
     return counts
 
 
@@ -120,7 +145,7 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
         choice.check_name(values.output, table.format)
         is_shown = values.output == "-" and sys.stdout.isatty() and table.format in choice.BINARY
         require(not is_shown, f"{table.format} cannot be shown in a terminal; name an output file")
-        _keep_output(values, is_empty=not table.count)
+        outputs.check_filled(values.output, is_empty=not table.count)
         author = table.column(values.author_column) if values.author_column else None
         require(author not in table.text_keys, "--author_column is a text column")
         added = {name: kind for key in table.text_keys for name, kind in _status_columns(table, key).items()}
@@ -134,24 +159,50 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
         for notice in table.notices(added):
             _log.warning("%s", notice)
         source = [table.content.digest(), table.content.encoding, table.format, table.text_keys, author]
-        with progress.opened(values.output, [*source, chosen.identity()]) as done:
+        with (
+            progress.opened(values.output, [*source, chosen.identity()]) as done,
+            _numbering(values, table) as numbers,
+        ):
             _work(pipeline, table, author, done)
-            rewrites = ((text, r.text) for _, text, r in _texts(table, done) if r.text != text)
-            if copies := table.write(values.output, _changes(table, done), added, rewrites):
+            results = functools.partial(_numbered, table, done, numbers)
+            rewrites = ((text, r.text) for _, text, r in _texts(table, results()) if r.text != text)
+            if copies := table.write(values.output, _changes(table, results()), added, rewrites):
                 _log.warning("%s: copies of its texts that were replaced elsewhere: %d", table.name, copies)
             counts = _summarize(_texts(table, done), _MOST_NAMED if table.has_columns else table.count)
             if values.report:
                 from anon_jax.experiment import explanation
 
-                rows = itertools.islice(_texts(table, done), explanation.MOST_TEXTS)
+                rows = itertools.islice(_texts(table, results()), explanation.MOST_TEXTS)
                 user_files.write_private(values.report, explanation.render(pipeline, rows, counts))
+            if numbers and values.mapping:
+                mappings.write(values.mapping, numbers.originals())
     return counts
 
 
-def _keep_output(values: flags.FlagValues, *, is_empty: bool) -> None:
-    """An empty input is most often that of a pipe whose first command failed."""
-    is_filled = values.output != "-" and os.path.isfile(values.output) and os.path.getsize(values.output)
-    require(not (is_empty and is_filled), f"the input is empty, so {values.output} is left as it is")
+def _numbering(
+    values: flags.FlagValues, table: Table
+) -> contextlib.AbstractContextManager["Numbering | None"]:
+    """With a mapping, rows that share no placeholder still need numbers of their own."""
+    from anon_jax.anonymizer.numbering import Numbering
+
+    if values.placeholders == "row" and not values.mapping:
+        return contextlib.nullcontext()
+    return Numbering.of(
+        (table.text(row, key) for row in table for key in table.text_keys), values.placeholders
+    )
+
+
+def _numbered(table: Table, done: "Progress", numbers: "Numbering | None") -> Iterator["Result"]:
+    """Numbers follow from the saved results alone, so a resumed job gives the same."""
+    from anon_jax.anonymizer.pipeline import with_mappings
+
+    results = iter(done)
+    if not numbers:
+        yield from results
+        return
+    for number, row in enumerate(table):
+        texts = [table.text(row, key) for key in table.text_keys]
+        yield from numbers.renumber(number, texts, with_mappings(texts, [next(results) for _ in texts]))
 
 
 def _work(pipeline: "Pipeline", table: Table, author: str | None, done: "Progress") -> None:
@@ -169,7 +220,8 @@ def _work(pipeline: "Pipeline", table: Table, author: str | None, done: "Progres
                 identity(r.fields.get(author)) if author else "" for r in batch for _ in table.text_keys
             ]
             first = finished * len(table.text_keys)
-            done.add(range(first, first + len(texts)), authors, pipeline.anonymize(texts))
+            rows = [i for i in range(len(batch)) for _ in table.text_keys]
+            done.add(range(first, first + len(texts)), authors, pipeline.anonymize(texts, rows))
             finished += len(batch)
             bar.update(len(batch))
             if bar.disable and time.monotonic() - logged >= _LOG_SECONDS:
@@ -197,11 +249,10 @@ def _status_columns(table: Table, key: str) -> Added:
     return own if len(table.text_keys) > 1 or any(map(table.has, own)) else COLUMNS
 
 
-def _changes(table: Table, done: "Progress") -> Iterator[Change]:
+def _changes(table: Table, results: Iterator["Result"]) -> Iterator[Change]:
     """Each row's new cells. A status of "withheld" from an earlier pass stays, with its reason."""
     names = {key: [*_status_columns(table, key)] for key in table.text_keys}
     earlier = {name: table.column(name) for own in names.values() for name in own[:2] if table.has(name)}
-    results = iter(done)
     for row in table:
         change: Change = {}
         for key, (status, reason, before, after) in names.items():
@@ -216,10 +267,10 @@ def _changes(table: Table, done: "Progress") -> Iterator[Change]:
         yield change
 
 
-def _texts(table: Table, done: "Progress") -> Iterator[tuple[str, str, "Result"]]:
+def _texts(table: Table, results: Iterable["Result"]) -> Iterator[tuple[str, str, "Result"]]:
     """Each text that is not blank, with its place and its result."""
     cells = ((row, key) for row in table for key in table.text_keys)
-    for (row, key), result in zip(cells, done, strict=True):
+    for (row, key), result in zip(cells, results, strict=True):
         if (text := table.text(row, key)).strip():
             column = f", column {key!r}" if len(table.text_keys) > 1 else ""
             yield table.place(row) + column, text, result

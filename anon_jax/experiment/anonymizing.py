@@ -12,12 +12,13 @@ from anon_jax.anonymization import language
 from anon_jax.anonymization.methods.base import Method
 from anon_jax.anonymization.methods.prompting import OnePass
 from anon_jax.anonymization.methods.searched import Searched
+from anon_jax.anonymization.pii.rules import Rules
 from anon_jax.anonymization.rewriter import GENERIC
-from anon_jax.anonymizer.hiding import Hiding
+from anon_jax.anonymizer.hiding import Hiding, is_none
 from anon_jax.anonymizer.methods import CHECKER, FINDER, NLI, TAGGER, Checked, Evidence
 from anon_jax.anonymizer.pipeline import Pipeline
 from anon_jax.data.records import ATTRIBUTES, Record
-from anon_jax.errors import require
+from anon_jax.errors import require, require_choice
 from anon_jax.experiment import loading
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference import text_encoder
@@ -41,14 +42,19 @@ class Choices:
     method: str = ""  # Empty is the one that the model was trained for.
     prompts: str = ""
     point: str = "best"
-    hide: tuple[str, ...] = ()  # Empty is each of the eight attributes that is not kept.
+    hide: tuple[str, ...] = ()  # Empty is each of the eight attributes that is not kept; "none" is none.
     keep: tuple[str, ...] = ()
+    keep_identifiers: tuple[str, ...] = ()
+    mask_dates: bool = False
+    mask_pattern: tuple[str, ...] = ()
+    always_mask: tuple[str, ...] = ()
+    never_mask: tuple[str, ...] = ()
     strength: float = 0.5
     replace: str = "rewrite"
     languages: tuple[str, ...] = ("en",)
     finder: str = ""  # Empty is the one that ships.
     checker: str = ""  # Empty is `CHECKER`.
-    tagger: str = ""  # Empty is `TAGGER`.
+    tagger: str = ""  # Empty is `TAGGER`, and "none" leaves names to the finder.
     encoder: str = ""  # Empty is the default sentence encoder.
     dtype: str = "float32"
     allow_remote: tuple[str, ...] = ()
@@ -56,6 +62,17 @@ class Choices:
     def build(self, loader: loading.Loader | None = None) -> Pipeline:
         """Every mistake in the settings is refused before a download."""
         hiding, checked = Hiding.named(self.hide, self.keep, self.strength), self._checked()
+        rules = Rules.named(
+            keep=self.keep_identifiers,
+            dates=self.mask_dates,
+            patterns=self.mask_pattern,
+            always=self.always_mask,
+            never=self.never_mask,
+        )
+        require(
+            hiding.hide or not (self.model or self.method),
+            "--hide=none rewrites nothing, so it takes no model or method",
+        )
         require(not (self.prompts and self.method), "give a method or a file of prompts, not both")
         require(self.model or not self.prompts, "a file of prompts needs the model that it was searched for")
         require(not is_server(checked.model), "the checker scores the original text, so it must be local")
@@ -83,7 +100,7 @@ class Choices:
         if method:
             registry.check(method)
         pipeline = dataclasses.replace(
-            checked.pipeline(registry.kit(names), hiding), languages=self.languages
+            checked.pipeline(registry.kit(names), hiding), languages=self.languages, rules=rules
         )
 
         def first_pass(texts: Sequence[str]) -> list[str | None]:
@@ -110,13 +127,14 @@ class Choices:
         return self.model if is_general else self._checked().model
 
     def _checked(self) -> Checked:
+        require_choice("replace", self.replace, ["rewrite", "tags"])
         return Checked(
             strength=self.strength,
-            replace=self.replace,
+            replace="tags" if is_none(self.hide) else self.replace,
             finder=self.finder,
             model=self.checker or CHECKER,
             encoder=self.encoder or text_encoder.DEFAULT,
-            tagger=self.tagger or TAGGER,
+            tagger="" if self.tagger == "none" else self.tagger or TAGGER,
         )
 
     def _method(self, registry: ModelRegistry, hiding: Hiding) -> Method | None:
@@ -133,7 +151,9 @@ class Choices:
     def _models(self) -> list[str]:
         checked, has_own = self._checked(), any(":" in name for name in (*self.hide, *self.keep))
         names = [self.model, self.finder or FINDER, *checked.language_models(), *checked.encoders()]
-        return [name for name in (*names, checked.encoder if has_own else "") if name]
+        return [
+            name for name in (*names, checked.encoder if has_own and not is_none(self.hide) else "") if name
+        ]
 
 
 def _instruction(hiding: Hiding) -> str:

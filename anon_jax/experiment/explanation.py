@@ -19,7 +19,7 @@ def render(pipeline: Pipeline, rows: Iterable[tuple[str, str, Result]], counts: 
         {
             "place": place,
             "result": result,
-            "marked": _marked(pipeline, text) if result.leakage_before is not None else [(text, "")],
+            "marked": [(text, "")] if result.reason else _marked(pipeline, text, result),
             "changed": html.changes(text, None if result.reason else result.text)[1],
         }
         for place, text, result in rows
@@ -32,10 +32,10 @@ def render(pipeline: Pipeline, rows: Iterable[tuple[str, str, Result]], counts: 
     return content.encode(errors="replace")
 
 
-def _marked(pipeline: Pipeline, text: str) -> list[tuple[str, str]]:
+def _marked(pipeline: Pipeline, text: str, result: Result) -> list[tuple[str, str]]:
     """The text as runs, each with what it gives away."""
-    ((found, cues),) = pipeline.explain([text])
-    spans = [(start, end, label.strip("[]")) for start, end, label in found]
+    (cues,) = pipeline.cues([text], [result.spans])
+    spans = [(start, end, label.strip("[]")) for start, end, label in result.spans]
     spans += [(cue.start, cue.end, f"{cue.attribute} {cue.probability:.2f}") for cue in cues]
     runs, done = [], 0
     for start, end, label in sorted(spans, key=lambda span: (span[0], -span[1])):

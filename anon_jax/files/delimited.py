@@ -127,14 +127,24 @@ class Delimited(Table):
             dialects += [_Dialect(other) for other in separators if other != separator]
         if separator == "\t" and '"' not in header.source:  # Many programs write TSV without quoting.
             dialects.append(_Dialect(separator, quoting=csv.QUOTE_NONE))
-        return next((d for d in dialects if len(dialects) > 1 and self._fits(header, d)), dialects[0])
+        fitting = (d for d in dialects if len(dialects) > 1 and self._fits(header, d))
+        chosen = next(fitting, dialects[0])
+        if extent(header.cells) > 1 and next(fitting, None):  # It reads with quoting, and without.
+            for row in self._records(header.last_line, chosen):
+                require(
+                    row.line == row.last_line,
+                    f"{self.name}, line {row.line}: quotes may make one row of the lines down to"
+                    f" {row.last_line}, or be ordinary characters; if it is one row, put a name of the header"
+                    " in quotes; otherwise put those cells in quotes, and double each quote inside them",
+                )
+        return chosen
 
     def _fits(self, header: Record, dialect: _Dialect) -> bool:
-        """Whether every row has the header's cells, and if those are several, is one line."""
+        """Whether every row has the header's cells."""
         width = extent(header.cells)
         try:
             return all(
-                extent(row.cells) <= width <= len(row.cells) and (width == 1 or row.line == row.last_line)
+                extent(row.cells) <= width <= len(row.cells)
                 for row in self._records(header.last_line, dialect)
             )
         except UserError:

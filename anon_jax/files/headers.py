@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Iterable
 
-from anon_jax.errors import UserError, require
+from anon_jax.errors import require
 from anon_jax.files.tables import Table, fold
 
 MAX_TITLES = 20
@@ -71,16 +71,25 @@ def check_titles(table: Table, titles: list[Record], header: Record, first: Reco
 
 
 def is_repeated(table: Table, header: Record, record: Record) -> bool:
-    """Whether a row is the header again, as in joined files. One with the texts elsewhere is refused."""
+    """Whether a row is the header again, as in joined files. One with the texts elsewhere is refused.
+
+    A row that only shares some names with the header, as `7,text,user,Hello` may, is data, with a doubt.
+    """
     names, cells = header.as_names, record.as_names
     if len(({*names} & {*cells}) - {""}) < 2:
         return False
     wanted = {*map(fold, table.text_columns)}
-    for index, name in enumerate(names):
-        if fold(name) in wanted and name in cells and cells[index : index + 1] != [name]:
-            raise UserError(
-                f"{table.name}, {table.unit} {record.line}: a second header, with the columns in another"
-                " order; give each part a file of its own"
+    if any(
+        fold(name) in wanted and name in cells and cells[i : i + 1] != [name] for i, name in enumerate(names)
+    ):
+        where, advice = f"{table.unit} {record.line}", "give each part a file of its own"
+        require(
+            {*cells} - {*names, ""} and {*names} - {*cells, ""},
+            f"{table.name}, {where}: a second header, with the columns in another order; {advice}",
+        )
+        if not any(doubt.endswith(advice) for doubt in table.doubts):
+            table.doubts.append(
+                f"{where} holds columns' names, and is read as data; if it is a header, {advice}"
             )
     return names == cells
 

@@ -49,6 +49,12 @@ def check_output(output: str, input: str) -> None:
     require(os.access(folder, os.W_OK | os.X_OK), f"cannot write {output}: the folder is not writable")
 
 
+def check_filled(output: str, *, is_empty: bool) -> None:
+    """An empty input is most often that of a pipe whose first command failed, so it replaces no output."""
+    is_filled = output != "-" and os.path.isfile(output) and os.path.getsize(output)
+    require(not (is_empty and is_filled), f"the input is empty, so {output} is left as it is")
+
+
 @contextlib.contextmanager
 def created(path: str, *, private: bool = False) -> Iterator[IO[bytes]]:
     """Standard output for "-", or a file that takes the name `path` if the block ends without an error."""

@@ -19,7 +19,9 @@ GAPS = [" ", "  ", "\n", "\r\n", "\n\n  ", " \n- ", "\n> "]
 
 def test_a_rewrite_is_released_with_its_leakage():
     (result,) = rewriting().anonymize([TEXT])
-    assert dataclasses.astuple(result) == (EDITED, "rewritten", None, 1, 0) and "lived" not in repr(result)
+    assert dataclasses.astuple(result) == (EDITED, "rewritten", None, 1, 0, (), {}) and "lived" not in repr(
+        result
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

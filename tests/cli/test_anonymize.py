@@ -14,7 +14,7 @@ from anon_jax.data.records import ATTRIBUTES
 from anon_jax.experiment import loading
 from anon_jax.files import user_files
 from tests import chat_server
-from tests.anonymization.fakes import Generalizing, Writer, user_turn
+from tests.anonymization.fakes import Generalizing, Marker, Writer, user_turn
 
 GERMAN = "Ich wohne schon seit vielen Jahren in dieser kleinen Stadt."
 
@@ -46,7 +46,9 @@ def test_rows_and_other_fields_come_through(command, model, tmp_path, caplog):
 
 def test_several_text_columns_have_a_status_each(command, checking, tmp_path, caplog, monkeypatch):
     given, real = [], Pipeline.anonymize
-    monkeypatch.setattr(Pipeline, "anonymize", lambda self, texts: given.append(texts) or real(self, texts))
+    monkeypatch.setattr(
+        Pipeline, "anonymize", lambda self, texts, rows: given.append(texts) or real(self, texts, rows)
+    )
     monkeypatch.setattr(anonymize, "_BATCH_CHARACTERS", 1)
     monkeypatch.setattr(anonymize, "_LOG_SECONDS", 0)
     rows = [[GERMAN, "I live in Bergen.", "I live in Bergen."], ["Nice day.", "", "Ann"]]
@@ -139,10 +141,41 @@ def test_flags_choose_what_is_hidden(edited, flag, expected):
     )
 
 
+def test_hiding_none_loads_no_decoder_and_reads_each_text_once(edited, monkeypatch, tmp_path):
+    for name in ("language_model", "pretrained"):
+        monkeypatch.setattr(loading.Loader, name, None)
+    read, tagged = [], Marker.tagged
+    monkeypatch.setattr(Marker, "tagged", lambda self, text: read.append(text) or tagged(self, text))
+    text = "Tomasz is a surgeon in Bergen."
+    assert edited(f"{text}\n{text}", "--hide=none") == "\n".join([text.replace("Tomasz", "[PERSON_1]")] * 2)
+    assert read == [text]
+    edited(text, "--hide=none", f"--report={tmp_path}/page.html")
+    assert "<mark>Tomasz<small>PERSON_1" in (tmp_path / "page.html").read_text()
+
+
+def test_flags_choose_what_is_masked(edited, tmp_path):
+    (tmp_path / "always.txt").write_text("Blue Heron\r\n\r\n")
+    (tmp_path / "never.txt").write_text("tomasz\nBergen\n")
+    assert (
+        edited(
+            "Tomasz, a surgeon, put blue heron (job 7,1) on example.org in Bergen on 3 May.",
+            *(
+                "--replace=tags",
+                "--keep_identifiers=url",
+                "--mask_dates",
+                r"--mask_pattern=job (?P<case>[\d,]{1,3})",
+            ),
+            *(f"--{name}_mask={tmp_path}/{name}.txt" for name in ("always", "never")),
+        )
+        == "Tomasz, a [OCCUPATION], put [CUSTOM_1] (job [CASE_1]) on example.org in Bergen on [DATE_1]."
+    )
+
+
 def test_a_tagger_finds_names_beside_the_finder(edited, llama, monkeypatch):
     monkeypatch.setattr("tests.anonymization.fakes.Marker.PATTERNS", ())
     assert edited("We met Tomasz.") == "We met [PERSON_1]."
     assert edited("We met Tomasz.", f"--tagger={llama}") == "We met [PERSON_1]."
+    assert edited("We met Tomasz.", "--tagger=none") == "We met Tomasz."
 
 
 @pytest.mark.parametrize("name", ["older", "agentstealth"])
@@ -230,11 +263,11 @@ def test_an_interrupted_job_resumes_and_no_other_takes_its_place(
 ):
     seen, real = [], Pipeline.anonymize
 
-    def until_the_third(pipeline, texts):
+    def until_the_third(pipeline, texts, rows):
         seen.extend(texts)
         if len(seen) == 3:
             raise KeyboardInterrupt
-        return real(pipeline, texts)
+        return real(pipeline, texts, rows)
 
     monkeypatch.setattr(anonymize, "_BATCH_ROWS", 1)
     monkeypatch.setattr(Pipeline, "anonymize", until_the_third)
@@ -258,7 +291,7 @@ def anonymize_only(line):
 
 def test_memory_does_not_grow_with_the_rows(command, checking, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        Pipeline, "anonymize", lambda _, texts: [Result(t[1:], "rewritten", None, 1, 0) for t in texts]
+        Pipeline, "anonymize", lambda _, texts, rows: [Result(t[1:], "rewritten", None, 1, 0) for t in texts]
     )
     peaks = []
     for count in (10, 1000, 10_000):  # The first loads the modules.
@@ -300,6 +333,13 @@ def test_the_report_marks_cues_and_runs_no_text(command, model, tmp_path):
         ("--point=2", "--prompts"),
         ("--document", "plain-text"),
         ("--report=-", "file of its own"),
+        ("--mapping=-", "file of its own"),
+        ("--placeholders=files", "did you mean 'file'"),
+        ("--hide=none,age", "not both"),
+        ("--keep_identifiers=organization", "did you mean 'organisation'"),
+        ("--mask_pattern=(", "pattern 1 is no regular expression"),
+        ("--mask_pattern=(?P<acount>x)", "did you mean 'ACCOUNT'"),
+        ("--always_mask=gone.txt", "cannot read gone.txt"),
     ],
 )
 def test_a_wrong_setting_is_refused_before_any_download(refusal, tmp_path, monkeypatch, flag, message):

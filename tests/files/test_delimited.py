@@ -75,8 +75,8 @@ def test_a_file_as_people_save_it(read, data, lines, name):
     "rows",
     [
         [["a", '"Never" she said']],
-        [["a", '"Never'], ["b", "c"], ["d", 'it is 12"'], ["e", "f"]],
-        [['"Never', "a"], ["b", "c"], ['12"', "d"]],
+        [["a", '"Never'], ["b", "c"], ["d", 'it is 12" long'], ["e", "f"]],
+        [["a", '"Never'], ['12"', "d"]],
     ],
 )
 def test_a_tsv_file_without_quoting(read, write_back, rows):
@@ -85,6 +85,18 @@ def test_a_tsv_file_without_quoting(read, write_back, rows):
     assert [list(row.fields.values()) for row in table.rows] == rows
     written = write_back(table, [{"text": '"x\ty\nz'} for _ in rows])
     assert written.splitlines()[1:] == [f'{title}\t"x y z' for title, _ in rows]
+
+
+def test_a_quoted_header_settles_that_a_tsv_file_has_quoting(read):
+    assert read('"id"\ttext\n1\t"Mine:\nJo\t12 High St"\n', "in.tsv").texts("text") == [
+        "Mine:\nJo\t12 High St"
+    ]
+
+
+def test_a_row_that_holds_some_columns_names_is_data_with_one_doubt(read):
+    table = read("id,type,user,text\n7,text,user,Hello there\n8,text,user,Bye\n")
+    assert table.texts("text") == ["Hello there", "Bye"]
+    assert [doubt.partition(",")[0] for doubt in table.doubts] == ["line 2 holds columns' names"]
 
 
 def test_cells_keep_their_quotes_and_a_formula_after_any_separator_gains_them(read, write_back):
@@ -109,7 +121,9 @@ def test_one_column_takes_a_separator_that_splits_no_row(read):
     [
         ("id,text\n1,a\n2,secret, secret", "line 3: 3 cells, but the header names 2; .* a comma in quotes"),
         ("id,text\n1,a\nText,id\nsecret,2", "line 3: a second header"),
-        ("id,text,n\n1,a,b\nid,more,text\n2,b,secret", "line 3: a second header"),
+        ("id,text\n1,a\nid,more,text\n2,b,secret", "line 3: a second header"),
+        ('id\ttext\n1\t"Mine:\nsecret\t12 High St"\n', "line 2: quotes may make one row .* down to 3"),
+        ('id\ttext\n"secret\ta\nb\tc\n12"\td\n', "line 2: quotes may make one row .* down to 4"),
         ("id;text;;\n1;secret; secret;", "line 2: 4 cells.* a semicolon"),
         ("text,note\na,\nsecret,secret,", "line 3: 3 cells"),
         ("text,note\nsecret,secret,", "line 2: 3 cells"),

@@ -58,7 +58,7 @@ def find(text: str, tagged: Iterable[tuple[int, int]]) -> list[Mention]:
     for start, end in spans:
         taken[start:end] = b"\1" * (end - start)
     spans += _announced(text)
-    mentions = [grow(text, start, end, _parse(text[start:end]), taken) for start, end in spans]
+    mentions = [grow(text, start, end, parse(text[start:end]), taken) for start, end in spans]
     return [mention for mention in mentions if mention.name.words or mention.name.initials]
 
 
@@ -129,7 +129,7 @@ def _follows_title(cue: re.Match[str], word: str) -> bool:
     return title.lower() in ("dr", "ms", "prof") and title != "MS" and not (is_noun or is_common(lower))
 
 
-def _parse(name: str) -> Name:
+def parse(name: str) -> Name:
     found = _WORD.findall(name)
     titles = list(itertools.takewhile(lambda word: word.lower() in _TITLES, found))
     keys = [spelling.key(word) for word in found[len(titles) :]]
@@ -173,7 +173,7 @@ def grow(text: str, start: int, end: int, name: Name, taken: bytearray | None = 
         if not (is_title or is_initial or (_continues(word) and step["gap"] == "-")):
             break
         first = step.start()
-    before, after = _parse(text[first:start]), _parse(text[end:last])
+    before, after = parse(text[first:start]), parse(text[end:last])
     initials = before.initials + name.initials + after.initials
     return Mention(
         first, last, Name(before.words + name.words + after.words, initials, before.sex or name.sex)
@@ -182,7 +182,7 @@ def grow(text: str, start: int, end: int, name: Name, taken: bytearray | None = 
 
 def _is_bare(name: str) -> bool:
     """Whether it is only a title, initials and particles so far."""
-    return all(word in words("particles") for word in _parse(name).words)
+    return all(word in words("particles") for word in parse(name).words)
 
 
 def aliases(view: spelling.View, mention: Mention) -> Iterator[tuple[str, Alias]]:
