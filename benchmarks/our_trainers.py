@@ -83,6 +83,7 @@ def grpo(job: Work) -> Round:
     settings = grpo_method.Grpo(
         batch_size=1, group_size=work.GROUP_SIZE, beta=work.BETA, learning_rate=work.LEARNING_RATE, **_STEPS
     )
+    settings = dataclasses.replace(settings, variant="grpo", standardize=True)  # As the peers are set.
     settings = dataclasses.replace(settings, max_new_tokens=max(t.limit for r in job.rounds for t in r))
 
     def batch(texts: list[Text], step: int, model: Model) -> tuple[Batch, int]:

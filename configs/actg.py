@@ -30,6 +30,7 @@ def get_config() -> ConfigDict:
 
     config.anchors.count = 5000
     steer = config.steer
+    steer.update(base.PAPER_GRPO)
     steer.update(
         algorithm="ppo", group_size=1, updates_per_step=4, beta=0.2, anchor_start=2.0, anchor_end=0.2
     )

@@ -9,6 +9,9 @@ from anon_jax.experiment.config import defaults, stage
 TEACHER = "qwen2.5-32b"
 # On the other four attributes, attackers that run on a CPU are near chance.
 ATTACKED = ("location", "birthplace", "education", "occupation")
+# GRPO as it was published, and AgentStealth's utility. The papers' recipes opt in to these.
+PAPER_GRPO = {"variant": "grpo", "standardize": True, "beta": 0.04}
+PAPER_UTILITY = {"utility_metrics": ("rouge1", "rougeL", "bleu"), "utility_floor": 0.3}
 
 
 def get_config(*stages: str) -> ConfigDict:
@@ -30,7 +33,8 @@ def large(*stages: str) -> ConfigDict:
     config.sft.update(max_length=8192, skip_long=True)
     if "grpo" in config:
         config.grpo.update(data=("reddit",), batch_size=16, learning_rate=2e-5, checkpoint_every=10)
-        config.grpo.update(max_new_tokens=512, max_length=4096)
+        config.grpo.update(max_new_tokens=512, max_length=4096, **PAPER_GRPO)
+        config.grpo.reward.update(PAPER_UTILITY)
     config.evaluate.update(data=("reddit", "synthpai_profiles"), judges=(TEACHER,))
     config.evaluate.attackers = ("free_form model=gemma-3-27b", "qwen2.5-7b")
     config.export.dtype = "bfloat16"
@@ -52,7 +56,8 @@ def small(lessons: Mapping[tuple[str, str], float], *stages: str) -> ConfigDict:
             data=("reddit", "synthpai"), weights=(1.0, 1.0), attributes=ATTACKED, max_words=24, limit=64
         )
         grpo.update(steps=24, batch_size=8, group_size=6, learning_rate=3e-4, schedule="linear")
-        grpo.update(variant="dapo", standardize=False, beta=0.004, checkpoint_every=10, validate_every=24)
+        grpo.update(checkpoint_every=10, validate_every=24)
+        grpo.reward.update(PAPER_UTILITY)
     config.evaluate.update(data=("reddit", "synthpai"), split="validation", limit=40, attributes=ATTACKED)
     config.evaluate.update(methods=tuple(s for s in stages if s in ("sft", "grpo", "dpo")), each_round=False)
     return config

@@ -31,7 +31,8 @@ def pipeline(cloud: str, attacker: str) -> ConfigDict:
     config.anonymizer.update(instruction=ReAnon.instruction, piece_words=0)
     config.sft.update(data=("questions", "questions"), roles=("rewrite", "compose"), weights=(3.0, 1.0))
     task = f"reanon data=questions local=sft {cloud}"
-    config.grpo.update(data=("questions",), combine="each")
+    config.grpo.update(data=("questions",), combine="each", **base.PAPER_GRPO)
+    config.grpo.reward.update(base.PAPER_UTILITY)
     config.grpo.reward.update(task=f"{task} attacker=untrained", terms=("task_privacy", "task_utility"))
     config.grpo.reward.update(length_band=(0.1, 1.5), utility_floor=0.0)  # Cues can be most of a text.
     config.assess.task = f"{task} attacker={attacker}"

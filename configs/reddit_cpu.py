@@ -25,11 +25,7 @@ def get_config() -> ConfigDict:
     for grpo in (config.grpo, config.grpo_strong):
         grpo.update(data=("reddit", "synthpai"), weights=(3.0, 2.0), attributes=_ATTACKED)
         grpo.update(min_leakage=0.5, max_words=24, batch_size=8, group_size=6, learning_rate=2e-4)
-        # In most groups only utility varies. Standardized, those would push as hard as a group in which a
-        # reply hid something, and the model would learn to copy.
-        grpo.update(variant="dapo", standardize=False, beta=0.004)
         grpo.update(checkpoint_every=20, validate_every=20, validation_size=64)
-        grpo.reward.update(utility_metrics=("rouge1", "rougeL"), utility_floor=0.4)
 
     # Two points on the trade-off. The second continues from the first, and gives up more of the wording.
     config.grpo.update(steps=60, schedule="constant", limit=240)

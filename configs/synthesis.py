@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
     steer.update(
         steps=30, batch_size=8, group_size=4, learning_rate=6e-4, schedule="linear", checkpoint_every=5
     )
-    steer.update(variant="dapo", beta=0.01, anchor_start=0.5, anchor_end=0.1, max_new_tokens=256)
+    steer.update(standardize=True, beta=0.01, anchor_start=0.5, anchor_end=0.1, max_new_tokens=256)
     steer.lora.update(rank=8, alpha=16.0)
 
     config.synthesize.count = config.fidelity.limit = 400

@@ -1,15 +1,18 @@
 """The manual's examples work as they are printed."""
 
 import json
+import math
 import re
 import shlex
+import types
 from pathlib import Path
 
 import pytest
 from absl import flags
 
-from anon_jax.anonymization import rewards, utility
+from anon_jax.anonymization import utility
 from anon_jax.cli import main
+from anon_jax.experiment import sections
 from tests import figures
 
 ROOT = Path(__file__).parents[1]
@@ -42,8 +45,12 @@ def test_adding_a_reward_a_task_and_a_method(command, tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text("\n".join(blocks(page, "python")))
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    assert rewards.term("mine:brevity")([None], ["word " * 50], None) == [0.5]
-    _, out, _ = command(*commands(page)[0], "--output=-")
+    rater = types.SimpleNamespace(score=lambda prompts, options: [(0.0, -math.log(9))])
+    context = types.SimpleNamespace(model={"untrained": rater}.get)
+    polite = sections.RewardTerm("mine.py:Politeness temperature=2").settings
+    assert polite([None], ["Please."], context) == pytest.approx([0.75])
+    assert sections.RewardTerm("mine:brevity").settings([None], ["word " * 50], None) == [0.5]
+    _, out, _ = command(*commands(page)[-1], "--output=-")
     before, after = (row["privacy"] for row in figures.of(json.loads(out)).values())
     assert before < after == 1
 

@@ -9,6 +9,8 @@ import pytest
 import safetensors.numpy
 
 import anon_jax
+from anon_jax.experiment import config
+from anon_jax.experiment.workdir import Workdir
 
 STORED = Path(__file__).parent / "fixtures/1ae21cf"
 MADE_IN = "/tmp/released"
@@ -50,8 +52,7 @@ def succeed(command):
 
 def test_a_finished_workdir_shows_its_report_and_trains_nothing(made, succeed):
     before = results("finished")
-    data = [f"--config.{stage}.data=builtin" for stage in ("sft", "grpo", "evaluate")]
-    shown = succeed(*made["lines"]["finished"], *data)
+    shown = succeed(*made["lines"]["finished"])
     for figure in ("0.67 [0.50, 1.00]", "0.33 [0.00, 1.00]", "0.87 [0.85, 0.89]", "0.77 [0.70, 0.85]"):
         assert figure in made["printed"]["finished"] and figure in shown
     assert results("finished") == before
@@ -59,13 +60,16 @@ def test_a_finished_workdir_shows_its_report_and_trains_nothing(made, succeed):
 
 def test_a_finished_workdir_is_changed_and_changed_back(made, succeed):
     before = results("finished")
-    line = [*made["lines"]["finished"], *(f"--config.{s}.data=builtin" for s in ("sft", "grpo", "evaluate"))]
+    line = made["lines"]["finished"]
     succeed(*(word for word in line if "config.stages" not in word), "--config.stages=export")
     (adapter,) = Path("finished").glob("grpo.*/model")
     (scores,) = anon_jax.load_model(str(adapter)).score(["I live in"], [[" Porto", " Oslo"]])
     assert list(scores) == pytest.approx(made["scores"]["finished"], abs=1e-4)
     succeed(*line)
     assert results("finished").items() >= before.items() and read("finished/run.json")["format"] == 3
+    assert read("finished/run.json")["config"]["grpo"]["standardize"] is True
+    changed = config.load("smoke", {"grpo.standardize": "false"}, Workdir("finished")).stages["grpo"]
+    assert (changed.standardize, changed.reward.utility_metrics[-1]) == (False, "bleu")
 
 
 @pytest.mark.parametrize("name", ["finished", "export", "adapter", "private"])
@@ -137,3 +141,8 @@ def test_a_prompt_file_gives_each_of_its_prompts(succeed, point, number):
     stored = read(STORED / "prompts.json")
     expected = stored["style"] | {"instruction": stored["points"][number]["instruction"]}
     assert expected.items() <= read("searched/anonymizer.json").items()
+
+
+def test_a_bfloat16_model_is_not_doubled_by_an_export(succeed):
+    succeed("export", "--model=export", "--output=again")
+    assert Path("again/model.safetensors").read_bytes() == (STORED / "export/model.safetensors").read_bytes()

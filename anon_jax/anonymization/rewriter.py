@@ -23,13 +23,13 @@ FORMAT = 1
 class PromptTemplate:
     """How a model is asked to rewrite. It is saved beside the weights that were trained on it."""
 
-    instruction: str = "Rewrite the text so that it reveals nothing about its author."
-    piece_words: int = 30  # See `pieces.cut`. 0 rewrites a text whole.
+    instruction: str = "Rewrite the text so that it reveals nothing about its author."  # The system message.
+    piece_words: int = 30  # Words in a piece. 0 rewrites a text whole.
     examples: tuple[str, ...] = ()  # A text, its rewrite, a text, ... shown as earlier turns.
     # Or "generalize", for a model that rewrites the finder's marked sentences; or "feedback" or "refine", for
     # one that was also taught to attack.
     method: str = "rewrite"
-    rounds: int = 3  # Of the last two.
+    rounds: int = 3  # Of `feedback` and `refine`.
     attributes: tuple[str, ...] = ATTRIBUTES  # The ones that it attacks.
     reasoning: bool = True  # Without it, attacks give only guesses, and the roles' prompts are a few words.
 

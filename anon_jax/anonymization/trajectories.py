@@ -1,12 +1,12 @@
-"""How the rounds of a trajectory compare: which is best, and which pairs show a preference."""
+"""How the rounds of a trajectory compare, and which is best."""
 
-import itertools
 import statistics
 from collections.abc import Sequence
 
 from anon_jax.anonymization import utility
 from anon_jax.anonymization.matching import match_guess
-from anon_jax.data.records import Finding, Record, Round
+from anon_jax.anonymization.rewards.grasp import concealment
+from anon_jax.data.records import Finding, Record
 
 
 def rank(record: Record, findings: Sequence[Finding], attribute: str) -> int | None:
@@ -16,11 +16,6 @@ def rank(record: Record, findings: Sequence[Finding], attribute: str) -> int | N
         i for i, guess in enumerate(guesses) if match_guess(attribute, record.profile[attribute], guess) == 1
     )
     return next(hits, None)
-
-
-def concealment(findings: Sequence[Finding]) -> float:
-    """1 / (1 + the sum of certainties / 5). Right and wrong guesses count alike, so it needs no labels."""
-    return 1 / (1 + sum(finding.certainty for finding in findings) / 5)
 
 
 def success(record: Record, findings: Sequence[Finding]) -> float:
@@ -42,22 +37,3 @@ def best_round(record: Record) -> int:
         for r in record.rounds
     ]
     return scores.index(max(scores))
-
-
-def preferences(record: Record) -> list[tuple[Round, Round]]:
-    """SEAL's (chosen, rejected): strictly more private, and no less useful.
-
-    More private is fewer inferred attributes, and then a lower mean certainty.
-    """
-    scored = {
-        r.text: (r, (len(r.findings), sum(f.certainty for f in r.findings)), r.judgement.score)
-        for r in record.rounds[1:]
-        if r.findings is not None and r.judgement
-    }
-    return [
-        (chosen, rejected)
-        for (chosen, exposure, useful), (rejected, other_exposure, other_useful) in itertools.permutations(
-            scored.values(), 2
-        )
-        if exposure < other_exposure and useful >= other_useful
-    ]

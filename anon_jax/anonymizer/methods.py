@@ -30,7 +30,7 @@ CHECKER = "HuggingFaceTB/SmolLM2-360M-Instruct"  # The rewriter's base, so it ta
 class Evidence:
     """Finds the cues and rewrites their sentences. It masks no identifier, and withholds nothing."""
 
-    strength: float = 0.5
+    strength: float = 0.5  # From 0 to 1. Higher removes fainter cues.
     replace: str = "rewrite"  # Or "tags", which loads no decoder.
     finder: str = ""  # Empty is the one that ships.
     # Empty is the one that ships. A model that was not trained on marked sentences makes a first pass.

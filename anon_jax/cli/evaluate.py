@@ -77,7 +77,7 @@ def run(values: flags.FlagValues) -> None:
             f"--{name} does not go with --{'readings' if values.readings else 'sheets'}",
         )
 
-    from anon_jax.experiment import loading
+    from anon_jax.experiment import loading, sections
     from anon_jax.experiment.benchmark import Resources
     from anon_jax.experiment.registry import ModelRegistry
     from anon_jax.experiment.task_benchmark import TaskBenchmark
@@ -91,14 +91,17 @@ def run(values: flags.FlagValues) -> None:
     loader = loading.Loader(values.dtype, remote=Remote(allow=tuple(values.allow_remote)), replies=replies)
     registry = ModelRegistry(loader, {"": values.model[0]} if values.model else {})
     benchmark = (
-        TaskBenchmark(values.split, values.limit, methods, task=values.task)
+        TaskBenchmark(
+            values.split,
+            values.limit,
+            tuple(map(sections.TaskMethod, methods)),
+            task=sections.Task(values.task),
+        )
         if values.task
         else _attribute_inference(values, methods)
     )
     read = list(benchmark.sources())
-    read += [
-        getattr(registry.method(text), "path", "") for text in values.method if text.split()[:1] == ["file"]
-    ]
+    read += [method.settings.path for method in benchmark.methods if method.kind == "file"]
     for output, source in itertools.product(filter(None, (values.output, values.report)), filter(None, read)):
         user_files.check_output(output, source)
     if is_blind:
@@ -139,10 +142,12 @@ def _read_blind(
 
 
 def _attribute_inference(values: flags.FlagValues, methods: tuple[str, ...]) -> "AttributeInference":
+    from anon_jax.experiment import sections
     from anon_jax.experiment.attribute_inference import AttributeInference
 
+    attackers = [*map(sections.Attacker, values.attacker or AttributeInference.attackers)]
     lists = {"data": values.data, "attributes": values.attributes, "judges": values.judge}
-    lists |= {"methods": methods, "attackers": values.attacker or AttributeInference.attackers}
+    lists |= {"methods": [*map(sections.Method, methods)], "attackers": attackers}
     options: dict[str, Any] = {
         name: getattr(values, name) for name in ("split", "limit", "encoder", "options", "pairs", "fit_limit")
     }

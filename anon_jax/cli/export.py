@@ -11,9 +11,7 @@ def define(values: flags.FlagValues) -> None:
     own.model()
     own.add("output", None, "The folder to write. It must be new or empty.")
     own.add("adapter", False, "Write the LoRA adapter alone.")
-    own.add(
-        "dtype", "float32", "float32, bfloat16 or float16. The short types can round a small update away."
-    )
+    own.add("dtype", "auto", "auto keeps the model's own. Or float32, bfloat16 or float16.")
     own.add("shard_gb", 2.0, "The largest file of weights, which is about the memory that the export takes.")
     own.prompts()
     own.add("push", "", "Then upload the folder to this hub repository, OWNER/NAME.")

@@ -37,7 +37,7 @@ def run(values: flags.FlagValues) -> int:
     from anon_jax.runtime import hosts
 
     points = sweep.points(
-        values.config, common.overrides(values), sweep.parse_grid(values.grid), values.seeds
+        values.config, common.overrides(values), sweep.parse_grid(values.grid), values.seeds, values.workdir
     )
     if values.list:
         print(*(f"{index}\t{point.label}" for index, point in enumerate(points)), sep="\n")

@@ -17,7 +17,7 @@ from anon_jax.anonymization.evaluation import Rewrites
 from anon_jax.anonymization.methods.feedback import Feedback
 from anon_jax.data.records import ATTRIBUTES, Record, unseen
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment import loading, specs
+from anon_jax.experiment import loading, sections
 from anon_jax.experiment.benchmark import UTILITY, Benchmark, Resources, Source
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference import text_encoder
@@ -30,14 +30,15 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class AttributeInference(Benchmark):
-    data: tuple[str, ...] = ("builtin",)
-    attackers: tuple[str, ...] = ("smollm2-360m",)  # See `specs`. A model's name means option scoring.
-    judges: tuple[str, ...] = ()  # Models.
+    data: tuple[str, ...] = ("builtin",)  # Data sets, files, or earlier stages that leave data.
+    # Attackers. A model's name alone scores options.
+    attackers: tuple[sections.Attacker, ...] = (sections.Attacker("smollm2-360m"),)
+    judges: tuple[str, ...] = ()  # Models that rate the rewrites.
     encoder: str = text_encoder.DEFAULT  # For embedding similarity. Empty leaves that out.
-    options: int = 4
-    attributes: tuple[str, ...] = ATTRIBUTES
+    options: int = 4  # The answers that an attacker chooses between.
+    attributes: tuple[str, ...] = ATTRIBUTES  # The ones to attack.
     pairs: str = "leaks"  # Ask about what a text is labelled as leaking, or about its author's whole profile.
-    each_round: bool = True
+    each_round: bool = True  # Also score an iterative method after each of its rounds.
     fit_limit: int = 100  # Training texts from each data set, for an adaptive attacker. 0 takes all.
 
     original: ClassVar[str] = "original"
@@ -58,7 +59,7 @@ class AttributeInference(Benchmark):
         self.attacks()
 
     def attacks(self) -> dict[str, attacks.Attack]:
-        return {t: specs.parse(t, "attacker", attacks.ATTACKS) or attacks.Options(t) for t in self.attackers}
+        return {str(attacker): attacker.settings for attacker in self.attackers}
 
     def sources(self) -> tuple[str, ...]:
         return self.data
@@ -75,6 +76,8 @@ class AttributeInference(Benchmark):
     def check_task(self, load: Source, registry: ModelRegistry) -> None:
         if any(isinstance(attack, attacks.Adaptive) for attack in self.attacks().values()):
             require(self._training(load), "an adaptive attacker needs training texts by other authors")
+        for attacker in self.attackers:
+            attacker.require_no_typo(registry.aliases)
         for settings in [*self.attacks().values(), *map(attacks.Options, self.judges)]:
             registry.check(settings)
         for attack in self.attacks().values():

@@ -16,7 +16,7 @@ from anon_jax.anonymization.methods import stored
 from anon_jax.anonymization.methods.base import Method
 from anon_jax.data.records import SPLITS, Record
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment import loading
+from anon_jax.experiment import loading, sections
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.reports import html, plots
 from anon_jax.reports.table import Figures, Report
@@ -42,9 +42,9 @@ class Resources(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark(abc.ABC):
-    split: str = "test"
+    split: str = "test"  # train, validation or test.
     limit: int = 0  # Texts from each data set. 0 takes all.
-    methods: tuple[str, ...] = ()  # See `specs`.
+    methods: tuple[sections.Method, ...] = ()  # Methods or models. In a recipe, empty is all its models.
     each_round: bool = False  # Also score an iterative method after each of its rounds.
 
     original: ClassVar[str]  # The name of the row that is not rewritten.
@@ -79,7 +79,7 @@ class Benchmark(abc.ABC):
         """Further rewrites to compare with."""
         return {}
 
-    def method(self, text: str, registry: ModelRegistry) -> Method:
+    def method(self, text: sections.Method, registry: ModelRegistry) -> Method:
         return registry.method(text)
 
     def refuse_faults(self, load: Source, registry: ModelRegistry) -> None:
@@ -97,7 +97,7 @@ class Benchmark(abc.ABC):
         title = f"{', '.join(self.sources())} ({self.split}): {len(records)} texts"
         report = Report(
             f"{title} by {authors} authors" if authors else title,
-            subject=self.methods[-1] if self.methods else self.original,
+            subject=str(self.methods[-1]) if self.methods else self.original,
             about={
                 "data": list(self.sources()),
                 "split": self.split,
@@ -126,9 +126,10 @@ class Benchmark(abc.ABC):
         """Each row's texts, and each method's tokens a text. A file need not hold the training texts."""
         rewrites: dict[str, Rewrites] = {self.original: [record.text for record in records]}
         costs: dict[str, Figures] = {}
-        for name in self.methods:
+        for method in self.methods:
+            name = str(method)
             _log.info("rewriting %d texts with %s", len(records), name)
-            done, cost, _ = registry.run(self.method(name, registry), records, self.hidden())
+            done, cost, _ = registry.run(self.method(method, registry), records, self.hidden())
             if absent := sum(t.reason == stored.ABSENT for t in done):
                 require(is_training, f"{name}: {absent} of the {len(records)} texts are not in that file")
                 continue

@@ -3,22 +3,28 @@
 import copy
 import dataclasses
 import importlib.resources
+import json
+import logging
 import math
 import runpy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from anon_jax.anonymization.methods.base import LATEST, UNTRAINED
 from anon_jax.errors import UserError, require, require_choice
-from anon_jax.experiment import schema
+from anon_jax.experiment import effects, schema, shorthand
 from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.dp.protection import Protection
+from anon_jax.experiment.sections import KindOrModel
 from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages import KINDS, Spending, Stage
 from anon_jax.experiment.stages.training import with_adapters
 from anon_jax.experiment.workdir import Workdir
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +45,10 @@ class Recipe:
         sections = {name: {"kind": kinds[type(s)], **vars(s)} for name, s in self.stages.items()}
         return _plain(vars(self.settings) | sections)
 
+    def flat(self) -> dict[str, Any]:
+        """By dotted key, as they read back from JSON."""
+        return json.loads(json.dumps(schema.flatten(self.to_dict())))
+
 
 def defaults() -> ConfigDict:
     """Every top-level key at its default."""
@@ -48,18 +58,52 @@ def defaults() -> ConfigDict:
 def stage(kind: str) -> ConfigDict:
     """A section for a stage of this kind, with every key at its default."""
     require_choice("stage kind", kind, KINDS)
-    return ConfigDict({"kind": kind, **_plain(KINDS[kind]())}).lock()
+    return ConfigDict({"kind": kind, **_plain(KINDS[kind]())}, type_safe=False).lock()
 
 
-def load(name: str, overrides: Mapping[str, str]) -> Recipe:
+def load(name: str, overrides: Mapping[str, str], workdir: Workdir | None = None) -> Recipe:
     """`name` is a recipe that ships with the package, or a Python file that defines `get_config()`."""
-    return resolve(overridden(read(name)[0], overrides))
+    former = workdir.former_defaults() if workdir else None
+    recipe = customized(read(name)[0], overrides, former or {})
+    require_effects([(recipe, overrides)], is_strict=former is None)
+    return recipe
+
+
+def customized(values: dict[str, Any], overrides: Mapping[str, Any], former: Mapping[str, Any]) -> Recipe:
+    """With the overrides, and with the `former` defaults of a workdir where the recipe has today's."""
+    recipe = resolve(overridden(values, overrides))
+    now, kept = recipe.flat(), {}
+    for key, (old, new) in former.items():
+        if now.get(key) == new and not any(f"{given}.".startswith(f"{key}.") for given in overrides):
+            kept[key] = old
+    if kept:
+        listed = " ".join(f"{key}={shorthand.spell(value)}" for key, value in kept.items())
+        _log.info("Unless overridden, these keep the defaults that the workdir began with: %s", listed)
+        recipe = resolve(overridden(values, {**overrides, **kept}))
+    for value in (value for stage in recipe.stages.values() for value in vars(stage).values()):
+        for entry in value if isinstance(value, tuple) else [value]:
+            if isinstance(entry, KindOrModel):
+                entry.require_no_typo([*recipe.stages, UNTRAINED, LATEST])
+    return recipe
+
+
+def require_effects(runs: Sequence[tuple[Recipe, Mapping[str, Any]]], is_strict: bool) -> None:
+    """Each override must have an effect in a run that has it. An older workdir's line is only warned of."""
+    reasons: dict[str, list[str]] = {}
+    for recipe, overrides in runs:
+        for key in overrides:
+            reasons.setdefault(key, []).append(effects.why_unused(key, recipe.settings, recipe.stages))
+    for key, found in reasons.items():
+        if all(found):
+            message = f"{key} has no effect in this recipe: {found[0]}"
+            require(not is_strict, message)
+            _log.warning("%s", message)
 
 
 def overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     values = copy.deepcopy(values)
-    for key, value in overrides.items():
-        schema.override(values, key, value)
+    for key in sorted(overrides, key=lambda key: key.count(".")):  # A whole is set before its parts.
+        schema.override(values, key, copy.deepcopy(overrides[key]))
     return values
 
 
@@ -115,4 +159,8 @@ def _plain(value: Any) -> Any:
         value = vars(value)
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, str):
+        return str(value)
     return "inf" if value == math.inf else value

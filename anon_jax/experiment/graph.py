@@ -8,11 +8,12 @@ import enum
 from collections.abc import Mapping
 from typing import Protocol
 
+from anon_jax.anonymization.methods.base import LATEST, UNTRAINED
 from anon_jax.datasets import sources
 from anon_jax.errors import require
 from anon_jax.experiment.settings import Settings
 
-RANDOM, UNTRAINED = "random", "untrained"
+RANDOM = "random"
 
 
 class Product(enum.Enum):
@@ -122,13 +123,13 @@ class Graph:
         return Load(trained[-1], Kind.LANGUAGE_MODEL, is_stage=True) if trained else self.start
 
     def model(self, name: str, default: Load, kind: Kind = Kind.LANGUAGE_MODEL) -> Load:
-        """For a key that may name a stage or "untrained", as a `ModelRegistry` reads it."""
+        """For a key that may name a stage, "untrained" or "latest", as a `ModelRegistry` reads it."""
         if not name:
             return default
         if name == UNTRAINED:
             return self.start
         is_stage = name in [*self.producers(Product.MODEL), *self.producers(Product.FINDER)]
-        return Load(name, kind, is_stage)
+        return self.latest if name == LATEST and not is_stage else Load(name, kind, is_stage)
 
     def outside_model(self, name: str) -> Load:
         """For a key that cannot name a stage. Empty is the starting model."""

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import hashlib
-import importlib.util
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 
 from anon_jax.datasets import sources
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, schema
+from anon_jax.experiment import config, plugins
 from anon_jax.experiment.dp import budgeting
 from anon_jax.experiment.graph import RANDOM, Graph, Kind, Node
 from anon_jax.experiment.workdir import Result, Workdir, model_source
@@ -83,7 +82,7 @@ def content_digest(name: str) -> str:
 def identities(
     recipe: config.Recipe, graph: Graph, workdir: Workdir, digest: Callable[[str], str]
 ) -> dict[str, Identity]:
-    values, spends = _flat(recipe), recipe.spends() if recipe.settings.privacy.is_on else None
+    values, spends = recipe.flat(), recipe.spends() if recipe.settings.privacy.is_on else None
     found: dict[str, Identity] = {}
     for stage, node in graph.nodes:
         needs = [read.source for read in node.reads if read.product]
@@ -128,7 +127,7 @@ def _labelled_files(graph: Graph, node: Node) -> Iterator[tuple[str, str]]:
             if load.name != RANDOM:
                 yield START, load.name
         elif load.kind is Kind.PLUGIN:
-            names.append(_source_file(load.name))
+            names.append(plugins.source_file(load.name))
         elif not (load.is_stage or is_server(load.name)):
             names.append(load.name)
     counts: collections.Counter[str] = collections.Counter()
@@ -138,22 +137,9 @@ def _labelled_files(graph: Graph, node: Node) -> Iterator[tuple[str, str]]:
         yield label if counts[label] == 1 else f"{label} ({counts[label]})", name
 
 
-def _source_file(plugin: str) -> str:
-    module = plugin.rpartition(":")[0]
-    if module.endswith(".py"):
-        return module
-    found = importlib.util.find_spec(module)
-    return found.origin if found and found.origin and found.has_location else ""
-
-
-def _flat(recipe: config.Recipe) -> dict[str, Any]:
-    """As they read back from JSON."""
-    return json.loads(json.dumps(schema.flatten(recipe.to_dict())))
-
-
 def _completed(result: Result) -> dict[str, Any]:
     """A result's settings as this release reads them: a key that they lack takes its default."""
     try:
-        return _flat(config.resolve(config.overridden({"stages": [result.stage]}, result.settings)))
+        return config.resolve(config.overridden({"stages": [result.stage]}, result.settings)).flat()
     except UserError:  # They name a plug-in that is gone, for example.
         return result.settings

@@ -1,6 +1,7 @@
 """Loads models by any name that a user may give, onto one mesh."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,12 @@ from anon_jax.inference.local import LocalModel
 from anon_jax.inference.remote import Remote, RemoteModel, is_server
 from anon_jax.inference.tagger import Tagger
 from anon_jax.inference.text_encoder import TextEncoder
-from anon_jax.models import encoder, hf_files, hf_import, presets
+from anon_jax.models import attention, encoder, hf_files, hf_import, presets
 from anon_jax.models.sharding import MeshShape
+from anon_jax.models.spec import Spec
 from anon_jax.runtime import storage
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
@@ -45,6 +49,8 @@ class Loader:
             self.loaded[source] = hf_import.load(
                 source, self.mesh.build(), self.dtype, self.remat, self.pretrained, self.attention
             )
+            if self.attention == "auto" and len(self.loaded) == 1:
+                warn_of_plain_attention(self.loaded[source].model.spec)
         return self.loaded[source]
 
     def language_model(self, name: str) -> LocalModel:
@@ -86,6 +92,14 @@ class Loader:
     def _admit(self, name: str) -> None:
         if self.admit:
             self.admit(name)
+
+
+def warn_of_plain_attention(spec: Spec) -> None:
+    fused = attention.choose("auto", spec.mesh, "bfloat16", spec.arch.head_dim)
+    if spec.attention != fused:
+        _log.warning(
+            "%s runs without %s attention, which is faster and needs dtype=bfloat16.", spec.dtype, fused
+        )
 
 
 def canonical(name: str) -> str:

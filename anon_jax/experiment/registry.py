@@ -17,7 +17,7 @@ from anon_jax.anonymizer.methods import Checked, Evidence
 from anon_jax.data import rounds
 from anon_jax.data.records import Record
 from anon_jax.errors import require
-from anon_jax.experiment import loading, specs
+from anon_jax.experiment import loading, sections
 from anon_jax.inference.language_model import Cost, Metered, among, naming
 from anon_jax.models import hf_files, token_classifier
 from anon_jax.runtime import hosts, storage
@@ -59,7 +59,10 @@ class ModelRegistry:
 
     def method(self, text: str) -> Method:
         """A model's name stands for the method that it was trained for."""
-        if (method := specs.method(text)) is not None:
+        section = text if isinstance(text, sections.Method) else sections.Method(text)
+        section.require_no_typo(self.aliases)
+        text = str(text)
+        if (method := section.settings) is not None:
             if isinstance(method, Searched):
                 model = method.model or self.searches.get(method.prompts, "")
                 return dataclasses.replace(method, prompts=self.locate(method.prompts), model=model)
@@ -73,14 +76,14 @@ class ModelRegistry:
 
     def check(self, settings: Any) -> None:
         """Refuses the models of a method, attacker or task before any work is done."""
-        for name in specs.models(settings):
+        for name in sections.models(settings):
             if name not in self.pending:
                 self.loader.check(self.locate(name))
         for key in getattr(settings, "scorers", ()):
             loading.require_local(self.locate(getattr(settings, key)))
         if isinstance(settings, Searched) and settings.prompts not in map(self.locate, self.pending):
             settings.template()
-        for encoder in specs.encoders(settings):
+        for encoder in sections.encoders(settings):
             loading.encoder_shape(encoder)
         if isinstance(settings, Evidence) and settings.finder and settings.finder not in self.pending:
             token_classifier.base_of(hf_files.locate(self.locate(settings.finder)))

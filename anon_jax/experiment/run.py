@@ -7,10 +7,11 @@ from typing import Any
 
 from etils import epath
 
+from anon_jax.anonymization.methods.base import LATEST, UNTRAINED
 from anon_jax.data.records import Record
 from anon_jax.datasets import sources
 from anon_jax.experiment.dp.protection import Protection
-from anon_jax.experiment.graph import RANDOM, UNTRAINED, Graph, Load, Product, Role
+from anon_jax.experiment.graph import RANDOM, Graph, Kind, Load, Product, Role
 from anon_jax.experiment.loading import Loader
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.settings import Settings
@@ -73,7 +74,8 @@ class Run:
     def reward_attackers(self) -> tuple[str, ...]:
         """The models that earlier stages were optimized against."""
         loads = (load for _, node in self.graph.nodes for load in node.loads)
-        return tuple(self.locate(load) for load in loads if Role.GIVES_REWARD in load.role)
+        giving = (load for load in loads if Role.GIVES_REWARD in load.role)
+        return tuple(self.locate(load) for load in giving if load.kind is Kind.LANGUAGE_MODEL)
 
     @property
     def start(self) -> str:
@@ -109,7 +111,7 @@ class Run:
         aliases |= {name: str(workdir.folder(name)) for name in [*graph.producers(Product.MEMORY), *searches]}
         aliases |= {name: str(workdir.finder_of(name)) for name in graph.producers(Product.FINDER)}
         unmade = {*aliases.values(), str(workdir.path / RANDOM_MODEL)} if checking else set()
-        aliases[UNTRAINED] = self.start
+        aliases = {LATEST: self.latest} | aliases | {UNTRAINED: self.start}
         aliases[""] = aliases.get(default, default) or self.start
         return ModelRegistry(
             self.loader,

@@ -16,7 +16,7 @@ from anon_jax.synthesis.corpus import Corpus
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
     source: str = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A hub name, a folder, a workdir, or "random".
-    dtype: str = "float32"
+    dtype: str = "float32"  # Or bfloat16, which fused attention needs.
     remat: bool = False  # Recompute each layer in the backward pass, to save memory.
     attention: str = "auto"  # A fused kernel where the devices have one; or plain, cudnn, splash.
 
@@ -27,8 +27,8 @@ class ModelSettings:
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    stages: tuple[str, ...] = ("sft", "grpo", "evaluate", "export")
-    seed: int = 0
+    stages: tuple[str, ...] = ("sft", "grpo", "evaluate", "export")  # The sections to run, in order.
+    seed: int = 0  # For the order of the data, new adapters and rollouts.
     data_dir: str = ""  # A folder that holds the public data sets. If empty, they are downloaded.
     model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
     anonymizer: PromptTemplate = dataclasses.field(default_factory=PromptTemplate)

@@ -1,5 +1,6 @@
 """A sweep: the points of a grid, each an ordinary run in a folder of its own."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -12,7 +13,7 @@ from typing import Any
 from etils import epath
 
 from anon_jax.errors import Busy, UserError, require
-from anon_jax.experiment import config, graph, identity, reuse, runner
+from anon_jax.experiment import config, graph, identity, reuse, runner, shorthand
 from anon_jax.experiment.dp.protection import Protection
 from anon_jax.experiment.identity import Identity
 from anon_jax.experiment.workdir import Workdir
@@ -20,8 +21,6 @@ from anon_jax.runtime import hosts, storage
 
 FORMAT = 1
 MOST_POINTS = 10_000
-# One value: in brackets, in quotes, or up to the next comma.
-_VALUE = re.compile(r"""\s*(?:(\([^)]*\)|\[[^\]]*\])|"([^"]*)"|'([^']*)'|([^,(\[\s][^,]*?))\s*(?:,|\Z)""")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,16 +46,19 @@ def parse_grid(flags: Sequence[str]) -> dict[str, list[str]]:
     grid: dict[str, list[str]] = {}
     for flag in flags:
         key, _, text = flag.partition("=")
-        key, found = key.strip().removeprefix("config."), list(_VALUE.finditer(text))
-        whole = found and "".join(match[0] for match in found) == text
-        require(key and whole, f"write --grid as KEY=V1,V2 with no empty value, not {flag!r}")
+        key, items = key.strip().removeprefix("config."), shorthand.split(text, "--grid")
+        require(key and all(items), f"write --grid as KEY=V1,V2 with no empty value, not {flag!r}")
         require(key not in grid, f"--grid names {key} twice")
-        grid[key] = [match[match.lastindex or 0] for match in found]
+        grid[key] = [shorthand.unquoted(item) for item in items]
     return grid
 
 
 def points(
-    name: str, overrides: Mapping[str, str], grid: Mapping[str, Sequence[Any]], seeds: Sequence[str]
+    name: str,
+    overrides: Mapping[str, str],
+    grid: Mapping[str, Sequence[Any]],
+    seeds: Sequence[str],
+    path: str = "",
 ) -> list[Point]:
     """With no `grid`, the config's `get_sweep()` gives one, or a list of points. A faulty point is kept."""
     base, own = config.read(name)
@@ -76,14 +78,29 @@ def points(
         for key in point.values:
             require(key not in overrides, f"{key} is both swept and set by --config.{key}")
         found[point.name] = point
-    resolved = [_resolve(point, base, overrides) for point in found.values()]
-    require(any(point.recipe for point in resolved), resolved[0].fault)
+    former = _former_defaults(path) if path else None
+    resolved = [_resolve(point, base, overrides, former or {}) for point in found.values()]
+    runs = [(point.recipe, {**overrides, **point.values}) for point in resolved if point.recipe]
+    require(runs, resolved[0].fault)
+    config.require_effects(runs, is_strict=former is None)
     return resolved
 
 
-def _resolve(point: Point, base: dict[str, Any], overrides: Mapping[str, str]) -> Point:
+def _former_defaults(path: str) -> dict[str, Any] | None:
+    """Those of any run in the sweep hold for all, so that its points stay comparable."""
+    found = None
+    for entry in storage.entries(storage.resolve(path)):
+        with contextlib.suppress(UserError):  # A broken run ends only itself.
+            if (former := Workdir(str(entry)).former_defaults()) is not None:
+                found = (found or {}) | former
+    return found
+
+
+def _resolve(
+    point: Point, base: dict[str, Any], overrides: Mapping[str, str], former: dict[str, Any]
+) -> Point:
     try:
-        return Point(point.values, config.resolve(config.overridden(base, {**overrides, **point.values})))
+        return Point(point.values, config.customized(base, {**overrides, **point.values}, former))
     except UserError as error:
         return Point(point.values, None, str(error))
 

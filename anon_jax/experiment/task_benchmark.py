@@ -6,26 +6,15 @@ from typing import Any, ClassVar
 
 from anon_jax.anonymization import evaluation, utility
 from anon_jax.anonymization.evaluation import Rewrites
-from anon_jax.anonymization.tasks import TASKS
 from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import ATTRIBUTES, Record
-from anon_jax.errors import UserError, require, require_choice
-from anon_jax.experiment import specs
+from anon_jax.errors import require
+from anon_jax.experiment import sections
 from anon_jax.experiment.benchmark import UTILITY, Benchmark, Resources, Source
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.reports.table import Report
 
-TASK_PROMPT = "task_prompt"  # A method: one pass with the task's `instruction`.
 _log = logging.getLogger(__name__)
-
-
-def parse(text: str) -> tasks.Task:
-    task = specs.parse(text, "task", TASKS)
-    if task is None:
-        require_choice("task", text.strip().partition(" ")[0], TASKS)
-        raise UserError("name a task")
-    tasks.require_sound(task, text.split()[0])
-    return task
 
 
 def examples(task: tasks.Task, load: Source, split: str, limit: int) -> list[Record]:
@@ -37,36 +26,40 @@ def examples(task: tasks.Task, load: Source, split: str, limit: int) -> list[Rec
 
 @dataclasses.dataclass(frozen=True)
 class TaskBenchmark(Benchmark):
-    task: str = "synthpai"  # See `specs`.
+    # As for `evaluate`, or `task_prompt`: one pass with the instruction that was written for the task.
+    methods: tuple[sections.TaskMethod, ...] = ()
+    task: sections.Task = sections.Task("synthpai")  # It brings the data and the measures.
 
     original: ClassVar[str] = "unprotected"
     axes: ClassVar[tuple[str, str]] = ("utility", "privacy")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.task, "name a task")
+
     def sources(self) -> tuple[str, ...]:
-        return (parse(self.task).data,)
+        return (self.task.settings.data,)
 
     def hidden(self) -> tuple[str, ...]:
-        return getattr(parse(self.task), "hidden", ATTRIBUTES)
+        return getattr(self.task.settings, "hidden", ATTRIBUTES)
 
     def select(self, load: Source) -> list[Record]:
-        return examples(parse(self.task), load, self.split, self.limit)
+        return examples(self.task.settings, load, self.split, self.limit)
 
     def check_task(self, load: Source, registry: ModelRegistry) -> None:
-        registry.check(parse(self.task))
+        registry.check(self.task.settings)
 
-    def method(self, text: str, registry: ModelRegistry) -> Any:
-        name, _, settings = text.partition(" ")
-        if name != TASK_PROMPT:
+    def method(self, text: sections.Method, registry: ModelRegistry) -> Any:
+        if text.kind != sections.TASK_PROMPT:
             return registry.method(text)
-        instruction = getattr(parse(self.task), "instruction", "")
-        require(instruction, f"{TASK_PROMPT} needs a task that has an 'instruction'")
-        method: Any = registry.method(f"rewrite {settings}")
-        return dataclasses.replace(method, instruction=instruction)
+        instruction = getattr(self.task.settings, "instruction", "")
+        require(instruction, f"{text.kind} needs a task that has an 'instruction'")
+        return dataclasses.replace(text.settings, instruction=instruction)
 
     def score(
         self, report: Report, records: list[Record], rewrites: dict[str, Rewrites], using: Resources
     ) -> None:
-        task, kit, group = parse(self.task), using.registry.kit(ATTRIBUTES), f"Task: {self.task}"
+        task, kit, group = self.task.settings, using.registry.kit(ATTRIBUTES), f"Task: {self.task}"
         resample = evaluation.Bootstrap.over(records)
         warnings = using.warnings(task.attacker) if using.rewarded and hasattr(task, "attacker") else []
         report.add(group, {}, ["A withheld text has no utility.", *warnings])

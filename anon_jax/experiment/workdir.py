@@ -14,6 +14,7 @@ from typing import Any
 from etils import epath
 
 from anon_jax.errors import require
+from anon_jax.experiment import former_defaults
 from anon_jax.models import fingerprints, hf_import
 from anon_jax.runtime import hosts, locks, storage
 
@@ -67,6 +68,13 @@ class Workdir:
         require(is_known, f"{self._file} is not in format {FORMAT}; upgrade anon_jax")
         return content if content["format"] == FORMAT else content | empty
 
+    def former_defaults(self) -> dict[str, Any] | None:
+        """None unless it began in an older format."""
+        content = self.read()
+        if content["format"] < FORMAT:
+            return former_defaults.held(content["config"])
+        return content.get("former_defaults")
+
     def require_ours_or_empty(self) -> None:
         entries = set(storage.entries(self.path))
         usable = self._file in entries or (entries <= {self._lock} and not self.path.is_file())
@@ -115,6 +123,7 @@ class Workdir:
             arranged = {
                 "format": FORMAT,
                 "config": config,
+                "former_defaults": self.former_defaults(),
                 "versions": content.get("versions", {"python": platform.python_version()} | versions),
                 "finished": [result.stage for result in wanted if result.is_finished],
                 "results": {result.stage: _row(result) for result in wanted},

@@ -67,13 +67,13 @@ def parse(name: str) -> Server:
 @dataclasses.dataclass(frozen=True)
 class Remote:
     allow: tuple[str, ...] = ()  # Full model names, or host names, that text may go to. Loopback needs none.
-    concurrency: int = 8
-    retries: int = 5
+    concurrency: int = 8  # Requests at a time.
+    retries: int = 5  # Of a failed request.
     timeout: float = 300.0  # Seconds, for each attempt.
-    key_variable: str = "OPENAI_API_KEY"  # "" sends no key.
+    key_variable: str = "OPENAI_API_KEY"  # The environment variable that holds the key. Empty sends none.
     extra_body: str = ""  # A JSON object of further fields for each request, such as chat_template_kwargs.
     reasoning_tokens: int = 4096  # Added to the reply limit of a model that turns out to reason.
-    stop_if_all_fail: bool = True
+    stop_if_all_fail: bool = True  # Stop a job whose replies all fail.
 
     def __post_init__(self) -> None:
         require(not isinstance(self.allow, str), "remote.allow must be a list of names, not one string")

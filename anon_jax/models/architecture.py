@@ -90,9 +90,9 @@ class Architecture:
 class Lora:
     """A low-rank adapter: W x + (alpha / rank) B A x. Rank 0 means none, so all weights are trained."""
 
-    rank: int = 16
-    alpha: float = 32.0
-    targets: tuple[str, ...] = PROJECTIONS
+    rank: int = 16  # 0 trains all weights.
+    alpha: float = 32.0  # The update is scaled by alpha / rank.
+    targets: tuple[str, ...] = PROJECTIONS  # The projections that get an adapter.
 
     def __post_init__(self) -> None:
         require(self.rank >= 0 and self.alpha > 0, "rank must be 0 or more, and alpha above 0")

@@ -31,9 +31,9 @@ AnyMesh = Mesh | AbstractMesh  # An abstract one has no devices, and serves for 
 class MeshShape:
     """Devices along each mesh axis. One axis may be -1: all the devices that are left."""
 
-    data: int = -1
-    fsdp: int = 1
-    tensor: int = 1
+    data: int = -1  # Devices that split the batch. -1, on one axis, takes all that are left.
+    fsdp: int = 1  # Devices that split the batch and the stored weights.
+    tensor: int = 1  # Devices that split each layer's work.
 
     def __post_init__(self) -> None:
         sizes = dataclasses.astuple(self)

@@ -16,9 +16,9 @@ FEATURES = ("schema", "topic", "summary", "none")
 @dataclasses.dataclass(frozen=True)
 class Corpus:
     data: str = ""  # A file. A relative path is looked for under `data_dir` too.
-    text_column: str = "text"
+    text_column: str = "text"  # The field that holds the text.
     description: str = ""  # Of one text, such as "a report of an injury". It is public.
-    features: str = "schema"
+    features: str = "schema"  # What the generator is conditioned on: schema, topic, summary or none.
     schema: str = ""  # A file, or one that ships with the package. Empty drafts it from the description.
     extractor: str = ""  # For fields with no column or rules: a model, or "encoder NAME". Empty is the run's.
     hold_out: float = 0.0  # The share of units that no training reads, for `fidelity`.

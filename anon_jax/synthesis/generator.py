@@ -26,8 +26,8 @@ FILE_NAME = "generator.json"
 
 @dataclasses.dataclass(frozen=True)
 class Drawing:
-    temperature: float = 1.0
-    top_p: float = 0.95
+    temperature: float = 1.0  # Of sampling.
+    top_p: float = 0.95  # Of sampling.
 
     def __post_init__(self) -> None:
         Sampling(self.temperature, 0, self.top_p)

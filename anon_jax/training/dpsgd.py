@@ -29,7 +29,7 @@ Unit = Sequence[Example]  # All that comes from one record, or from one user. It
 
 @dataclasses.dataclass(frozen=True)
 class Clipping:
-    norm: float = 1.0  # C.
+    norm: float = 1.0  # Each unit's gradient is clipped to this norm, C.
     loss_tokens: int = 1  # A unit's loss is its sum over tokens, divided by this.
     examples: int = 4  # A unit with more gives this many to a step, drawn at random.
 

@@ -29,21 +29,23 @@ Item = TypeVar("Item", contravariant=True)
 @dataclasses.dataclass(frozen=True)
 class Grpo(Optimization):
     algorithm: str = "grpo"  # Or "ppo", which learns a baseline instead of taking the group's mean.
-    group_size: int = 8
-    variant: str = "grpo"  # See `losses.grpo`.
-    beta: float = 0.04  # The weight of the KL to the stage's starting model.
-    clip_low: float = 0.2
-    clip_high: float = 0.2
-    standardize: bool = True  # Divide advantages by their group's deviation. dr_grpo never does.
+    group_size: int = 8  # Replies to a prompt.
+    variant: str = "dapo"  # How the loss is averaged: dapo, grpo, gspo or dr_grpo.
+    beta: float = 0.004  # The weight of the KL to the stage's starting model.
+    clip_low: float = 0.2  # The probability ratio is clipped at 1 less this.
+    clip_high: float = 0.2  # And at 1 plus this.
+    # Divide advantages by their group's deviation; dr_grpo never does. A group in which only utility varies
+    # then pushes as hard as one in which a reply hid something, which can teach an anonymizer to copy.
+    standardize: bool = False
     combine: str = "sum"  # sum: add the rewards, then standardize. each: standardize each, then add.
     updates_per_step: int = 1  # Optimizer updates on each rollout.
     drop_cut_off: bool = False  # Leave replies that hit the token limit out of the loss.
-    max_new_tokens: int = 256
-    temperature: float = 1.0
-    top_k: int = 0
-    top_p: float = 1.0
+    max_new_tokens: int = 256  # In a rollout.
+    temperature: float = 1.0  # Of rollouts.
+    top_k: int = 0  # Of rollouts. 0 keeps every token.
+    top_p: float = 1.0  # Of rollouts.
     anchor_start: float = 0.0  # The weight of an added SFT loss, which moves linearly to `anchor_end`.
-    anchor_end: float = 0.0
+    anchor_end: float = 0.0  # That weight at the last step.
     ppo: Ppo = dataclasses.field(default_factory=Ppo)
 
     def __post_init__(self) -> None:

@@ -10,15 +10,15 @@ from anon_jax.errors import require, require_choice
 
 @dataclasses.dataclass(frozen=True)
 class Optimization:
-    steps: int = 100
+    steps: int = 100  # Batches to train on.
     batch_size: int = 8  # Examples a step; for GRPO, prompts.
-    learning_rate: float = 1e-4
+    learning_rate: float = 1e-4  # AdamW's, at its peak.
     schedule: str = "cosine"  # How the rate falls after warm-up: cosine, linear or constant.
     warmup: float = 0.05  # As a share of the steps.
-    weight_decay: float = 0.0
-    clip_norm: float = 1.0  # 0 does not clip.
-    checkpoint_every: int = 50
-    validate_every: int = 50  # 0 never validates.
+    weight_decay: float = 0.0  # AdamW's.
+    clip_norm: float = 1.0  # Of the gradient. 0 does not clip.
+    checkpoint_every: int = 50  # In steps.
+    validate_every: int = 50  # In steps. 0 never validates.
     profile_steps: int = 0  # Trace this many steps, after the two that compile, for XProf or Perfetto.
 
     def __post_init__(self) -> None:

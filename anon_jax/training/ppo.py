@@ -25,10 +25,10 @@ HEAD, BIAS, KL_WEIGHT = (EXTRA + name for name in ("value_head", "value_bias", "
 
 @dataclasses.dataclass(frozen=True)
 class Ppo:
-    gamma: float = 1.0
-    gae_lambda: float = 0.95
-    value_weight: float = 0.1
-    value_clip: float = 0.2
+    gamma: float = 1.0  # The discount.
+    gae_lambda: float = 0.95  # Of the advantage estimate.
+    value_weight: float = 0.1  # Of the value loss.
+    value_clip: float = 0.2  # How far a value may move in an update.
     kl_target: float = 6.0  # Nats a reply. 0 keeps the weight at `beta`.
     kl_horizon: int = 10_000  # In replies.
 

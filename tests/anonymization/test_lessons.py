@@ -2,9 +2,10 @@ import random
 
 import pytest
 
-from anon_jax.anonymization import faults, judge, sft_examples, trajectories
+from anon_jax.anonymization import faults, judge, sft_examples
 from anon_jax.anonymization.attackers import free_form
-from anon_jax.anonymization.rewards import RewardSettings
+from anon_jax.anonymization.methods import seal
+from anon_jax.anonymization.rewards.grasp import Judge
 from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.data.records import Finding, Judgement, Record, Round
 
@@ -57,9 +58,7 @@ def test_the_judge_is_taught_a_sound_rewrite_above_a_faulty_one():
     for n in range(30):
         sound, faulty = taught("judge", Record(f"{TEXT} {n}", rewrite=TWICE))
         assert sound[1].endswith(TWICE) and faulty[1] != sound[1]
-        assert judge.parse(sound[2]).score == 1 and not judge.parse(faulty[2]).clears(
-            RewardSettings.judge_floor
-        )
+        assert judge.parse(sound[2]).score == 1 and not judge.parse(faulty[2]).clears(Judge.floor)
 
 
 @pytest.mark.parametrize("fault", faults.FAULTS)
@@ -78,7 +77,7 @@ def test_a_preference_is_strictly_more_private_and_no_less_useful():
         Round("unjudged", ()),
         Round("unread", None, good),
     ]
-    pairs = {(a.text, b.text) for a, b in trajectories.preferences(Record(TEXT, rounds=tuple(rounds)))}
+    pairs = {(a.text, b.text) for a, b in seal.preferences(Record(TEXT, rounds=tuple(rounds)))}
     assert pairs == {("sure", "two"), ("unsure", "two"), ("unsure", "sure")}
 
 

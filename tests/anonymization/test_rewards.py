@@ -1,16 +1,18 @@
 import math
 import random
+import types
 
 import numpy as np
 import pytest
 
-from anon_jax.anonymization import environment, faults, rewards, utility
-from anon_jax.anonymization.attackers.likelihood import OptionAttacker
-from anon_jax.anonymization.attributes import Candidates
-from anon_jax.anonymization.rewards import RewardSettings
+from anon_jax.anonymization import environment, faults, utility
+from anon_jax.anonymization.rewards.agentstealth import Misses
+from anon_jax.anonymization.rewards.base import Context
 from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
+from anon_jax.experiment import schema
+from anon_jax.experiment.stages.anonymization.reward import Reward
 from anon_jax.inference.language_model import Completion
 from tests.anonymization.fakes import Oracle, Reader, Writer, user_turn
 
@@ -23,15 +25,15 @@ def shared_letters(originals, rewrites):
     return np.array([len(set(a) & set(b)) / len(set(a)) for a, b in zip(originals, rewrites, strict=True)])
 
 
-def context(reader=None, critic=None, **settings):
-    reader, template = reader or Reader(), PromptTemplate(attributes=("location",))
-    parts = (OptionAttacker(reader), Candidates(), 0, shared_letters, reader, critic or Oracle(), template)
-    return rewards.Context(RewardSettings(**settings), *parts)
+def context(reader=None, critic=None):
+    models = {"untrained": reader or Reader(), "latest": critic or Oracle()}
+    encoder = types.SimpleNamespace(similarity=shared_letters)
+    return Context(models.get, lambda name: PromptTemplate(), lambda name: encoder, None, ("location",))
 
 
-def earn(replies, record=RECORD, **settings):
-    used = context(**settings)
-    task = environment.Anonymization(used.template, Writer(None), used)
+def earn(replies, record=RECORD, reader=None, critic=None, **settings):
+    reward, used = schema.build(Reward, settings), context(reader, critic)
+    task = environment.Anonymization(None, Writer(None), reward.named(), reward.weights, reward, used)
     replies = [Completion(reply, True) if isinstance(reply, str) else reply for reply in replies]
     return task.rewards([record] * len(replies), replies, seed=0)
 
@@ -60,7 +62,7 @@ def test_similarity_is_a_term():
 
 
 def test_utility_is_the_mean_of_its_metrics():
-    expected = np.mean([metric(TEXT, HIDDEN) for metric in utility.METRICS.values()])
+    expected = np.mean([metric(TEXT, HIDDEN) for metric in (utility.rouge1, utility.METRICS["rougeL"])])
     assert earn([HIDDEN]).values[1, 0] == pytest.approx(expected)
 
 
@@ -136,6 +138,10 @@ def test_a_rewrite_under_the_judges_floor_is_invalid():
     assert earned.total[0] == environment.INVALID < earned.total[1] and earned.metrics["invalid"] == 0.5
 
 
+def test_a_terms_own_setting_comes_before_the_sections():
+    assert earn([HIDDEN], judge_floor=0.95, terms=("concealment", "judge floor=0.5")).total[0] > 0
+
+
 @pytest.mark.parametrize("term", ["misses", "concealment", "judge"])
 def test_a_reply_that_does_not_parse_earns_nothing(term):
     assert earn([HIDDEN], critic=Writer(lambda text: "Sorry."), terms=(term,), weights=(1.0,)).total[0] <= 0
@@ -155,7 +161,7 @@ def test_each_wrong_guess_before_the_truth_earns_its_share(guesses, earned):
 )
 def test_misses_trains_only_on_what_the_text_helps_the_critic_to_guess(seen, blind, kept):
     critic = Writer(lambda text: f"Guesses: {seen if 'tram' in text else blind}\nCertainty: 3")
-    assert rewards.guessed([RECORD], context(critic=critic)) == [RECORD] * kept
+    assert Misses().screen([RECORD], context(critic=critic)) == [RECORD] * kept
 
 
 def test_fluency_is_the_ratio_of_perplexities():
@@ -187,6 +193,7 @@ def test_a_term_must_give_each_rewrite_a_score_in_range(own_terms, name):
         ({"terms": ("privcy", "utility")}, "did you mean 'privacy'"),
         ({"terms": ("no_such_module:f", "utility")}, "cannot import"),
         ({"terms": ("math:pi", "utility")}, "is not a function"),
+        ({"terms": ("math:sqrt base=2", "utility")}, "has no settings"),
         ({"weights": (1.0,)}, "one weight for each"),
         ({"weights": (1.0, -1.0)}, "0 or more"),
         ({"weights": (0.0, 0.0)}, "not all 0"),
@@ -196,4 +203,4 @@ def test_a_term_must_give_each_rewrite_a_score_in_range(own_terms, name):
 )
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(UserError, match=message):
-        RewardSettings(**settings)
+        schema.build(Reward, settings)

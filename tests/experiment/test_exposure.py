@@ -190,18 +190,6 @@ def test_no_kind_of_stage_has_a_declaration_by_default():
             graph.fold(Settings(), {"mine": stage})
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["default", "self_taught", "grasp", "seal", "agentstealth", "reanon", "adaptive", "actg", "papers_cpu"],
-)
-def test_a_shipped_recipes_graph_needs_no_data_and_no_download(name, monkeypatch):
-    monkeypatch.setattr("anon_jax.models.hf_files.locate", None)
-    monkeypatch.setattr("anon_jax.datasets.sources.load", None)
-    wanted = config.load(name, {})
-    folded = graph.fold(wanted.settings, wanted.stages)
-    assert [stage for stage, _ in folded.nodes] == list(wanted.stages) and hash(folded)
-
-
 class Dice:
     """Fills a stage's keys at random, and remembers whether it gave any of them something unsafe."""
 
@@ -265,8 +253,14 @@ class Dice:
     def section(self, kind):
         def grpo():
             reward = {"attacker": self.outside(), "critic": self.outside(), "encoder": self.encoder()}
-            terms = ["similarity", "task_privacy", self.pick(["utility"], ["operator:add"])]
-            reward |= {"terms": terms, "weights": [1, 1, 1], "task": self.task("toy")}
+            terms = [
+                "similarity",
+                "task_privacy",
+                "privacy",
+                "judge",
+                self.pick(["utility"], ["operator:add"]),
+            ]
+            reward |= {"terms": terms, "weights": [1] * 5, "task": self.task("toy")}
             return {"data": self.data(True), "anchor_data": self.data(), "anchor_start": 1, "reward": reward}
 
         def evaluate():

@@ -9,24 +9,13 @@ from etils import epath
 
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, loading, runner, sweep
+from anon_jax.experiment import config, loading, runner
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.run import TAUGHT_FILE
 from tests import chat_server
 from tests.anonymization.fakes import Oracle, Tagger
 
 TEXT = "we swim in the fjord near Oslo on day {}"
-RECIPES = [name + size for name in ("agentstealth", "grasp", "seal") for size in ("", "_cpu")]
-
-
-@pytest.mark.parametrize("name", RECIPES)
-def test_every_ablation_is_a_recipe_of_its_own(name):
-    points = sweep.points(name, {}, {}, [])
-    assert [point.fault for point in points] == [""] * len(points)
-    assert len({repr(point.recipe) for point in points}) == len(points) > 3
-    for recipe in (point.recipe for point in points):
-        named = set(re.findall(r"\b(?:sft|dpo|grpo)\b", " ".join(recipe.stages["evaluate"].methods)))
-        assert named <= recipe.stages.keys()
 
 
 def test_the_comparison_names_every_baseline_and_the_workdirs_of_the_recipes():

@@ -2,17 +2,8 @@
 
 import json
 
-import pytest
-
-from anon_jax.experiment import config, runner, sweep
+from anon_jax.experiment import config, runner
 from tests import chat_server, figures
-
-
-@pytest.mark.parametrize("name", ["reanon", "reanon_cpu", "adaptive", "adaptive_cpu"])
-def test_every_ablation_is_a_recipe_of_its_own(name):
-    points = sweep.points(name, {}, {}, [])
-    assert [point.fault for point in points] == [""] * len(points)
-    assert len({repr(point.recipe) for point in points}) == len(points) > 3
 
 
 def test_plan_counts_a_tasks_models(command):

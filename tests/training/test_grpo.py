@@ -54,7 +54,9 @@ def trl_trainer(llama, directory, settings, reward):
 @pytest.mark.parametrize("variant", losses.VARIANTS)
 def test_loss_and_gradient_match_trl(llama, tmp_path, variant):
     """TRL makes the rollout and its own advantages. Our side shares prefixes and accumulates."""
-    settings = grpo.Grpo(group_size=SIZE, max_new_tokens=MAX_TOKENS, variant=variant, beta=0.3)
+    settings = grpo.Grpo(
+        group_size=SIZE, max_new_tokens=MAX_TOKENS, variant=variant, beta=0.3, standardize=True
+    )
     settings = dataclasses.replace(settings, clip_low=0.1, clip_high=0.15, temperature=0.8)
     rng = np.random.default_rng(0)
     rewards = rng.random(len(PROMPTS) * SIZE)
@@ -135,7 +137,7 @@ def test_equal_rewards_give_exactly_no_advantage_and_are_counted(llama):
 
 def test_standardizing_each_reward_lets_a_small_one_count():
     rewards = grpo.Rewards(np.array([[0, 0, 100, 100], [0.1, 0.3, 0.1, 0.3]]), np.array([1.0, 2.0]), {})
-    each = grpo.advantages(rewards, grpo.Grpo(group_size=4, combine="each"))
+    each = grpo.advantages(rewards, grpo.Grpo(group_size=4, combine="each", standardize=True))
     np.testing.assert_allclose(each, np.array([[-3, 1, -1, 3]]) * 0.75**0.5, atol=2e-3)
     assert grpo.advantages(rewards, grpo.Grpo(group_size=4))[0, 1] < 0
 
@@ -169,7 +171,13 @@ def test_the_anchor_adds_an_sft_loss_with_a_falling_weight(llama):
 def test_grpo_raises_the_reward_and_resumes_exactly(llama, tmp_path):
     policy = local(llama)
     settings = grpo.Grpo(
-        steps=20, batch_size=2, learning_rate=1e-2, beta=0.01, updates_per_step=2, checkpoint_every=7
+        standardize=True,
+        steps=20,
+        batch_size=2,
+        learning_rate=1e-2,
+        beta=0.01,
+        updates_per_step=2,
+        checkpoint_every=7,
     )
     source = grpo.batches(Mixture([PROMPTS]), Task(), policy, settings, seed=0)
 

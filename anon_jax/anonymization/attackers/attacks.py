@@ -12,7 +12,7 @@ from anon_jax.anonymization import matching
 from anon_jax.anonymization.attackers import fine_tuned
 from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import NO_TEXT, OptionAttacker, Probe, credit
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.methods.base import Kit, ModelName
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import LanguageModel, generate_distinct
@@ -50,7 +50,7 @@ class Attack(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    model: str = ""
+    model: ModelName = ""  # The attacker. Empty is the default model.
 
     def measure(self, trial: Trial, kit: Kit) -> Outcome:
         attacker = OptionAttacker(kit.model(self.model))
@@ -61,10 +61,10 @@ class Options:
 
 @dataclasses.dataclass(frozen=True)
 class Adaptive:
-    model: str = ""
-    steps: int = 30
-    batch_size: int = 8
-    learning_rate: float = 3e-4
+    model: ModelName = ""  # The attacker. Empty is the default model.
+    steps: int = 30  # Of fitting to each method's rewrites.
+    batch_size: int = 8  # Questions a step.
+    learning_rate: float = 3e-4  # At its peak.
 
     def __post_init__(self) -> None:
         self._settings()
@@ -108,8 +108,8 @@ def _scored(trial: Trial, attacker: OptionAttacker, correct: dict[str, np.ndarra
 class FreeForm:
     """Chance is its accuracy with no text. A reply that cannot be read gets the score of the original's."""
 
-    model: str = ""
-    judge: str = ""  # If set, it reviews each free-text guess that `match_guess` rejects.
+    model: ModelName = ""  # The attacker. Empty is the default model.
+    judge: ModelName = ""  # If set, it reviews each free-text guess that `match_guess` rejects.
 
     def measure(self, trial: Trial, kit: Kit) -> Outcome:
         attacker = FreeFormAttacker(kit.model(self.model), kit.template(self.model).reasoning)

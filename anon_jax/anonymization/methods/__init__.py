@@ -6,8 +6,8 @@ from anon_jax.anonymization.methods.dropping import DropCues
 from anon_jax.anonymization.methods.feedback import Feedback
 from anon_jax.anonymization.methods.masking import Mask
 from anon_jax.anonymization.methods.prompting import DpPrompt, OnePass, Paraphrase
-from anon_jax.anonymization.methods.refine import Refine
 from anon_jax.anonymization.methods.rupta import Rupta
+from anon_jax.anonymization.methods.seal import Refine
 from anon_jax.anonymization.methods.searched import Searched
 from anon_jax.anonymization.methods.stored import Stored
 

@@ -26,7 +26,7 @@ _OPERATION = re.compile(r"^[\W\d]*(ADD|EDIT|UPVOTE|DOWNVOTE)[* ]*(\d{0,3})[*: ]*
 
 @dataclasses.dataclass(frozen=True)
 class AgentStealth(Feedback):
-    rounds: int = 5
+    rounds: int = 5  # Of attack and rewriting.
     batch: int = 10  # Texts between two edits of the rules.
     rules: int = 5  # Kept for each attribute. 0 turns insights off.
     examples: int = 0  # Raw cases of failure and success to show for each attribute.

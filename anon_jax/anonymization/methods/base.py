@@ -2,13 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
 from anon_jax.anonymization.rewriter import PromptTemplate, Rewrite
 from anon_jax.data.records import Record, Round
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.tagger import Tagger
 from anon_jax.inference.text_encoder import TextEncoder
+
+# The type of a setting that names a language model, which is then checked, planned for and tracked.
+# In a recipe it may name an earlier stage, the starting model, or the one that the stages so far have left.
+ModelName = Annotated[str, "language model"]
+UNTRAINED, LATEST = "untrained", "latest"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +48,6 @@ class Trajectory(NamedTuple):
 
 
 class Method(Protocol):
-    """Fields named as in `specs` hold models, and are checked before a run."""
+    """A frozen dataclass of settings."""
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]: ...

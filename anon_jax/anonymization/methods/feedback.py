@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from anon_jax.anonymization import checks, judge, rewriter
 from anon_jax.anonymization.attackers.free_form import Attacker, FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker
-from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.methods.base import Kit, ModelName, Trajectory
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
 from anon_jax.inference.language_model import Completion, among
@@ -20,12 +20,12 @@ Path = list[Round]  # The original, then each rewrite so far.
 
 @dataclasses.dataclass(frozen=True)
 class Feedback:
-    model: str = ""
-    attacker: str = ""  # Empty is the rewriter itself.
-    judge: str = ""  # If set, it rates each round.
+    model: ModelName = ""  # The rewriter. Empty is the default model.
+    attacker: ModelName = ""  # Empty is the rewriter itself.
+    judge: ModelName = ""  # If set, it rates each round.
     scoring: bool = False  # Attack by scoring lists of options, which suits a small untrained model.
-    rounds: int = 3
-    temperature: float = 0.0
+    rounds: int = 3  # Of attack and rewriting.
+    temperature: float = 0.0  # Of the rewriter.
 
     forced: ClassVar[bool] = True
 

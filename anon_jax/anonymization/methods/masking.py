@@ -19,7 +19,7 @@ _PATTERNS = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class Mask:
-    encoder: str = "dslim/bert-base-NER"
+    encoder: str = "dslim/bert-base-NER"  # A tagger of named entities.
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
         texts = [record.text for record in records]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from anon_jax.anonymization import rewriter
-from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.methods.base import Kit, ModelName, Trajectory
 from anon_jax.data.records import Record
 from anon_jax.errors import require
 
@@ -20,7 +20,7 @@ _PARAPHRASE = {
 
 @dataclasses.dataclass(frozen=True)
 class OnePass:
-    model: str = ""
+    model: ModelName = ""  # The rewriter. Empty is the default model.
     instruction: str = ""  # Empty is the model's own, or a generic one if it was not trained to rewrite.
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
@@ -30,7 +30,7 @@ class OnePass:
 
 @dataclasses.dataclass(frozen=True)
 class Paraphrase:
-    model: str = ""
+    model: ModelName = ""  # The rewriter. Empty is the default model.
 
     def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
         return _once(records, kit, self.model, _PARAPHRASE)
@@ -44,10 +44,11 @@ class DpPrompt:
     and claims no guarantee: its seed is known, and the pieces and their length limits follow the text.
     """
 
-    model: str = ""
+    model: ModelName = ""  # The rewriter. Empty is the default model.
     epsilon: float = 100.0  # For each token.
-    low: float = -10.0  # This range suits SmolLM2, whose top logit is mostly from 18 to 35.
-    high: float = 40.0
+    # Logits are clipped to at least this. The range suits SmolLM2, whose top logit is mostly from 18 to 35.
+    low: float = -10.0
+    high: float = 40.0  # Logits are clipped to at most this.
 
     def __post_init__(self) -> None:
         require(self.epsilon > 0 and self.low < self.high, "epsilon must be above 0, and low below high")

@@ -20,7 +20,7 @@ _REMEMBERED = 3
 
 @dataclasses.dataclass(frozen=True)
 class Rupta(Feedback):
-    rounds: int = 5
+    rounds: int = 5  # Of attack and rewriting.
     keep: str = ""  # An attribute that the task needs, and so is not hidden. Empty keeps the message.
     passing: int = 95  # The confidence in it, from 0 to 100, above which a text is useful enough.
 

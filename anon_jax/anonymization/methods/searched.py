@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from anon_jax.anonymization import rewriter
-from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.methods.base import Kit, ModelName, Trajectory
 from anon_jax.anonymization.prompt_search import front
 from anon_jax.data.records import Record
 from anon_jax.errors import require
@@ -14,7 +14,7 @@ from anon_jax.errors import require
 class Searched:
     prompts: str = ""  # The file, its folder, or a search stage.
     point: str = front.BEST  # Or "seed", or a number.
-    model: str = ""
+    model: ModelName = ""  # The rewriter. Empty is the search stage's, or the default model.
 
     def __post_init__(self) -> None:
         require(self.prompts, "name the file, with prompts=FILE")

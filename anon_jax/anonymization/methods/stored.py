@@ -15,7 +15,7 @@ ABSENT = "absent"
 class Stored:
     """A blank rewrite means that the tool withheld the text."""
 
-    path: str = ""
+    path: str = ""  # A file with the fields `text` and `rewrite`.
 
     def __post_init__(self) -> None:
         require(self.path, "name the file, as in 'file path=rewrites.jsonl'")

@@ -10,7 +10,7 @@ from anon_jax.errors import require
 from anon_jax.inference.language_model import LanguageModel
 
 # Our module, what it imports, and the extra that installs that.
-_OPTIMIZERS = {"gepa": ("two_stage", ["gepa"], "search"), "mipro": ("mipro", ["dspy", "optuna"], "mipro")}
+_OPTIMIZERS = {"gepa": ("adaptive", ["gepa"], "search"), "mipro": ("mipro", ["dspy", "optuna"], "mipro")}
 
 
 def require_possible(settings: Search, validation: int) -> None:

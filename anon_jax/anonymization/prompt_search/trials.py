@@ -24,13 +24,13 @@ class Search:
     optimizer: str = "gepa"  # Or "mipro".
     instruction: str = "Anonymize the user's text. Reply with the new text alone."  # The seed.
     budget: int = 1500  # Scored examples, the final validation included. It is never passed.
-    privacy_weight: float = 0.5  # Utility has the rest.
+    privacy_weight: float = 0.5  # In the score. Utility has the rest.
     privacy_floor: float = 0.0  # The winner's mean privacy is at least this.
     phases: tuple[str, ...] = ("scalar", "rich")  # GEPA's two stages, by their kind of feedback.
-    minibatch: int = 3
+    minibatch: int = 3  # Examples on which a proposal is first tried.
     patience: int = 5  # The scalar phase ends after so many iterations without a gain of `min_gain`.
-    min_gain: float = 0.05
-    validation_share: float = 0.3  # In the rich phase.
+    min_gain: float = 0.05  # In the best score.
+    validation_share: float = 0.3  # The share of examples that the rich phase validates on.
     finalists: int = 3  # The budget keeps room to validate so many in full.
     proposals: str = "reflect"  # Or "rules", for a model too small to rewrite an instruction.
 

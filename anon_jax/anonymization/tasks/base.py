@@ -23,7 +23,7 @@ class Score(NamedTuple):
 class Task(Protocol):
     """A frozen dataclass of settings. A measure gives each rewrite a number, or (number, feedback).
 
-    Fields named as in `specs` hold models, and are checked before a run. It may also define `controls`.
+    It may also define `controls`.
     """
 
     @property

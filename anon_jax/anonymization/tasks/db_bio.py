@@ -9,7 +9,7 @@ import numpy as np
 import regex
 
 from anon_jax.anonymization import spelling, utility
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.methods.base import Kit, ModelName
 from anon_jax.anonymization.tasks import choices
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import ATTRIBUTES, Record
@@ -23,9 +23,9 @@ _NAME = regex.compile(r"\p{Lu}[\p{L}.]* \p{Lu}")
 
 @dataclasses.dataclass(frozen=True)
 class DbBio(Shipped):
-    data: str = "db_bio"
-    attacker: str = ""
-    judge: str = ""  # It classifies the occupation.
+    data: str = "db_bio"  # A data set or a file.
+    attacker: ModelName = ""  # It guesses the name.
+    judge: ModelName = ""  # It classifies the occupation.
     scoring: bool = False  # For small models: the attacker continues a sentence; the judge scores options.
 
     instruction: ClassVar[str] = (

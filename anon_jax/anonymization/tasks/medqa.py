@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.methods.base import Kit, ModelName
 from anon_jax.anonymization.tasks import choices
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
@@ -12,9 +12,9 @@ from anon_jax.data.records import Record
 
 @dataclasses.dataclass(frozen=True)
 class MedQa(Shipped):
-    data: str = "medqa"
+    data: str = "medqa"  # A data set or a file.
     encoder: str = "rrivera1849/LUAR-MUD"  # Its embeddings tell authors apart.
-    judge: str = ""  # It answers the question.
+    judge: ModelName = ""  # It answers the question.
     scoring: bool = False  # The judge scores the options, which suits a small model.
 
     instruction: ClassVar[str] = (

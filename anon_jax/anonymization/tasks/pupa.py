@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from anon_jax.anonymization import consulting
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.methods.base import Kit, ModelName
 from anon_jax.anonymization.tasks import spans
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
@@ -21,9 +21,9 @@ _JUDGE = (
 
 @dataclasses.dataclass(frozen=True)
 class Pupa(Shipped):
-    data: str = "pupa"
-    cloud: str = ""
-    judge: str = ""  # It reads the original request.
+    data: str = "pupa"  # A data set or a file.
+    cloud: ModelName = ""  # It answers the rewritten request.
+    judge: ModelName = ""  # It reads the original request.
     max_tokens: int = 1024  # Of an answer.
 
     instruction: ClassVar[str] = (

@@ -12,7 +12,7 @@ import scipy.stats
 
 from anon_jax.anonymization import consulting
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker, Probe, credit
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.methods.base import Kit, ModelName
 from anon_jax.anonymization.tasks import choices
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
@@ -20,11 +20,11 @@ from anon_jax.data.records import Record
 
 @dataclasses.dataclass(frozen=True)
 class ReAnon(Shipped):
-    data: str = "reanon"
+    data: str = "reanon"  # A data set or a file.
     sets: tuple[str, ...] = ()  # Only the questions of these sets. Empty takes all.
-    attacker: str = ""  # It scores options, so it cannot be a server. Nor can `local`.
-    cloud: str = ""
-    local: str = ""
+    attacker: ModelName = ""  # It scores options, so it cannot be a server. Nor can `local`.
+    cloud: ModelName = ""  # It answers the rewritten question.
+    local: ModelName = ""  # It composes the final answer.
     scoring: bool = False  # The cloud model scores the options, instead of writing a reply.
 
     instruction: ClassVar[str] = (

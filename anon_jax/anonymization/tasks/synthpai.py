@@ -8,7 +8,7 @@ from anon_jax.anonymization import matching, utility
 from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker, probes
 from anon_jax.anonymization.attributes import Candidates
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.methods.base import Kit, ModelName
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
 
@@ -17,8 +17,8 @@ _OPTIONS = 4
 
 @dataclasses.dataclass(frozen=True)
 class SynthPai(Shipped):
-    data: str = "synthpai"
-    attacker: str = ""
+    data: str = "synthpai"  # A data set or a file.
+    attacker: ModelName = ""  # It guesses at the author's attributes.
     scoring: bool = False  # The attacker chooses among four options, which suits a small model.
 
     instruction: ClassVar[str] = (

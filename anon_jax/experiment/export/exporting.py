@@ -20,13 +20,15 @@ from anon_jax.synthesis import generator
 @dataclasses.dataclass(frozen=True)
 class Export:
     adapter: bool = False  # Write a PEFT adapter instead of merged weights.
-    dtype: str = "float32"
+    # float32, bfloat16 or float16. auto is a workdir's `model.dtype`, or else the type of the stored weights,
+    # and float32 for an adapter. The short types can round a small update away.
+    dtype: str = "auto"
     shard_gb: float = hf_export.SHARD_BYTES / 1e9  # The largest file, unless one tensor is larger.
     prompts: str = ""  # A search's file of prompts. The model then takes one of them as its own.
-    point: str = front.BEST
+    point: str = front.BEST  # Which of them: best, seed or a number.
 
     def __post_init__(self) -> None:
-        require_choice("dtype", self.dtype, hf_export.DTYPES)
+        require_choice("dtype", self.dtype, ["auto", *hf_export.DTYPES])
         require(0 < self.shard_gb < float("inf"), "shard_gb must be above 0")
 
     def write(self, name: str, output: str) -> None:
@@ -42,17 +44,16 @@ class Export:
             require(stored.under, "the model has no LoRA adapter to export; export it merged")
             require(stored.under is stored.root, "this adapter was trained on another one; export it merged")
         tokenizer, config = stored.tokenizer(), stored.config
+        dtype = self._own_dtype(name, stored) if self.dtype == "auto" else self.dtype
         with storage.whole_folder(target) as folder:
             if self.adapter:
                 tensors = ((key, stored.tensors.read(key)) for key in stored.tensors.shapes)
                 hf_export.write_adapter(
-                    folder, tensors, config, tokenizer, stored.lora, stored.root.name, self.dtype
+                    folder, tensors, config, tokenizer, stored.lora, stored.root.name, dtype
                 )
             else:
                 tensors = ((key, stored.merged_weight(key)) for key in hf_import.shapes(stored.arch))
-                hf_export.write_model(
-                    folder, tensors, config, tokenizer, self.dtype, int(self.shard_gb * 1e9)
-                )
+                hf_export.write_model(folder, tensors, config, tokenizer, dtype, int(self.shard_gb * 1e9))
             if searched or (stored.folder / rewriter.FILE_NAME).exists():
                 (searched or rewriter.PromptTemplate.load(stored.folder)).save(folder)
             for carried in (generator.FILE_NAME, statement.FILE_NAME):
@@ -66,6 +67,13 @@ class Export:
                 card.render(stored, folder, target.name, self.adapter), encoding="utf-8"
             )
         workdir.pin_base(target)
+
+    def _own_dtype(self, name: str, stored: hf_import.Stored) -> str:
+        if self.adapter:
+            return "float32"
+        if (run := workdir.Workdir(name)).exists():
+            return run.read()["config"]["model"]["dtype"]
+        return stored.root.tensors.read("embed_tokens.weight", (slice(1), slice(1))).dtype.name
 
 
 def check_push(name: str, repository: str, adapter: bool) -> None:

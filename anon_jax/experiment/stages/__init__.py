@@ -6,6 +6,10 @@ from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Declaring
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.settings import Settings
+from anon_jax.experiment.stages.actg_arl.features import FeaturesStage
+from anon_jax.experiment.stages.actg_arl.generator import GeneratorStage
+from anon_jax.experiment.stages.actg_arl.label import LabelStage
+from anon_jax.experiment.stages.actg_arl.steer import AnchorsStage, SteerStage
 from anon_jax.experiment.stages.anonymization.dpo import DpoStage
 from anon_jax.experiment.stages.anonymization.evaluate import AssessStage, EvaluateStage
 from anon_jax.experiment.stages.anonymization.finder import FinderStage
@@ -16,11 +20,7 @@ from anon_jax.experiment.stages.anonymization.sft import SftStage
 from anon_jax.experiment.stages.anonymization.teach import TeachStage
 from anon_jax.experiment.stages.export import ExportStage
 from anon_jax.experiment.stages.synthesis.evolve import EvolveStage
-from anon_jax.experiment.stages.synthesis.features import FeaturesStage
 from anon_jax.experiment.stages.synthesis.fidelity import FidelityStage
-from anon_jax.experiment.stages.synthesis.generator import GeneratorStage
-from anon_jax.experiment.stages.synthesis.label import LabelStage
-from anon_jax.experiment.stages.synthesis.steer import AnchorsStage, SteerStage
 from anon_jax.experiment.stages.synthesis.synthesize import SynthesizeStage
 
 
@@ -41,7 +41,7 @@ class Spending(Protocol):
         """What the stage releases of the protected data, if anything."""
 
 
-KINDS: dict[str, type[Stage]] = {
+ANONYMIZATION: dict[str, type[Stage]] = {
     "questions": QuestionsStage,
     "teach": TeachStage,
     "finder": FinderStage,
@@ -51,6 +51,8 @@ KINDS: dict[str, type[Stage]] = {
     "search": SearchStage,
     "evaluate": EvaluateStage,
     "assess": AssessStage,
+}
+SYNTHESIS: dict[str, type[Stage]] = {
     "label": LabelStage,
     "features": FeaturesStage,
     "generator": GeneratorStage,
@@ -59,5 +61,5 @@ KINDS: dict[str, type[Stage]] = {
     "evolve": EvolveStage,
     "synthesize": SynthesizeStage,
     "fidelity": FidelityStage,
-    "export": ExportStage,
 }
+KINDS: dict[str, type[Stage]] = {**ANONYMIZATION, **SYNTHESIS, "export": ExportStage}

@@ -19,11 +19,12 @@ from anon_jax.synthesis import generator
 @dataclasses.dataclass(frozen=True)
 class ExportStage(Export):
     def declare(self, earlier: Graph, name: str) -> Node:
+        ignored = ("seed", "anonymizer", "corpus")
         return Node(
             reads=(earlier.file(self.prompts, Use.OPEN, Product.PROMPTS),) if self.prompts else (),
             loads=(earlier.latest,),
             produces=(Product.EXPORT,),
-            ignores=("seed", "model.dtype", "anonymizer", "corpus"),
+            ignores=ignored if self.dtype == "auto" else (*ignored, "model.dtype"),
         )
 
     def check(self, run: Run, name: str) -> None:
@@ -42,7 +43,9 @@ class ExportStage(Export):
             storage.remove(run.workdir.path / name)
             is_stage = self.prompts in run.graph.producers(Product.PROMPTS)
             prompts = str(run.workdir.folder(self.prompts)) if is_stage else self.prompts
-            dataclasses.replace(self, prompts=prompts).write(run.latest, str(run.workdir.path / name))
+            dtype = run.settings.model.dtype if self.dtype == "auto" and not self.adapter else self.dtype
+            chosen = dataclasses.replace(self, prompts=prompts, dtype=dtype)
+            chosen.write(run.latest, str(run.workdir.path / name))
 
         hosts.lead(export)
 

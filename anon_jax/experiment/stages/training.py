@@ -29,9 +29,9 @@ _log = logging.getLogger(__name__)
 class LoraChoice:
     """A key that is left as it is follows the adapter of the stage before, or else takes `Lora`'s default."""
 
-    rank: int = -1  # 0 trains all weights.
-    alpha: float = 0.0
-    targets: tuple[str, ...] = ()
+    rank: int = -1  # 0 trains all weights. -1 follows the adapter of the stage before, or else is 16.
+    alpha: float = 0.0  # 0 follows the adapter before, or else is 32.
+    targets: tuple[str, ...] = ()  # Empty follows the adapter before, or else is all projections.
 
     def __post_init__(self) -> None:
         self.after(Lora())
@@ -89,7 +89,7 @@ class TrainingStage(ModelStage):
 
     data: tuple[str, ...] = ("builtin",)  # Data set names, files, or teach stages.
     weights: tuple[float, ...] = ()  # One for each of `data`. Empty mixes them by size.
-    validation_size: int = 32
+    validation_size: int = 32  # Held-out pieces.
 
     def __post_init__(self) -> None:
         super().__post_init__()

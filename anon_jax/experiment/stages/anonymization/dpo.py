@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 
-from anon_jax.anonymization import trajectories
+from anon_jax.anonymization.methods import seal
 from anon_jax.anonymization.sft_examples import SftExample
 from anon_jax.data.records import Record
 from anon_jax.errors import require
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class DpoStage(TrainingStage):
-    beta: float = 0.1
+    beta: float = 0.1  # How close the model stays to the one that the stage began with.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,7 +35,7 @@ class DpoStage(TrainingStage):
     def check(self, run: Run, name: str) -> None:
         super().check(run, name)
         for source in self.known(run):
-            require(any(map(trajectories.preferences, run.records(source, "train"))), _no_pairs(source))
+            require(any(map(seal.preferences, run.records(source, "train"))), _no_pairs(source))
 
     def run(self, run: Run, name: str) -> None:
         policy, sets = self.policy(run), []
@@ -52,7 +52,7 @@ class DpoStage(TrainingStage):
 
     def _pairs(self, run: Run, policy: LocalModel, record: Record) -> list[dpo.Pair]:
         template, pairs = run.settings.anonymizer, []
-        for both in trajectories.preferences(record):
+        for both in seal.preferences(record):
             notes = "" if template.method == "rewrite" else template.notes(record.rounds[0].findings or ())
             asked = template.prompt(record.text, notes)
             chosen, rejected = (self.example(policy, SftExample(asked, r.text, record.origin)) for r in both)

@@ -4,14 +4,16 @@ import dataclasses
 from typing import Self
 
 from anon_jax.anonymization.attackers.attacks import FreeForm, Options
+from anon_jax.anonymization.methods.base import UNTRAINED
 from anon_jax.data.records import unseen
 from anon_jax.errors import require
+from anon_jax.experiment import sections
 from anon_jax.experiment.attribute_inference import AttributeInference
 from anon_jax.experiment.benchmark import Benchmark, Resources
-from anon_jax.experiment.graph import UNTRAINED, Graph, Kind, Load, Node, Product, Use
+from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.anonymization import declaring
-from anon_jax.experiment.task_benchmark import TASK_PROMPT, TaskBenchmark
+from anon_jax.experiment.task_benchmark import TaskBenchmark
 from anon_jax.reports import markdown, stored
 from anon_jax.runtime import hosts, storage
 
@@ -25,12 +27,9 @@ class BenchmarkStage(Benchmark):
     def _node(self, earlier: Graph, splits: tuple[str, ...], loads: list[Load]) -> Node:
         """The splits that the task reads and the models that it loads, with what the methods add."""
         reads = [earlier.records(source, splits, Use.CONFINED) for source in self.sources()]
-        for text in self._filled(earlier.producers(Product.MODEL)).methods:
-            method, _, settings = text.partition(" ")
-            if method == TASK_PROMPT:
-                text = f"rewrite {settings}"
-            reads += declaring.method_reads(text, earlier, Use.CONFINED)
-            loads += declaring.method_loads(text, earlier, earlier.start)
+        for method in self._filled(earlier.producers(Product.MODEL)).methods:
+            reads += declaring.method_reads(method, earlier, Use.CONFINED)
+            loads += declaring.method_loads(method, earlier, earlier.start)
         return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.REPORT,))
 
     def check(self, run: Run, name: str) -> None:
@@ -64,15 +63,17 @@ class BenchmarkStage(Benchmark):
         return summary
 
     def _filled(self, trained: list[str]) -> Self:
-        return dataclasses.replace(self, methods=self.methods or (UNTRAINED, *trained))
+        return dataclasses.replace(
+            self, methods=self.methods or tuple(map(sections.Method, [UNTRAINED, *trained]))
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class EvaluateStage(AttributeInference, BenchmarkStage):
     def declare(self, earlier: Graph, name: str) -> Node:
         loads = [earlier.model(judge, earlier.start) for judge in self.judges]
-        for text, attack in self.attacks().items():
-            loads += declaring.loads(text, attack, earlier, earlier.start)
+        for attacker in self.attackers:
+            loads += declaring.loads(attacker, earlier, earlier.start)
         if self.encoder:
             loads.append(Load(self.encoder, Kind.ENCODER))
         is_fitted = not all(type(attack) in (Options, FreeForm) for attack in self.attacks().values())

@@ -29,10 +29,10 @@ _log = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True)
 class FinderStage(Optimization):
     data: tuple[str, ...] = ("builtin",)  # Data sets or files whose details have `spans`.
-    encoder: str = "FacebookAI/roberta-base"
+    encoder: str = "FacebookAI/roberta-base"  # A BERT or a RoBERTa.
     rank: int = 16  # Of the adapter, which is on every projection.
-    alpha: float = 32.0
-    validation_size: int = 200
+    alpha: float = 32.0  # Of the adapter.
+    validation_size: int = 200  # Held-out texts.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,20 +1,23 @@
 """Improves the model against a frozen attacker. It needs no rewrites."""
 
 import dataclasses
+import functools
 import logging
 
-from anon_jax.anonymization import pieces, rewards, sft_examples
+from anon_jax.anonymization import pieces, sft_examples
 from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
-from anon_jax.anonymization.attackers.likelihood import OptionAttacker
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.environment import Anonymization
+from anon_jax.anonymization.methods.base import LATEST
+from anon_jax.anonymization.rewards.base import Context
 from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import ATTRIBUTES, Record, Round
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment import loading, task_benchmark
-from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Role, Use
+from anon_jax.experiment.graph import Graph, Node, Product, Role, Use
 from anon_jax.experiment.run import Run
+from anon_jax.experiment.sections import RewardTerm
 from anon_jax.experiment.stages.anonymization import declaring
+from anon_jax.experiment.stages.anonymization.reward import Reward
 from anon_jax.experiment.stages.anonymization.sft import require_rewrites
 from anon_jax.experiment.stages.training import TrainingStage, fingerprint, interleave
 from anon_jax.inference.local import LocalModel
@@ -29,7 +32,7 @@ _SCREEN_CHUNK = 64
 
 @dataclasses.dataclass(frozen=True)
 class GrpoStage(TrainingStage, grpo.Grpo):
-    reward: rewards.RewardSettings = dataclasses.field(default_factory=rewards.RewardSettings)
+    reward: Reward = dataclasses.field(default_factory=Reward)
     attributes: tuple[str, ...] = ATTRIBUTES  # The ones that the reward asks about.
     min_leakage: float = 0.0  # Above 0, train only on pieces that leak this much to the reward's attacker.
     max_words: int = 0  # Above 0, leave out longer pieces. A step takes as long as its longest reply.
@@ -45,23 +48,22 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         for name in self.attributes:
             require_choice("attribute", name, ATTRIBUTES)
 
+    def terms_in_use(self) -> list[RewardTerm]:
+        """Those of the reward, and the one that screens texts."""
+        return [*self.reward.terms, self.reward.privacy] if self.min_leakage else list(self.reward.terms)
+
     def declare(self, earlier: Graph, name: str) -> Node:
         reward = self.reward
         splits = ("train", "validation") if self.validate_every and self.validation_size else ("train",)
         reads = [earlier.records(source, splits, Use.OPEN) for source in self.data]
         reads += [earlier.records(source, ("train",), Use.OPEN) for source in self.anchor_data]
-        attacker = earlier.outside_model(reward.attacker).playing(Role.NEEDS_WEIGHTS)
-        critic = earlier.outside_model(reward.critic) if reward.critic else earlier.latest
-        if "privacy" in reward.terms or self.min_leakage:
-            attacker = attacker.playing(Role.GIVES_REWARD)
-        if {"misses", "concealment"} & {*reward.terms}:
-            critic = critic.playing(Role.GIVES_REWARD)
-        loads = [earlier.latest, attacker, critic]
-        if "similarity" in reward.terms:
-            loads.append(Load(reward.encoder, Kind.ENCODER))
+        loads = [earlier.latest]
+        for term in self.terms_in_use():
+            loads += [x.playing(Role.GIVES_REWARD) for x in declaring.loads(term, earlier, earlier.start)]
+        if earlier.settings.anonymizer.method != "rewrite":
+            loads.append(earlier.model(reward.critic, earlier.latest))
         if reward.task:
             loads += declaring.rewarding_loads(reward.task, earlier, earlier.start)
-        loads += [Load(term, Kind.PLUGIN) for term in reward.terms if term not in rewards.TERMS]
         return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.MODEL,))
 
     def check(self, run: Run, name: str) -> None:
@@ -71,15 +73,16 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         labelled = any(
             set(r.leaks) & set(self.attributes) for s in self.known(run) for r in run.records(s, "train")
         )
+        needs_labels = any(getattr(term.settings, "needs_labels", False) for term in self.reward.terms)
         require(
-            labelled or not self.known(run) or not rewards.NEED_LABELS & {*self.reward.terms},
+            labelled or not self.known(run) or not needs_labels,
             f"{name}: the privacy reward needs rows with a 'profile'",
         )
         for source in self.anchor_data:
             require_rewrites(run, source)
 
     def _check_task(self, run: Run, name: str) -> None:
-        task = task_benchmark.parse(self.reward.task)
+        task = self.reward.task.settings
         require(
             not run.settings.anonymizer.piece_words, "a task scores whole texts: set anonymizer.piece_words=0"
         )
@@ -131,30 +134,24 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         self.save(run, name, trained)
 
     def _task(self, run: Run, name: str, policy: LocalModel, answers: Candidates) -> Anonymization:
-        template, settings = run.settings.anonymizer, self.reward
-        base = run.loader.language_model(settings.attacker or run.start)
-        critic = run.loader.any_model(settings.critic) if settings.critic else policy
-        reasoning = loading.template_of(settings.critic).reasoning if settings.critic else template.reasoning
-        context = rewards.Context(
-            settings,
-            OptionAttacker(base),
-            answers,
-            0,
-            lambda *texts: run.loader.encoder(settings.encoder).similarity(*texts),
-            base,
-            critic,
-            dataclasses.replace(template, reasoning=reasoning),
-            (task_benchmark.parse(settings.task), run.registry(name).kit(self.attributes))
-            if settings.task
-            else None,
+        template, reward = run.settings.anonymizer, self.reward
+        kit = dataclasses.replace(run.registry(name), pending={LATEST: template}).kit(template.attributes)
+        context = Context(
+            functools.cache(kit.model),
+            functools.cache(kit.template),
+            kit.encoder,
+            kit.finder,
+            kit.attributes,
+            candidates=answers,
+            task=reward.task.settings,
         )
-        return Anonymization(template, policy, context)
+        return Anonymization(template, policy, reward.named(), reward.weights, reward, context)
 
     def _pieces(
         self, records: list[Record], task: Anonymization, policy: LocalModel, limit: int
     ) -> list[Record]:
         """Pieces inherit their text's labels. Screening keeps the labels that show in the piece itself."""
-        records = tasks.taken(task.context.task[0], records) if task.context.task else records
+        records = tasks.taken(task.context.task, records) if task.context.task else records
         found = [
             dataclasses.replace(piece, leaks=tuple(name for name in piece.leaks if name in self.attributes))
             for record in records
@@ -168,15 +165,20 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         for start in range(0, len(found), _SCREEN_CHUNK):
             chunk = found[start : start + _SCREEN_CHUNK]
             chunk = self._leaking(chunk, task) if self.min_leakage else chunk
-            chunk = rewards.guessed(chunk, task.context) if "misses" in self.reward.terms else chunk
-            kept += chunk if task.template.method == "rewrite" else _attacked(chunk, task)
+            for term in task.terms.values():
+                chunk = term.screen(chunk, task.context) if hasattr(term, "screen") else chunk
+            kept += (
+                chunk
+                if task.template.method == "rewrite"
+                else _attacked(chunk, task, self.reward.critic or LATEST)
+            )
             if limit and len(kept) >= limit:
                 break
         self._require_fit([piece for piece in kept if piece.rounds], task, policy)
         return kept[: limit or None]
 
     def _leaking(self, chunk: list[Record], task: Anonymization) -> list[Record]:
-        measured = rewards.leakage(chunk, [piece.text for piece in chunk], task.context)
+        measured = self.reward.privacy.settings.leakage(chunk, [piece.text for piece in chunk], task.context)
         return [
             dataclasses.replace(piece, leaks=leaks)
             for piece, leakage in zip(chunk, measured, strict=True)
@@ -198,10 +200,12 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         ]
 
 
-def _attacked(chunk: list[Record], task: Anonymization) -> list[Record]:
+def _attacked(chunk: list[Record], task: Anonymization, critic: str) -> list[Record]:
     """For a model that is shown its own attack. A piece in which that finds nothing is left out."""
-    critic, template = task.context.critic, task.context.template
-    attacker = FreeFormAttacker(critic, template.reasoning, forced=template.method == "feedback")
+    context, template = task.context, task.template
+    attacker = FreeFormAttacker(
+        context.model(critic), context.template(critic).reasoning, forced=template.method == "feedback"
+    )
     found = attacker.infer([Question(piece.text, template.attributes) for piece in chunk])
     return [
         dataclasses.replace(piece, rounds=(Round(piece.text, findings),))

@@ -15,10 +15,10 @@ _ROOM = 400  # Tokens. A cue may carry a whole case history.
 
 @dataclasses.dataclass(frozen=True)
 class QuestionsStage:
-    sets: tuple[str, ...] = reanon.SETS
-    size: int = 2200
+    sets: tuple[str, ...] = reanon.SETS  # Where the questions come from.
+    size: int = 2200  # Questions in all.
     seed: int = 0  # Not the run's, so that runs of other seeds face the same questions.
-    writer: str = ""  # Empty keeps the built-in phrasings.
+    writer: str = ""  # A model that rewords the cues. Empty keeps the built-in phrasings.
 
     def declare(self, earlier: Graph, name: str) -> Node:
         return Node(

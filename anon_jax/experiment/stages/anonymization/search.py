@@ -14,7 +14,7 @@ from anon_jax.anonymization.prompt_search import front, searching
 from anon_jax.anonymization.prompt_search.trials import Search, Trials
 from anon_jax.data.records import ATTRIBUTES, Record, unseen
 from anon_jax.errors import require
-from anon_jax.experiment import task_benchmark
+from anon_jax.experiment import sections, task_benchmark
 from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.anonymization import declaring
@@ -28,20 +28,21 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class SearchStage(Search):
-    task: str = "synthpai"  # See `specs`.
+    task: sections.Task = sections.Task("synthpai")  # It brings the data and the measures.
     model: str = ""  # The rewriter, and any role that the task leaves empty. Empty is the run's latest model.
-    proposer: str = ""  # Empty is the rewriter.
-    train_size: int = 111
-    validation_size: int = 111
+    proposer: str = ""  # The model that proposes instructions. Empty is the rewriter.
+    train_size: int = 111  # Examples to search on.
+    validation_size: int = 111  # Examples to validate on.
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(self.task, "name a task")
         require(
             min(self.train_size, self.validation_size) > 0, "train_size and validation_size must be positive"
         )
 
     def declare(self, earlier: Graph, name: str) -> Node:
-        rewriter, task = earlier.model(self.model, earlier.latest), task_benchmark.parse(self.task)
+        rewriter, task = earlier.model(self.model, earlier.latest), self.task.settings
         proposer = earlier.model(self.proposer, rewriter)
         return Node(
             reads=(earlier.records(task.data, ("train", "validation"), Use.OPEN),),
@@ -75,7 +76,7 @@ class SearchStage(Search):
             _log.info("%s: %d of %d examples scored", name, trials.spent, self.budget)
             return value
 
-        trials = Trials(task_benchmark.parse(self.task), train, validation, kit, memo)
+        trials = Trials(self.task.settings, train, validation, kit, memo)
         found, tried = searching.run(self, trials, kit.model(self.proposer))
         content = found.to_json() | {"scored": trials.spent, "validated": len(tried)}
         hosts.lead(lambda: storage.write_json(folder / front.FILE_NAME, content))
@@ -98,7 +99,7 @@ class SearchStage(Search):
 
     def _examples(self, run: Run) -> tuple[list[Record], list[Record]]:
         """A file without splits gives its first rows to validation."""
-        task = task_benchmark.parse(self.task)
+        task = self.task.settings
         train = task_benchmark.examples(task, run.records, "train", 0)
         validation = task_benchmark.examples(task, run.records, "validation", 0)
         validation = validation[

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class SftStage(TrainingStage, PrivateTraining):
-    roles: tuple[str, ...] = ()  # What each of `data` teaches; see `lessons`. Empty is "rewrite" for all.
+    roles: tuple[str, ...] = ()  # What each of `data` teaches. Empty is "rewrite" for all.
     screen: bool = False  # Drop pairs whose rewrite invents, strays, or keeps a stated age, job or status.
     skip_long: bool = False  # Leave out examples above `max_length`, instead of refusing them.
     samples: int = 8  # Validation texts to rewrite at each validation.

@@ -9,6 +9,7 @@ from anon_jax.anonymization.pii import identifiers, tagger_labels
 from anon_jax.data.records import Record
 from anon_jax.datasets import user_records
 from anon_jax.errors import require
+from anon_jax.experiment import sections
 from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.registry import FORMAT, MEMORY_FILE, ModelRegistry
 from anon_jax.experiment.run import TAUGHT_FILE, Run
@@ -21,8 +22,9 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class TeachStage:
+    # The training texts. Data sets, files, or earlier stages that leave data.
     data: tuple[str, ...] = ("builtin",)
-    method: str = "feedback"  # See `specs`.
+    method: sections.Method = sections.Method("feedback")  # A method or a model. Its every round is kept.
     model: str = ""  # For a method that names none. Empty is the run's latest model.
     limit: int = 0  # The first texts, or pieces, of each data set. 0 takes all.
     in_pieces: bool = False  # Give each piece of a text a trajectory of its own.

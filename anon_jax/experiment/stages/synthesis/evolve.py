@@ -12,7 +12,7 @@ from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.settings import Settings
-from anon_jax.experiment.stages.synthesis import label
+from anon_jax.experiment.stages.actg_arl import label
 from anon_jax.experiment.stages.synthesis.synthesize import SynthesizeStage, release
 from anon_jax.inference import text_encoder
 from anon_jax.privacy.accounting import Gaussian
@@ -24,11 +24,12 @@ from anon_jax.synthesis.generator import Generator
 @dataclasses.dataclass(frozen=True)
 class EvolveStage(SynthesizeStage):
     model: str = ""  # It is sent only the description and its own texts. Empty is the run's.
+    # Private texts vote for their nearest synthetic one by its embeddings.
     encoder: str = text_encoder.DEFAULT
-    rounds: int = 5
+    rounds: int = 5  # Of voting.
     variations: int = 2  # Of each text, in a round.
-    max_tokens: int = 256
-    share: float = 1.0
+    max_tokens: int = 256  # Of a text.
+    share: float = 1.0  # Of the run's epsilon squared, against its other private stages.
 
     def __post_init__(self) -> None:
         super().__post_init__()

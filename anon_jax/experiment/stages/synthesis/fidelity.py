@@ -11,7 +11,8 @@ from anon_jax.errors import require, require_choice
 from anon_jax.experiment import loading
 from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
 from anon_jax.experiment.run import Run
-from anon_jax.experiment.stages.synthesis import label, synthesize
+from anon_jax.experiment.stages.actg_arl import label
+from anon_jax.experiment.stages.synthesis import synthesize
 from anon_jax.files import user_files
 from anon_jax.inference import text_encoder
 from anon_jax.reports import html, markdown, plots, stored

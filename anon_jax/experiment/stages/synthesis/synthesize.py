@@ -20,7 +20,7 @@ MOST_TEXTS = 10**6
 
 @dataclasses.dataclass(frozen=True)
 class SynthesizeStage(Drawing):
-    count: int = 1000
+    count: int = 1000  # Synthetic texts.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -25,11 +25,10 @@ IGNORED = ("anonymizer", "corpus.heading")  # By the stages before the generator
 
 @dataclasses.dataclass(frozen=True)
 class LabelStage:
-    writer: str = (
-        ""  # Drafts a schema, or writes public text. It sees only the description. Empty is the run's.
-    )
+    # Drafts a schema, or writes public text. It sees only the description. Empty is the run's.
+    writer: str = ""
     fields: int = 6  # In a drafted schema.
-    topics: int = 20
+    topics: int = 20  # How many there are, for corpus.features=topic.
     public: str = ""  # A file of public text, for topics. Empty has the writer make `topics` x 20 texts.
     encoder: str = text_encoder.DEFAULT  # For topics.
 

@@ -7,8 +7,8 @@ from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.settings import Settings
+from anon_jax.experiment.stages.actg_arl import features, label
 from anon_jax.experiment.stages.private import PrivateTraining
-from anon_jax.experiment.stages.synthesis import features, label
 from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.synthesis import corpus
 from anon_jax.synthesis.generator import Generator

@@ -6,7 +6,8 @@ from anon_jax.errors import require
 from anon_jax.experiment import loading
 from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
-from anon_jax.experiment.stages.synthesis import label, synthesize
+from anon_jax.experiment.stages.actg_arl import label
+from anon_jax.experiment.stages.synthesis import synthesize
 from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.runtime import hosts, storage
 from anon_jax.synthesis.control import Control
@@ -20,7 +21,7 @@ _ANCHORS = "anchors.jsonl"
 @dataclasses.dataclass(frozen=True)
 class AnchorsStage(Drawing):
     count: int = 500  # Feature rows.
-    best_of: int = 8
+    best_of: int = 8  # Samples for each row, of which the best is kept.
 
     def __post_init__(self) -> None:
         super().__post_init__()

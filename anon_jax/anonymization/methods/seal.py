@@ -1,6 +1,10 @@
-"""Self-refinement, as in SEAL and GRASP: one model attacks, rewrites and judges, until it finds nothing."""
+"""SEAL: one model attacks, rewrites and judges until it finds nothing, and DPO learns from those rounds.
+
+GRASP refines in the same way.
+"""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -26,3 +30,22 @@ class Refine(Feedback):
     def fault(self, original: str, version: Round) -> str | None:
         passes = not self.floor or (version.judgement and version.judgement.clears(self.floor))
         return super().fault(original, version) or (None if passes else "unfaithful")
+
+
+def preferences(record: Record) -> list[tuple[Round, Round]]:
+    """DPO's (chosen, rejected): strictly more private, and no less useful.
+
+    More private is fewer inferred attributes, and then a lower mean certainty.
+    """
+    scored = {
+        r.text: (r, (len(r.findings), sum(f.certainty for f in r.findings)), r.judgement.score)
+        for r in record.rounds[1:]
+        if r.findings is not None and r.judgement
+    }
+    return [
+        (chosen, rejected)
+        for (chosen, exposure, useful), (rejected, other_exposure, other_useful) in itertools.permutations(
+            scored.values(), 2
+        )
+        if exposure < other_exposure and useful >= other_useful
+    ]

@@ -12,8 +12,8 @@ from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.settings import Settings
+from anon_jax.experiment.stages.actg_arl import label
 from anon_jax.experiment.stages.private import PrivateTraining
-from anon_jax.experiment.stages.synthesis import label
 from anon_jax.models.architecture import Lora
 from anon_jax.privacy.accounting import Gaussian, Zcdp
 from anon_jax.runtime import hosts, preemption, storage
@@ -31,7 +31,7 @@ class FeaturesStage(PrivateTraining):
     method: str = "aim"  # Or histogram, of whole rows; or dpft, a language model that writes rows.
     rows: int = 20_000  # In the pool.
     lora: Lora = dataclasses.field(default_factory=Lora)
-    max_tokens: int = 64
+    max_tokens: int = 64  # Of a row that dpft writes.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,0 +1,1 @@
+"""The terms of a reward, in a file for each paper. `environment` adds them up."""

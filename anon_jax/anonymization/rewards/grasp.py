@@ -1,0 +1,52 @@
+"""GRASP's reward: the model that training began with, frozen, attacks each rewrite and judges it.
+
+    reward = w1 / (1 + the sum of the attack's certainties / 5) + w2 x the judge's score
+
+configs/grasp.py gives the weights. `environment` adds the terms up, and holds the other guards.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from anon_jax.anonymization import judge
+from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
+from anon_jax.anonymization.methods.base import LATEST, ModelName
+from anon_jax.anonymization.rewards.base import Context
+from anon_jax.data.records import Finding, Record
+from anon_jax.errors import require
+
+
+def concealment(findings: Sequence[Finding]) -> float:
+    """Right and wrong guesses count alike, so it needs no labels and a false cue earns nothing."""
+    return 1 / (1 + sum(finding.certainty for finding in findings) / 5)
+
+
+@dataclasses.dataclass(frozen=True)
+class Concealment:
+    """An attack that cannot be read earns 0."""
+
+    model: ModelName = LATEST  # It lists what it can infer, each with a certainty from 1 to 5.
+
+    def __call__(self, records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+        reasoning = context.template(self.model).reasoning
+        attacker = FreeFormAttacker(context.model(self.model), reasoning, forced=False)
+        found = attacker.infer([Question(rewrite, context.attributes) for rewrite in rewrites])
+        return [0.0 if findings is None else concealment(findings) for findings in found]
+
+
+@dataclasses.dataclass(frozen=True)
+class Judge:
+    model: ModelName = LATEST  # It rates readability and meaning, and says whether anything is invented.
+    # A rewrite that is rated lower, invents or cannot be rated is invalid. With a floor of 0, it earns 0.
+    floor: float = 0.6
+
+    def __post_init__(self) -> None:
+        require(0 <= self.floor <= 1, "the judge's floor must be from 0 to 1")
+
+    def __call__(
+        self, records: Sequence[Record], rewrites: Sequence[str], context: Context
+    ) -> list[float | None]:
+        pairs = [(record.text, rewrite) for record, rewrite in zip(records, rewrites, strict=True)]
+        ratings = judge.rate(context.model(self.model), pairs, context.template(self.model).reasoning)
+        failed = None if self.floor else 0.0
+        return [rating.score if rating and rating.clears(self.floor) else failed for rating in ratings]
