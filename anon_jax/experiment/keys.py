@@ -103,7 +103,7 @@ def _comments(cls: type) -> dict[str, str]:
     except (OSError, TypeError):  # A user's class may have no source.
         return {}
     found = {}
-    for node in ast.walk(ast.parse("\n".join(lines))):
+    for node in ast.iter_child_nodes(ast.parse("\n".join(lines)).body[0]):
         if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.end_lineno:
             before = map(str.strip, reversed(lines[: node.lineno - 1]))
             above = reversed(list(itertools.takewhile(lambda line: line.startswith("#"), before)))

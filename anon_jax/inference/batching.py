@@ -25,10 +25,10 @@ _FULL_SLOTS = 1024  # Longer sequences get fewer lanes, so that the cache grows 
 class Batching:
     """A 0 takes the value that suits the platform."""
 
-    row_length: int = 0  # Tokens in a packed row.
+    row_length: int = 0  # Tokens in a packed row. 0 is 256 on CPU, else 2048.
     rows: int = 1  # Packed rows a device. A larger batch accumulates over several microbatches.
-    sequences: int = 0  # Sequences a device, when sampling.
-    draft: int = 7  # The longest draft. Here 0 turns drafting off.
+    sequences: int = 0  # A device's, when sampling. 0 is 16 on CPU, else 64, and fewer past 1,024 tokens.
+    draft: int = 7  # The longest draft of speculative decoding. Here 0 turns drafting off.
 
     def __post_init__(self) -> None:
         require(self.rows > 0, "rows must be positive")

@@ -33,7 +33,7 @@ class Grpo(Optimization):
     variant: str = "dapo"  # How the loss is averaged: dapo, grpo, gspo or dr_grpo.
     beta: float = 0.004  # The weight of the KL to the stage's starting model.
     clip_low: float = 0.2  # The probability ratio is clipped at 1 less this.
-    clip_high: float = 0.2  # And at 1 plus this.
+    clip_high: float = 0.2  # The probability ratio is clipped at 1 plus this.
     # Divide advantages by their group's deviation; dr_grpo never does. A group in which only utility varies
     # then pushes as hard as one in which a reply hid something, which can teach an anonymizer to copy.
     standardize: bool = False

@@ -1,4 +1,4 @@
-"""The kinds of stage. A new one is a frozen dataclass of its settings, and a line in `KINDS`."""
+"""The kinds of stage. A new one is a frozen dataclass of its settings, and a line below."""
 
 from typing import Protocol, runtime_checkable
 
@@ -42,12 +42,12 @@ class Spending(Protocol):
 
 
 ANONYMIZATION: dict[str, type[Stage]] = {
-    "questions": QuestionsStage,
-    "teach": TeachStage,
-    "finder": FinderStage,
     "sft": SftStage,
     "dpo": DpoStage,
     "grpo": GrpoStage,
+    "finder": FinderStage,
+    "teach": TeachStage,
+    "questions": QuestionsStage,
     "search": SearchStage,
     "evaluate": EvaluateStage,
     "assess": AssessStage,

@@ -47,7 +47,7 @@ class ModelStage(Optimization):
     """It takes the run's latest model, and leaves another."""
 
     lora: LoraChoice = dataclasses.field(default_factory=LoraChoice)
-    max_length: int = 1024  # Tokens in an example.
+    max_length: int = 1024  # Tokens in an example. An anonymizer's longer example is refused, never cut.
 
     @property
     def adapter(self) -> Lora:
