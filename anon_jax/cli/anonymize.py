@@ -100,9 +100,8 @@ def choices(values: flags.FlagValues) -> "Choices":
 
 def run(values: flags.FlagValues) -> int:
     require_choice("placeholders", values.placeholders, ("row", "file"))
-    written = {"output": values.output} | {
-        n: values[n].value for n in ("report", "mapping") if values[n].value
-    }
+    extras = {"report": values.report, "mapping": values.mapping}
+    written = {"output": values.output} | {name: path for name, path in extras.items() if path}
     places = [*map(os.path.realpath, written.values())]
     for name, path in written.items():
         is_apart = path != "-" and places.count(os.path.realpath(path)) == 1

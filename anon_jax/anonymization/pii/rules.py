@@ -53,7 +53,8 @@ class Rules:
                 raise UserError(f"pattern {number} takes too long on a text; make it simpler") from None
             kinds = {name: name.upper() for name in pattern.groupindex} or {0: _OWN}
             for match in matches:
-                yield from (Entity(*span, kinds[group]) for group in kinds for span in match.spans(group))
+                for group, kind in kinds.items():
+                    yield from (Entity(start, end, kind) for start, end in match.spans(group))
         yield from (Entity(*span, _OWN) for span in _listed(self.always, text))
 
     def spared(self, text: str) -> list[tuple[int, int]]:
