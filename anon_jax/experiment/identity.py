@@ -22,7 +22,8 @@ from anon_jax.runtime import storage
 START = "model.source"  # The key of the starting model's digest.
 # These say where and how the work is done, or what may be claimed of it, and not what it is.
 _FREE_KEYS = re.compile(
-    r"stages|(mesh|batching|remote)\..*|model\.(remat|attention)|privacy\.(public|cap)|\w+\.profile_steps"
+    r"stages|(mesh|batching)\..*|model\.(remat|attention)|privacy\.(public|cap)|\w+\.profile_steps"
+    r"|remote\.(allow|concurrency|retries|timeout|key_variable|stop_if_all_fail)"
 )
 
 
@@ -88,7 +89,7 @@ def identities(
         needs = [read.source for read in node.reads if read.product]
         needs += [load.name for load in node.loads if load.is_stage]
         files = {}
-        for label, name in _labelled_files(graph, node):
+        for label, name in labelled_files(graph, node):
             place = f"{storage.resolve(name)}/"
             if makers := [other for other in found if place.startswith(f"{workdir.path / other}/")]:
                 needs += makers  # An earlier stage's result, named by its path.
@@ -107,6 +108,8 @@ def _bears(key: str, stage: str, graph: Graph, is_private: bool) -> bool:
         return False
     if section in graph.settings.stages:
         return section == stage
+    if section == "remote":
+        return any(is_server(load.name) for load in node.loads)
     only_if = {
         START: any(map(graph.is_start, node.loads)),
         "model.dtype": any(load.kind is Kind.LANGUAGE_MODEL for load in node.loads),
@@ -116,7 +119,7 @@ def _bears(key: str, stage: str, graph: Graph, is_private: bool) -> bool:
     return only_if.get(key, True)
 
 
-def _labelled_files(graph: Graph, node: Node) -> Iterator[tuple[str, str]]:
+def labelled_files(graph: Graph, node: Node) -> Iterator[tuple[str, str]]:
     """All that may be a file or folder. Labels leave out parent folders, which differ between machines."""
     settings = graph.settings
     names = [read.source for read in node.reads if not read.product and read.source not in sources.SOURCES]

@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import secrets
+import shlex
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from etils import epath
 
 from anon_jax.errors import UserError, require
-from anon_jax.experiment import config, graph, identity, schema
+from anon_jax.experiment import config, graph, identity, schema, shorthand
 from anon_jax.experiment.dp import exposure
 from anon_jax.experiment.identity import Identity
 from anon_jax.experiment.workdir import FORMAT, Result, Workdir
@@ -45,14 +46,14 @@ def choose(identities: Mapping[str, Identity], known: Sequence[Result]) -> dict[
     return chosen
 
 
-def own_results(workdir: Workdir) -> list[Result]:
-    """An older format's are worked out from its config. It recorded no file, so none counts as changed."""
+def own_results(workdir: Workdir, digest: Callable[[str], str] = lambda name: "") -> list[Result]:
+    """An older format's are worked out from its config. It recorded no file, so today's stand for them."""
     content = workdir.read()
     if content["format"] == FORMAT:
         return workdir.results()
     recipe = config.resolve(content["config"])
     folded, results = graph.fold(recipe.settings, recipe.stages), dict[str, Result]()
-    begun = list(identity.identities(recipe, folded, workdir, lambda name: "").values())
+    begun = list(identity.identities(recipe, folded, workdir, digest).values())
     for made in begun[: len(content["finished"]) + 1]:
         stage, after = made.stage, made.after(results)
         is_finished = stage in content["finished"]
@@ -67,6 +68,7 @@ def own_results(workdir: Workdir) -> list[Result]:
             made.settings,
             made.budget,
             after,
+            made.files,
             is_finished=is_finished,
             data=content["data"].get(stage, ""),
         )
@@ -96,16 +98,21 @@ def offered(sweep: epath.Path, public: Sequence[str]) -> list[Result]:
         with contextlib.suppress(UserError):  # A broken run ends only itself.
             declared = other.read()["config"]["privacy"]["public"]
             if isinstance(declared, bool) or set(declared) <= set(public):
-                finished = [r for r in own_results(other) if r.is_finished and not r.lender]
+                finished = [
+                    r for r in own_results(other) if r.is_finished and not r.lender and other.holds(r)
+                ]
                 found += [dataclasses.replace(result, lender=path.name) for result in finished]
     return found
 
 
 def usable(results: Sequence[Result], workdir: Workdir) -> list[Result]:
-    """The present ones first, and without those that lay in a run that has since been removed."""
+    """The present ones first, and without the finished ones whose folder or run has since been removed."""
 
     def is_there(result: Result) -> bool:
-        return not result.lender or result.token in [r.token for r in own_results(workdir.home(result))]
+        if not result.lender:
+            return not result.is_finished or workdir.holds(result)
+        home = workdir.home(result)
+        return any(own.token == result.token and home.holds(own) for own in own_results(home))
 
     return list(filter(is_there, reversed(results)))
 
@@ -146,6 +153,38 @@ def require_same_terms(recipe: config.Recipe, identities: Mapping[str, Identity]
         len(starts) < 2,
         f"the private workdir {workdir.path} began from another starting model; choose another --workdir",
     )
+
+
+def require_no_unasked_charge(
+    identities: Mapping[str, Identity],
+    chosen: Mapping[str, Result],
+    known: Sequence[Result],
+    unpaid: Collection[str],
+) -> None:
+    """An unchanged line must not pay twice because a folder was deleted, or a recipe has since changed."""
+    own = [result for result in known if not result.lender and result.stage in identities]
+    former = [result for result in own if result.entry == result.stage]  # Begun in an older format.
+    restoring = {
+        f"--config.{key}={shlex.quote(shorthand.spell(result.settings[key]))}"
+        for result in former
+        for key, value in identities[result.stage].settings.items()
+        if result.settings.get(key, value) != value
+    }
+    had_nothing_gone = choose(identities, known)
+    for paid in own:
+        if not paid.mechanism or paid.stage not in unpaid or chosen[paid.stage].token == paid.token:
+            continue
+        require(
+            had_nothing_gone[paid.stage].token != paid.token,
+            f"the stage {paid.stage} would be charged again, as its result or one that it used was deleted;"
+            " restore that, or choose another --workdir",
+        )
+        remedy = f"add {' '.join(sorted(restoring))}" if restoring else "restore its inputs"
+        require(
+            paid not in former,
+            f"the stage {paid.stage} was paid for under an older release, and would be charged again;"
+            f" {remedy} to keep it, or choose another --workdir",
+        )
 
 
 def _terms(recipe: config.Recipe, workdir: Workdir) -> dict[str, object]:

@@ -33,11 +33,16 @@ def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print,
     identities = hosts.lead(lambda: identity.identities(recipe, folded, workdir, digest))
     hosts.lead(lambda: reuse.require_same_terms(recipe, identities, workdir))
     state = Run.of(folded, recipe.stages, workdir, recipe.protection(workdir))
-    known = _choose(state, identities, share)
+    known = _choose(state, identities, digest, share)
     with contextlib.ExitStack() as stack:
         if hosts.several():  # One that left alone would bring the others down.
             stack.enter_context(preemption.deferred())
         if not hosts.lead(lambda: reuse.is_settled(state.results, known, workdir)):
+            if seen["format"] == 1:
+                _judge_saved_config(recipe, workdir, known)
+            if recipe.settings.privacy.is_on:
+                unpaid = hosts.lead(lambda: list(state.protection.unpaid(state.results)))
+                reuse.require_no_unasked_charge(identities, state.results, known, unpaid)
             is_public = exposure.protects_only_public_data(state)
             hosts.lead(lambda: state.protection.check(is_public, state.results, known))
             _check(state, known)
@@ -55,7 +60,7 @@ def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print,
                 if share and not state.is_finished(name):  # Runs that want the same stage wait for the first.
                     lock = workdir.path.parent / "stages" / f"{name}-{identities[name].key}.lock"
                     turn.enter_context(locks.hold(lock, wait=True))
-                    _arrange(recipe, state, _choose(state, identities, share))
+                    _arrange(recipe, state, _choose(state, identities, digest, share))
                 if state.is_finished(name):
                     lender = state.results[name].lender
                     _log.info("%s: already finished%s", name, f" in {lender}" if lender else "")
@@ -67,12 +72,14 @@ def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print,
             show(statement.sentence())
 
 
-def _choose(state: Run, identities: Mapping[str, Identity], share: bool) -> list[Result]:
+def _choose(
+    state: Run, identities: Mapping[str, Identity], digest: Callable[[str], str], share: bool
+) -> list[Result]:
     """Fills `state.results`, and returns all the results that the workdir has."""
 
     def work() -> tuple[list[Result], dict[str, Result]]:
         workdir = state.workdir
-        own = reuse.with_mechanisms(reuse.own_results(workdir), workdir)
+        own = reuse.with_mechanisms(reuse.own_results(workdir, digest), workdir)
         offered = reuse.offered(workdir.path.parent, state.settings.privacy.public) if share else []
         return own, reuse.choose(identities, reuse.usable(own, workdir) + offered)
 
@@ -84,6 +91,9 @@ def _choose(state: Run, identities: Mapping[str, Identity], share: bool) -> list
 def _check(state: Run, known: Sequence[Result]) -> None:
     """All that can be refused beforehand is refused before the workdir takes this config."""
     state.settings.mesh.build()
+    pending = [name for name in state.stages if not state.is_finished(name)]
+    for name in pending:
+        _require_inputs_stay(state, name, known)
     state.protection.start = exposure.starting_statement(state)
     is_empty = not any(state.workdir.locate(result).exists() for result in known)
     require(
@@ -91,13 +101,29 @@ def _check(state: Run, known: Sequence[Result]) -> None:
         f"the starting model's privacy statement would not cover what {state.workdir.path} already holds;"
         " choose another --workdir",
     )
-    pending = [name for name in state.stages if not state.is_finished(name)]
     for name in pending:
         state.stages[name].check(state.at(name), name)
     for name in pending:
         for load in state.graph[name].loads:
             _check_load(state.at(name), load)
     state.protection.leaks = exposure.leaks(state)
+
+
+def _require_inputs_stay(state: Run, name: str, known: Sequence[Result]) -> None:
+    """A stage cannot read, by its path, a result that is about to be set aside or taken back."""
+    workdir, chosen = state.workdir, {result.token for result in state.results.values()}
+    present = {result.token for result in reuse.present(known, workdir).values()}
+    moving = [workdir.locate(r).name for r in known if not r.lender and r.token in chosen ^ present]
+    remade = dict(state.graph.before(name).nodes)  # Such a path means the earlier stage's new result.
+    folders = [workdir.path / folder for folder in moving if folder not in remade]
+    folders += [workdir.private / folder for folder in moving]
+    for _, source in identity.labelled_files(state.graph, state.graph[name]):
+        place = storage.resolve(source)
+        is_inside = f"{place}/".startswith(tuple(f"{folder}/" for folder in folders))
+        require(
+            not (is_inside or (moving and place == workdir.path)),
+            f"the stage {name} reads {source}, which this run would move; choose another --workdir",
+        )
 
 
 def _check_load(state: Run, load: Load) -> None:
@@ -121,6 +147,9 @@ def _explain(state: Run, identities: Mapping[str, Identity], known: Sequence[Res
     for stage, old in present.items():
         if stage not in identities:
             reasons = ["it is no longer among the stages"]
+        elif old.is_finished and not old.lender and not state.workdir.holds(old):
+            _log.info("%s: its result was deleted", stage)
+            continue
         elif old.token != state.results[stage].token:
             reasons = list(identities[stage].changes(old, state.results)) or [
                 "another result takes its place"
@@ -171,6 +200,28 @@ def _judge_again(recipe: config.Recipe, state: Run, known: Sequence[Result]) -> 
         with state.workdir.held():
             _arrange(recipe, state, known)
             state.protection.warn()
+
+
+def _judge_saved_config(recipe: config.Recipe, workdir: Workdir, known: Sequence[Result]) -> None:
+    """What a workdir of format 1 holds was made by its saved config, whatever the `recipe` keeps of that."""
+    claim = Statement.load(workdir.path)
+    if not claim or claim.void:
+        return
+    declared = {"privacy.public": recipe.settings.privacy.public}
+    saved = config.resolve(config.overridden(workdir.read()["config"], declared))
+    state = Run.of(graph.fold(saved.settings, saved.stages), saved.stages, workdir, saved.protection(workdir))
+    state.results.update({result.stage: result for result in known})
+    begun = [result.stage for result in known if result.is_finished or workdir.holds(result)]
+    try:
+        state.protection.start = exposure.starting_statement(state)
+        state.protection.leaks = [leak for leak in exposure.leaks(state) if leak.stage in begun]
+    except UserError as error:
+        raise UserError(
+            f"cannot check this workdir's claim ({error}); mend that, or choose another --workdir"
+        ) from error
+    with workdir.held():
+        hosts.lead(lambda: state.protection.retract_all(begun))
+    state.protection.warn()
 
 
 def _write_statement(state: Run, name: str) -> None:

@@ -16,6 +16,7 @@ from etils import epath
 from anon_jax.errors import require
 from anon_jax.experiment import former_defaults
 from anon_jax.models import fingerprints, hf_import
+from anon_jax.privacy import statement
 from anon_jax.runtime import hosts, locks, storage
 
 # Formats 1 and 2 list no results. In format 1, privacy.public is a flag, and a claim was judged by its texts.
@@ -130,8 +131,8 @@ class Workdir:
                 "replaced": [_row(result) for result in others],
                 "moves": [move for move in moves if (self.path / move[0]).exists()],
             }
+            self._save_digests([*wanted, *others])
             storage.write_json(self._file, arranged)
-            self._save_digests(wanted)
             self._move()
 
         hosts.lead(work)
@@ -176,6 +177,14 @@ class Workdir:
         present = content["results"].get(result.stage, {}).get("token")
         is_in_place = content["format"] < FORMAT or present == result.token
         return home.path / (result.stage if is_in_place else result.aside)
+
+    def holds(self, result: Result) -> bool:
+        """Whether one of its own results has a folder, or may have been in a private/ that was removed."""
+        is_stripped = (self.path / statement.FILE_NAME).exists() and not self.private.exists()
+        if is_stripped or self.read()["moves"]:
+            return True
+        folder = self.locate(result)
+        return folder.exists() or (self.private / folder.name).exists()
 
     def folder(self, stage: str) -> epath.Path:
         """Where the stage's present result lies, which in a sweep may be in another run."""

@@ -5,12 +5,13 @@ import logging
 import secrets
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, loading, runner, sweep
-from anon_jax.experiment.dp import budgeting
+from anon_jax.experiment import config, loading, reuse, runner, sweep
+from anon_jax.experiment.dp import budgeting, exposure
 from anon_jax.experiment.stages import KINDS
 from anon_jax.experiment.workdir import Workdir, model_source
 from anon_jax.models.architecture import Lora
@@ -244,6 +245,130 @@ def test_a_plain_workdir_cannot_come_to_make_a_claim(train, tmp_path):
     Statement("record", 100, 1e-5).save(tmp_path / "start")
     with pytest.raises(UserError, match="would not cover"):
         train({"stages": "export"})
+
+
+def as_format_1(**changes):
+    """Leaves what the release wrote: no results, no digests, and charges named by their stages."""
+    file = Path("run/run.json")
+    saved = json.loads(file.read_text())
+    for name in ("run/digests.json", "run/private/digests.json"):
+        Path(name).unlink(missing_ok=True)
+    saved["config"]["privacy"]["public"] = False
+    kept = {key: saved[key] for key in ("config", "finished", "versions")}
+    file.write_text(json.dumps(kept | {"format": 1, "data": {}} | changes))
+
+
+@pytest.mark.parametrize(("public", "stands"), [("", False), ("test.jsonl", True)])
+def test_an_older_claim_is_judged_by_the_stages_that_made_it(train, tmp_path, monkeypatch, public, stands):
+    Ledger("ledger").create(cap=9)
+    (tmp_path / "test.jsonl").write_text('{"text": "other"}\n')
+    line = PRIVATE | {"stages": "sft,grpo", "grpo.data": "test.jsonl"}
+    with monkeypatch.context() as patch:
+        patch.setattr(exposure, "leaks", lambda run: [])
+        train(line)
+    Statement.load(tmp_path / "run").save(tmp_path / "run/grpo/model")
+    as_format_1()
+    assert train(line | {"stages": "sft", "privacy.public": public}) == []
+    (model,) = tmp_path.glob("run/grpo.*/model")
+    assert [not Statement.load(folder).void for folder in (tmp_path / "run", model)] == [stands] * 2
+
+
+def test_an_older_private_result_is_not_paid_for_again_when_its_recipe_has_changed(train, tmp_path):
+    (book := Ledger("ledger")).create(cap=9)
+    train(PRIVATE)
+    as_format_1()
+    for _ in ("before the upgrade", "after it"):
+        before = notes(tmp_path)
+        with pytest.raises(UserError, match=r"add --config.anonymizer.piece_words=30 --config.sft.steps=50 "):
+            train(PRIVATE | {"sft.steps": 48, "anonymizer.piece_words": 16})
+        assert notes(tmp_path) == before and len(book.mechanisms()) == 1
+        assert "sft" not in train(PRIVATE | {"evaluate.limit": 3})
+
+
+def test_an_older_workdir_with_no_ledger_cannot_spend_under_another_stages_name(train):
+    line = PRIVATE | {"stages": "sft", "privacy.ledger": ""}
+    train(line | {"privacy.public": "mine.jsonl"})
+    as_format_1()
+    again = {"kind": "sft", "data": "mine.jsonl", "noise_multiplier": 4.0, "steps": 50}
+    with pytest.raises(UserError, match=r"set privacy\.ledger"):
+        train(line | {"stages": "again", "again": again})
+    assert train(line | {"stages": "sft,export"}) == ["export"]
+
+
+@pytest.mark.parametrize(("finished", "changes"), [([], {}), (ALL, {"sft.steps": 3})])
+def test_an_edit_counts_for_every_older_result_once_the_workdir_is_upgraded(
+    train, tmp_path, finished, changes
+):
+    train({"stages": finished or ["sft"]})
+    as_format_1(finished=finished)
+    assert train(changes) == ALL
+    (tmp_path / "mine.jsonl").write_text('{"text": "c"}')
+    assert train() == ALL
+
+
+def test_a_deleted_result_is_made_again(train, tmp_path):
+    train()
+    train({"grpo.steps": 3})
+    for folder in tmp_path.glob("run/*.*/"):
+        shutil.rmtree(folder)
+    assert train() == ALL[1:]
+    shutil.rmtree(tmp_path / "run/export")
+    assert Workdir("run").result("export").token not in [r.token for r in reuse.offered(tmp_path, ())]
+    assert train() == ["export"] and train() == []
+
+
+def test_a_workdir_without_its_private_folder_is_still_finished(train, tmp_path):
+    Ledger("ledger").create(cap=9)
+    train(PRIVATE)
+    shutil.rmtree(tmp_path / "run/private")
+    assert train(PRIVATE) == []
+
+
+def test_a_deleted_private_result_is_not_paid_for_again(train, tmp_path):
+    (book := Ledger("ledger")).create(cap=9)
+    train(PRIVATE)
+    shutil.rmtree(tmp_path / "run/sft")
+    with pytest.raises(UserError, match="was deleted"):
+        train(PRIVATE)
+    train(PRIVATE | {"sft.steps": 40})
+    assert len(book.mechanisms()) == len(Statement.load(tmp_path / "run").mechanisms) == 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "rerun"),
+    [
+        ({"remote.reasoning_tokens": 0}, ["evaluate"]),
+        ({"remote.extra_body": '{"chat_template_kwargs": {}}'}, ["evaluate"]),
+        ({"remote.concurrency": 1, "remote.timeout": 5}, []),
+    ],
+)
+def test_what_changes_a_servers_replies_reruns_the_stages_that_ask_it(train, monkeypatch, changes, rerun):
+    monkeypatch.setattr(loading.Loader, "check", lambda *_: None)
+    served = {"evaluate.judges": "https://server.invalid/v1#judge"}  # No stage sends anything.
+    train(served)
+    assert train(served | changes) == rerun
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"stages": "evaluate", "evaluate.methods": "run/grpo/model"},
+        {"model.source": "run/grpo/model"},
+        {"model.source": "run"},
+    ],
+)
+def test_an_input_that_would_be_set_aside_is_refused(train, tmp_path, changes):
+    train()
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match="would move"):
+        train(changes)
+    assert contents(tmp_path) == before
+
+
+def test_an_earlier_stages_path_follows_its_new_result(train, monkeypatch):
+    monkeypatch.setattr(loading.Loader, "check", lambda *_: None)
+    train(line := {"evaluate.judges": "run/grpo/model"})
+    assert train(line | {"grpo.steps": 3}) == ALL[1:]
 
 
 def test_a_stages_noise_depends_only_on_what_is_spent_before_it():

@@ -99,7 +99,7 @@ class Protection:
         wanted = list(unpaid.values())
         # A run that has begun goes on under the terms that it began with, but may not spend anew under them.
         charged = {result.stage for result in held if result.mechanism}
-        has_begun = bool(held) and charged.isdisjoint(unpaid)
+        has_begun = bool(held) and set(unpaid) <= set(self._workdir.read()["config"]["stages"]) - charged
         if not privacy.ledger:
             require(
                 is_public or has_begun,
@@ -135,6 +135,12 @@ class Protection:
         folder = self._workdir.path / stage
         for place in (folder, folder / "model", folder / "finder"):
             _retract(place, self._void(stage))
+
+    def retract_all(self, stages: Sequence[str]) -> None:
+        """The workdir's own claim goes last, in case of a kill."""
+        for stage in stages:
+            self.retract(stage)
+        _retract(self._workdir.path, self._void(self._stages[-1]))
 
     def enter(self, stage: str) -> None:
         """Notes in the ledger, if there is one, a stage that is about to use the data with no guarantee."""
