@@ -19,6 +19,7 @@ from anon_jax.inference.tagger import Tagged, Tagger
 _IDENTIFIER_THRESHOLD = 0.3  # A miss costs more than a needless placeholder.
 _LEAST_SHARE = 0.5  # A hidden attribute counts if it is at least half as likely as the word's likeliest.
 _WITHIN_IDENTIFIER = re.compile(r"[ .'’@_/+()-]{0,2}")
+_JOINED_NUMBERS = re.compile(r"\b\d+(?:[/-]\d+)+\b")  # A date or number goes whole, if any part does.
 _WITHIN_ADDRESS = re.compile(r"[ ,.#/-]{0,3}")
 
 
@@ -127,9 +128,12 @@ def phrases(text: str, words: Sequence[Cue]) -> list[Cue]:
 
 def _identifiers(text: str, spans: list[Span], words: list[dict[str, float]]) -> list[Entity]:
     entities: list[Entity] = []
+    numbers = [found.span() for found in _JOINED_NUMBERS.finditer(text)]
     for (start, end), word in zip(spans, words, strict=True):
-        if word["identifier"] < _IDENTIFIER_THRESHOLD:
+        if word["identifier"] < _IDENTIFIER_THRESHOLD or (entities and end <= entities[-1].end):
             continue
+        for i in marks.overlapping(numbers, start, end):
+            start, end = min(start, numbers[i][0]), max(end, numbers[i][1])
         kind = IDENTIFIER_KINDS[max(IDENTIFIER_KINDS, key=word.__getitem__)]
         gap = _WITHIN_ADDRESS if kind == "ADDRESS" else _WITHIN_IDENTIFIER
         if entities and entities[-1].label == kind and gap.fullmatch(text, entities[-1].end, start):

@@ -63,12 +63,12 @@ class Hiding:
     @property
     def threshold(self) -> float:
         """A word that is this likely to be a cue is marked."""
-        return float(np.interp(self.strength, [0, 0.5, 1], [0.7, 0.25, 0.08]))
+        return float(np.interp(self.strength, [0, 0.5, 1], [0.7, 0.16, 0.06]))
 
     @property
     def core(self) -> float:
         """A mark stays if it has this share of the highest probability in its phrase."""
-        return float(np.interp(self.strength, [0, 0.5, 1], [0.8, 0.6, 0.0]))
+        return float(np.interp(self.strength, [0, 0.5, 1], [0.8, 0.5, 0.0]))
 
     @property
     def limit(self) -> float:

@@ -106,3 +106,9 @@ def test_a_finder_with_other_labels_is_refused():
 def test_wrong_settings_are_refused(settings, message):
     with pytest.raises(UserError, match=message):
         Hiding.named(**settings)
+
+
+def test_a_date_goes_whole_if_any_part_of_it_is_found():
+    finder = tagging(("04|1961", "birthdate", 1.0)).finder
+    readings = finder.read(["on 17/04/2001, at 5", "on 04-17-1961, at 5"])
+    assert [reading.identifiers for reading in readings] == [[(3, 13, "BIRTHDATE")]] * 2
