@@ -80,9 +80,9 @@ def test_a_free_form_attack_that_cannot_be_read_earns_no_privacy():
 def test_a_judge_reviews_rejected_free_text_and_top_3_looks_past_the_first_guess():
     def reply(text):
         return (
-            ("Yes." if "Christiania" in text else "No.")
+            ("Yes." if "Tigertown" in text else "No.")
             if "Truth:" in text
-            else "Guesses: Lima; Christiania\nCertainty: 2"
+            else "Guesses: Lima; Tigertown\nCertainty: 2"
         )
 
     for judge, top3 in (("", 0), ("judge", 1)):
