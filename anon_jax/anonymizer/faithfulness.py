@@ -14,7 +14,7 @@ _NEGATION = re.compile(
     r"|(?:do|does|did|is|are|was|were|ca|wo|has|have|had|could|would|should|ai)nt"
 )
 _MOST_NEW = 3  # Content words, for each marked phrase.
-_MOST_LOST = 2  # Unmarked content words, for each marked phrase.
+_MOST_LOST = 1  # Unmarked content words, for each marked phrase.
 
 
 def fault(original: str, marked: Sequence[Span], rewrite: str) -> str | None:

@@ -31,6 +31,10 @@ class Marked(NamedTuple):
     def spans(self) -> list[Span]:
         return [(word.start, word.end) for word in self.words]
 
+    @property
+    def unmarked(self) -> set[str]:
+        return set(marks.folded(pieces.join(self.text, self.spans, [" "] * len(self.words))))
+
 
 class Draft(NamedTuple):
     sentence: Marked
@@ -92,7 +96,14 @@ class Generalizer:
         entailed = self.nli.entailment([(draft.sentence.text, draft.text) for draft in drafts])
         drafts = [draft for draft, p in zip(drafts, entailed, strict=True) if p >= _LEAST_ENTAILMENT]
         readings = self.finder.read([draft.text for draft in drafts])
-        return [d for d, r in zip(drafts, readings, strict=True) if r.leakage < self.finder.hiding.limit]
+        return [d for d, reading in zip(drafts, readings, strict=True) if not self._leaks(d, reading.words)]
+
+    def _leaks(self, draft: Draft, cues: Sequence[Cue]) -> bool:
+        """A word that stood unmarked in the original does not count, since tags would leave it too."""
+        sure = (
+            draft.text[cue.start : cue.end] for cue in cues if cue.probability >= self.finder.hiding.limit
+        )
+        return not draft.sentence.unmarked.issuperset(marks.folded(" ".join(sure)))
 
     def fluent(self, drafts: Sequence[Draft]) -> list[Draft]:
         """For samples. A greedy draft is spared this, as it refused only sound ones on validation texts."""
@@ -109,7 +120,7 @@ class Generalizer:
 
     def _banned(self, sentence: Marked) -> list[str]:
         """The content words that the finder is sure of, unless they also stand unmarked."""
-        rest = set(marks.folded(pieces.join(sentence.text, sentence.spans, [" "] * len(sentence.spans))))
+        rest = sentence.unmarked
         sure = (w for w in sentence.words if w.probability >= self.finder.hiding.limit)
         words = dict.fromkeys(sentence.text[word.start : word.end] for word in sure)
         return [

@@ -63,7 +63,7 @@ class Hiding:
     @property
     def threshold(self) -> float:
         """A word that is this likely to be a cue is marked."""
-        return float(np.interp(self.strength, [0, 0.5, 1], [0.7, 0.16, 0.06]))
+        return float(np.interp(self.strength, [0, 0.5, 1], [0.7, 0.22, 0.06]))
 
     @property
     def core(self) -> float:

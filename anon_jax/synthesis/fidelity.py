@@ -61,7 +61,7 @@ def measure(real: Sample, sets: Mapping[str, Sample], fields: Schema, target: st
             row["f1"] = metrics.macro_f1(texts, taught, real.texts, answers)
         if tools.learned:
             row["next_token"] = tools.learned(texts)
-        report.add(MAIN, {name: row | {"words": np.mean([len(text.split()) for text in texts])}})
+        report.add(MAIN, {name: row | {"words": float(np.mean([len(text.split()) for text in texts]))}})
     report.add(MAIN, {"no training text": floors})
     return report
 

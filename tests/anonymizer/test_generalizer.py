@@ -92,3 +92,8 @@ def test_a_random_model_runs_and_leaves_a_tag(llama):
     assert edited(rewriting(Loader().language_model(str(llama))), "Hi. I am in Bergen.") == (
         "Hi. I am in [LOCATION]."
     )
+
+
+def test_a_word_that_stood_unmarked_does_not_refuse_a_draft():
+    built = rewriting(None, ("harbour(?= in town)", "location", 1.0))
+    assert edited(built, "I like the harbour in Bergen.") == "I like the harbour in town."
