@@ -4,11 +4,9 @@ import gc
 import json
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
-_compiled = tempfile.TemporaryDirectory(prefix="anon_jax-xla-")
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _compiled.name)
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/xla"))
 os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="4",
@@ -19,7 +17,30 @@ os.environ.update(
     TRANSFORMERS_VERBOSITY="error",
 )
 
-import pytest  # noqa: E402
+import pytest
+
+# Files whose tests train, start processes or compile many programs.
+SLOW_FILES = """
+    cli/test_evaluate cli/test_export cli/test_main cli/test_plan
+    experiment/test_finder_stage experiment/test_papers experiment/test_private experiment/test_search
+    experiment/test_sweep experiment/test_task_recipes
+    models/test_families privacy/test_audit runtime/test_hosts runtime/test_preemption
+    training/test_dpsgd training/test_footprint training/test_grpo training/test_loop training/test_ppo
+    test_benchmarks test_lowering test_released
+"""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The slow tier is those files, and any test that needs real weights or a trained workdir."""
+    files = {Path(__file__).parent / f"{name}.py" for name in SLOW_FILES.split()}
+    for item in items:
+        if (
+            item.path in files
+            or item.get_closest_marker("real_weights")
+            or {"smoke", "short"} & {*item.fixturenames}
+        ):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True, scope="module")

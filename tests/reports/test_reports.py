@@ -8,6 +8,7 @@ import pytest
 
 from anon_jax.errors import UserError
 from anon_jax.experiment import sweep_report
+from anon_jax.experiment.workdir import Workdir
 from anon_jax.reports import html, markdown, plots, stored
 from anon_jax.reports.table import Report
 from tests import figures
@@ -72,7 +73,7 @@ def test_other_old_reports_show(name, metric, value):
 
 def test_a_sweep_joins_seeds_and_old_reports_and_plots_curves(report, tmp_path):
     def workdir(point):
-        return types.SimpleNamespace(path=tmp_path / point.name, private=tmp_path / point.name / "private")
+        return Workdir(str(tmp_path / point.name))
 
     recipe = types.SimpleNamespace(stages=["sft", "evaluate", "assess", "fidelity", "new"])
     points = [
