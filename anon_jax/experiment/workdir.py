@@ -16,7 +16,6 @@ from etils import epath
 from anon_jax.errors import require
 from anon_jax.experiment import former_defaults
 from anon_jax.models import fingerprints, hf_import
-from anon_jax.privacy import statement
 from anon_jax.runtime import hosts, locks, storage
 
 # Formats 1 and 2 list no results. In format 1, privacy.public is a flag, and a claim was judged by its texts.
@@ -180,6 +179,8 @@ class Workdir:
 
     def holds(self, result: Result) -> bool:
         """Whether one of its own results has a folder, or may have been in a private/ that was removed."""
+        from anon_jax.privacy import statement  # Its accountant takes seconds to import.
+
         is_stripped = (self.path / statement.FILE_NAME).exists() and not self.private.exists()
         if is_stripped or self.read()["moves"]:
             return True

@@ -55,3 +55,9 @@ def test_a_second_run_compiles_nothing(llama, tmp_path):
     (tmp_path / "in.txt").write_text("I live by the sea.\n")
     arguments = ["generate", f"--model={llama}", f"--input={tmp_path}/in.txt", "--max_new_tokens=4"]
     assert [scaling.run(arguments, environment).compiled > 0 for _ in range(2)] == [True, False]
+
+
+def test_anonymizing_imports_nothing_that_only_training_or_evaluation_needs():
+    code = "import sys, anon_jax.experiment.anonymizing; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert {"tensorboardX", "orbax.checkpoint", "scipy.stats"}.isdisjoint(modules.split())

@@ -15,7 +15,6 @@ from anon_jax.inference.local import LocalModel
 from anon_jax.models.architecture import Lora
 from anon_jax.tokens.mixtures import Mixture
 from anon_jax.tokens.packing import Example
-from anon_jax.training import dpo, loop
 from anon_jax.training.optimizer import Optimization
 
 
@@ -27,6 +26,8 @@ def fit(
     directory: epath.Path,
 ) -> OptionAttacker:
     """`base` scores with `model`. Before the first step the result equals it."""
+    from anon_jax.training import dpo, loop  # They take seconds to import, which `anonymize` must not pay.
+
     groups = []
     for (text, probe), prior in zip(seen, base.prior([probe for _, probe in seen]), strict=True):
         asked = likelihood.prompt(text, probe.attribute)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
-import scipy.stats
+import scipy  # Its `stats` loads on first use.
 
 from anon_jax.anonymization import consulting
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker, Probe, credit
