@@ -4,9 +4,19 @@ import gc
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/xla"))
+import pytest
+
+CACHE = Path(__file__).parents[1] / ".pytest_cache"
+
+# Containers often turn bytecode off, and then each process that a test starts compiles every library anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.pycache_prefix = os.environ.setdefault("PYTHONPYCACHEPREFIX", str(CACHE / "bytecode"))
+sys.dont_write_bytecode = False
+
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "xla"))
 os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="4",
@@ -16,8 +26,6 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     TRANSFORMERS_VERBOSITY="error",
 )
-
-import pytest
 
 # Files whose tests train, start processes or compile many programs.
 SLOW_FILES = """

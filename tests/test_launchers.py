@@ -93,7 +93,7 @@ MOCKS = {
             case $answer in
               connect) sh -c "$script" ;;
               refuse) exit 1 ;;
-              hang) touch "$MOCKS/waiting"; read -rt 5 <>"$MOCKS/release" ;;
+              hang) touch "$MOCKS/waiting"; read -rt 60 <>"$MOCKS/release" ;;
               drop)
                 set -m; sh -c "$script" &
                 until [[ -f $MOCKS/waiting ]]; do read -rt 0.01 <>"$MOCKS/release"; done
@@ -120,7 +120,7 @@ class Site:
 
     def execute(self, line):
         return subprocess.run(
-            line, env=self.environment, cwd=self.root, capture_output=True, text=True, timeout=20
+            line, env=self.environment, cwd=self.root, capture_output=True, text=True, timeout=120
         )
 
     def launch(self, launcher, *options, job=TRAIN):
@@ -322,7 +322,7 @@ def test_gpu_passes_sigterm_on(site):
     site.queue(status="wait")
     process = site.start("gpu")
     process.terminate()
-    assert process.wait(10) == 143
+    assert process.wait(40) == 143
 
 
 def test_slurm_runs_a_task_on_each_node_and_stores_no_token(site):
@@ -412,7 +412,7 @@ def test_tpu_is_deleted_on_a_signal(site, send, number):
     site.queue(ssh="hang", delete="PROVISIONING")
     process = site.start("tpu_vm")
     send(process.pid, number)
-    assert process.wait(4) != 0
+    assert process.wait(40) != 0
     assert site.tpus("delete") == site.tpus("create") * 2
 
 

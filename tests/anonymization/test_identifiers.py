@@ -350,10 +350,11 @@ def crowd(size):
 @pytest.mark.parametrize(("write", "size"), [(junk, 15_000), (crowd, 300)])
 def test_time_is_linear(write, size):
     def seconds(text):
-        start = time.process_time()
+        start = time.thread_time()
         mask(text).scrub(text)
-        return time.process_time() - start
+        return time.thread_time() - start
 
+    seconds(write(size // 10))  # Loads the libraries.
     assert seconds(write(8 * size)) < 20 * seconds(write(size))
 
 

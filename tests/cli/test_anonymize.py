@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import shutil
@@ -294,9 +295,11 @@ def test_memory_does_not_grow_with_the_rows(command, checking, tmp_path, monkeyp
         Pipeline, "anonymize", lambda _, texts, rows: [Result(t[1:], "rewritten", None, 1, 0) for t in texts]
     )
     peaks = []
-    for count in (10, 1000, 10_000):  # The first loads the modules.
+    for count in (10, 1000, 10_000):
         (tmp_path / "in.csv").write_text("id,text\n" + "".join(f"{i},{'word ' * 40}\n" for i in range(count)))
-        tracemalloc.start()
+        gc.collect()
+        if peaks:  # The first run loads the modules.
+            tracemalloc.start()
         assert (
             command("anonymize", *checking, f"--input={tmp_path}/in.csv", f"--output={tmp_path}/out.csv")[0]
             == 0

@@ -49,7 +49,7 @@ def test_stray_text_is_not_echoed(refusal):
 
 
 def test_a_second_run_compiles_nothing(llama, tmp_path):
-    environment = {k: v for k, v in os.environ.items() if "CACHE" not in k} | {
+    environment = {k: v for k, v in os.environ.items() if "_CACHE_" not in k} | {
         "XDG_CACHE_HOME": str(tmp_path)
     }
     (tmp_path / "in.txt").write_text("I live by the sea.\n")

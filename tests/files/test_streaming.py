@@ -231,8 +231,8 @@ for path in sys.argv[1:]:
 def test_memory_is_flat(tmp_path, format):
     rows = [{"Text": f"{n} " + "word " * 100} for n in range(50_000)]
     few, many = (save(tmp_path / f"{count}.{format}", rows[:count]) for count in (10_000, 50_000))
-    # Arrow's own allocator holds freed memory for a while.
-    environment = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
+    # Arrow's allocator holds freed memory for a while, and so does glibc's unless its threshold is fixed.
+    environment = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_MMAP_THRESHOLD_": "65536"}
     peaks = subprocess.check_output([sys.executable, "-c", _PEAKS, few, many], env=environment)
     small, large = map(int, peaks.split())
     assert large - small < 10_000  # In kB. The texts alone differ by 20,000.

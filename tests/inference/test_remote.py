@@ -239,17 +239,19 @@ def test_a_server_that_refuses_max_tokens_gets_the_newer_field():
 
 
 def test_sigterm_keeps_prompt_replies_and_waits_for_nothing_else(tmp_path, monkeypatch):
-    both, release = threading.Barrier(2, timeout=30), threading.Event()
+    both, signalled, release = threading.Barrier(2, timeout=30), threading.Event(), threading.Event()
 
     def script(body):
         both.wait()
         if body["prompt"] == "stuck":
             signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
             release.wait(60)
+        signalled.wait(30)
         time.sleep(0.3)
         return "ok"
 
     def preempt(*_):
+        signalled.set()
         raise Preempted
 
     monkeypatch.setattr(remote, "_GRACE_SECONDS", 2)

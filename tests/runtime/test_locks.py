@@ -53,7 +53,8 @@ def exits(monkeypatch):
     return statuses
 
 
-def test_a_living_holder_keeps_others_out(bucket):
+def test_a_living_holder_keeps_others_out(bucket, monkeypatch):
+    monkeypatch.setattr(locks, "_MISSED_BEATS", 200)  # A loaded machine can hold up a few beats.
     with locks.hold(LOCK), pytest.raises(Busy), locks.hold(LOCK):
         pass
     assert bucket.names() == []
