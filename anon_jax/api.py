@@ -7,8 +7,8 @@ from anon_jax.anonymizer import numbering
 from anon_jax.anonymizer.pipeline import Result, grouped
 from anon_jax.data.records import identity
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment import loading
 from anon_jax.experiment.anonymizing import Choices
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.remote import Remote
 
@@ -20,8 +20,8 @@ def load_model(
 
     A server that is not on this machine must be named in `allow_remote`.
     """
-    loader = loading.Loader(dtype, remote=Remote(allow=_strings("allow_remote", allow_remote)))
-    return loader.any_model(os.fspath(model))
+    models = ModelRegistry(dtype, remote=Remote(allow=_strings("allow_remote", allow_remote)))
+    return models.model(os.fspath(model))
 
 
 class Anonymizer:

@@ -114,6 +114,7 @@ def checking(shipped, monkeypatch):
     """Flags for the default anonymizer with a fake finder, rewriter and encoder, which download nothing."""
     from anon_jax.anonymizer import methods
     from anon_jax.experiment import anonymizing, loading
+    from anon_jax.experiment.registry import ModelRegistry
     from tests.anonymization import fakes
 
     for module in (methods, anonymizing):
@@ -121,21 +122,21 @@ def checking(shipped, monkeypatch):
     monkeypatch.setattr(methods, "REWRITER", str(shipped / "rewriter"))
     monkeypatch.setattr(anonymizing, "TAGGER", str(shipped / "rewriter"))
     monkeypatch.setattr(loading, "encoder_shape", lambda name: None)
-    monkeypatch.setattr(loading.Loader, "finder", lambda *_: fakes.Marker())
-    monkeypatch.setattr(loading.Loader, "language_model", lambda *_: fakes.Generalizing())
-    monkeypatch.setattr(loading.Loader, "encoder", lambda *_: fakes.Tagger())
+    monkeypatch.setattr(ModelRegistry, "finder", lambda *_: fakes.Marker())
+    monkeypatch.setattr(ModelRegistry, "local_model", lambda *_: fakes.Generalizing())
+    monkeypatch.setattr(ModelRegistry, "encoder", lambda *_: fakes.Tagger())
     return f"--checker={shipped}/rewriter", f"--encoder={shipped}/rewriter"
 
 
 @pytest.fixture
 def models(checking, monkeypatch):
     """With `checking`: put a fake here under a folder to have it loaded for that folder."""
-    from anon_jax.experiment import loading
+    from anon_jax.experiment.registry import ModelRegistry
 
-    fakes, other = {}, loading.Loader.language_model
+    fakes, other = {}, ModelRegistry.local_model
     monkeypatch.setattr(
-        loading.Loader,
-        "language_model",
+        ModelRegistry,
+        "local_model",
         lambda self, name: fakes.get(Path(name).resolve()) or other(self, name),
     )
     return fakes

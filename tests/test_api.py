@@ -1,7 +1,7 @@
 import pytest
 
 import anon_jax
-from anon_jax.experiment import loading
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.tokens.packing import Example
 from tests import support
 
@@ -32,10 +32,8 @@ def test_the_default_masks_and_rewrites(anonymizer):
 
 
 def test_settings_reach_the_pipeline(checking, shipped, monkeypatch):
-    loaded, finder = [], loading.Loader.finder
-    monkeypatch.setattr(
-        loading.Loader, "finder", lambda self, name: loaded.append(name) or finder(self, name)
-    )
+    loaded, finder = [], ModelRegistry.finder
+    monkeypatch.setattr(ModelRegistry, "finder", lambda self, name: loaded.append(name) or finder(self, name))
     anonymizer = anon_jax.Anonymizer(finder=shipped, replace="tags", keep=["location"])
     assert anonymizer.anonymize(["A surgeon, in Bergen."])[0].text == "A [OCCUPATION], in Bergen."
     assert set(loaded) == {str(shipped)}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from anon_jax.anonymization import checks, rewriter
-from anon_jax.anonymization.rewards.base import Context, Term
+from anon_jax.anonymization.rewards.base import RewardContext, Term
 from anon_jax.anonymization.rewards.terms import Utility
 from anon_jax.data.records import Record
 from anon_jax.errors import require
@@ -51,7 +51,7 @@ class Anonymization:
     terms: Mapping[str, Term]  # By their names in the metrics.
     weights: Sequence[float]
     guards: Guards
-    context: Context
+    context: RewardContext
 
     def prompt(self, item: Record) -> Prompt:
         return self.template.prompt(

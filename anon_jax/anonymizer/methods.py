@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import cast
 
 from anon_jax.anonymization import rewriter
-from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods.base import Trajectory
 from anon_jax.anonymization.pii import tagger_labels
 from anon_jax.anonymizer.finder import Finder
 from anon_jax.anonymizer.generalizer import Generalizer
@@ -45,10 +46,10 @@ class Evidence:
         require_choice("replace", self.replace, ["rewrite", "tags"])
         require(not attacker, "the finder has taken the place of attacker=; leave it out, or give finder=")
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
-        require(not self._has_first_pass(kit), "for a rewriter of whole passages, use the method checked")
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
+        require(not self._has_first_pass(context), "for a rewriter of whole passages, use the method checked")
         texts = [record.text for record in records]
-        pipeline = self.pipeline(kit, Hiding.named(kit.attributes, strength=self.strength))
+        pipeline = self.pipeline(context, Hiding.named(context.attributes, strength=self.strength))
         edited = pipeline.generalize(texts, pipeline.finder.read(texts))
         return [Trajectory((Round(text), Round(new))) for text, new in zip(texts, edited, strict=True)]
 
@@ -60,19 +61,24 @@ class Evidence:
         """Those that it always loads."""
         return [self.nli] if self.replace == "rewrite" else []
 
-    def pipeline(self, kit: Kit, hiding: Hiding) -> Pipeline:
+    def pipeline(self, context: Context, hiding: Hiding) -> Pipeline:
         has_own = any(attribute.values for attribute in (*hiding.hide, *hiding.keep))
-        embed = kit.encoder(self.encoder).embed if has_own else None
-        finder = Finder(kit.finder(self.finder or FINDER), hiding, embed)
+        embed = context.encoder(self.encoder).embed if has_own else None
+        finder = Finder(context.models.finder(self.finder or FINDER), hiding, embed)
         if self.replace == "tags":
             return Pipeline(finder, None)
-        name = REWRITER if self._has_first_pass(kit) else self.rewriter or REWRITER
-        nli = kit.encoder(self.nli)
-        model, checker = cast(LocalModel, kit.model(name)), kit.model(self.model)
-        return Pipeline(finder, Generalizer(model, kit.template(name), finder, checker, nli, kit.seed))
+        name = REWRITER if self._has_first_pass(context) else self.rewriter or REWRITER
+        nli = context.encoder(self.nli)
+        model, checker = cast(LocalModel, context.model(name)), context.model(self.model)
+        return Pipeline(
+            finder, Generalizer(model, context.models.template(name), finder, checker, nli, context.seed)
+        )
 
-    def _has_first_pass(self, kit: Kit) -> bool:
-        return bool(self.rewriter) and kit.template(self.rewriter).method != rewriter.GENERALIZING.method
+    def _has_first_pass(self, context: Context) -> bool:
+        return (
+            bool(self.rewriter)
+            and context.models.template(self.rewriter).method != rewriter.GENERALIZING.method
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,9 +88,9 @@ class Checked(Evidence):
     # It finds the names that the finder misses, as in a sentence that says nothing else of the person.
     tagger: str = TAGGER
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         texts = [record.text for record in records]
-        results = self.pipeline(kit, Hiding.named(strength=self.strength)).anonymize(texts)
+        results = self.pipeline(context, Hiding.named(strength=self.strength)).anonymize(texts)
         return [
             Trajectory.of(text, rewriter.Rewrite(result.text, result.status, result.reason))
             for text, result in zip(texts, results, strict=True)
@@ -93,19 +99,21 @@ class Checked(Evidence):
     def encoders(self) -> list[str]:
         return [*super().encoders(), *filter(None, [self.tagger])]
 
-    def pipeline(self, kit: Kit, hiding: Hiding) -> Pipeline:
+    def pipeline(self, context: Context, hiding: Hiding) -> Pipeline:
         def first_pass(texts: Sequence[str]) -> list[str]:
-            done = rewriter.rewrite(kit.model(self.rewriter), kit.template(self.rewriter), texts)
+            done = rewriter.rewrite(
+                context.model(self.rewriter), context.models.template(self.rewriter), texts
+            )
             return [result.text for result in done]
 
         # An encoder takes the most memory while it loads, so both go before the decoder.
-        kit.finder(self.finder or FINDER)
+        context.models.finder(self.finder or FINDER)
         if self.tagger:
-            tagger_labels.require_names(self.tagger, kit.encoder(self.tagger).labels)
-        tag_names = kit.encoder(self.tagger).entities if self.tagger else None
+            tagger_labels.require_names(self.tagger, context.encoder(self.tagger).labels)
+        tag_names = context.encoder(self.tagger).entities if self.tagger else None
         return dataclasses.replace(
-            super().pipeline(kit, hiding),
-            first_pass=first_pass if self._has_first_pass(kit) else None,
+            super().pipeline(context, hiding),
+            first_pass=first_pass if self._has_first_pass(context) else None,
             tag_names=tag_names,
         )
 

@@ -44,14 +44,14 @@ def run(values: flags.FlagValues) -> int:
 
     require(is_server(values.cloud), "--cloud names a server's model, as BASE_URL#MODEL")
     chosen = anonymize.choices(values)
-    cloud = chosen.loader().any_model(values.cloud)
+    cloud = chosen.registry().model(values.cloud)
     # Whatever else is named reads the original, so it must be on this machine.
     chosen = dataclasses.replace(chosen, allow_remote=())
     address = values.cloud.partition("#")[0].rstrip("/")
     require(
         address not in f"{chosen.model} {chosen.method}", "the cloud's server cannot also do the rewriting"
     )
-    local = chosen.loader()
+    local = chosen.registry()
     (rewrite,) = dataclasses.replace(chosen.build(local), repairs=False).anonymize([question])
     if rewrite.reason:
         _log.error("The rewrite was withheld (%s), so nothing was sent.", rewrite.reason)
@@ -67,9 +67,7 @@ def run(values: flags.FlagValues) -> int:
     (advice,) = cloud.generate([consulting.outgoing(rewrite.text)], **room)
     require(advice.text.strip(), "the cloud model gave no reply")
     print(f"Its reply{'' if advice.finished else ', cut off'}:\n{_plain(advice.text)}\n", flush=True)
-    (answer,) = local.any_model(chosen.answerer()).generate(
-        [consulting.composing(question, advice.text)], **room
-    )
+    (answer,) = local.model(chosen.answerer()).generate([consulting.composing(question, advice.text)], **room)
     print(f"The answer{'' if answer.finished else ', cut off'}:\n{_plain(answer.text)}")
     return 0
 

@@ -26,18 +26,18 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> int:
-    from anon_jax.experiment import loading
     from anon_jax.experiment.dp import auditing
     from anon_jax.experiment.graph import RANDOM
+    from anon_jax.experiment.registry import ModelRegistry
     from anon_jax.inference.local import LocalModel
     from anon_jax.models import tiny
 
     audit = auditing.Audit(**{f.name: getattr(values, f.name) for f in dataclasses.fields(auditing.Audit)})
-    loader = loading.Loader(values.dtype)
+    models = ModelRegistry(values.dtype)
     made = (
-        tiny.random_model([], loader.mesh.build(), 0)
+        tiny.random_model([], models.mesh.build(), 0)
         if values.model == RANDOM
-        else loader.pretrained(values.model)
+        else models.pretrained(values.model)
     )
     result = audit.run(LocalModel(made.model, made.tokenizer))
     print(json.dumps(result))

@@ -23,8 +23,7 @@ from anon_jax.files import user_files
 
 if TYPE_CHECKING:
     from anon_jax.experiment.attribute_inference import AttributeInference
-    from anon_jax.experiment.benchmark import Source
-    from anon_jax.experiment.registry import ModelRegistry
+    from anon_jax.experiment.benchmark import Resources
 
 _NOT_FOR_TASKS = ("attacker", "judge", "data", "attributes", "pairs", "options", "encoder", "fit_limit")
 _NOT_FOR_SHEETS = ("task", "attacker", "judge", "options", "encoder", "report", "fit_limit")
@@ -77,7 +76,7 @@ def run(values: flags.FlagValues) -> None:
             f"--{name} does not go with --{'readings' if values.readings else 'sheets'}",
         )
 
-    from anon_jax.experiment import loading, sections
+    from anon_jax.experiment import sections
     from anon_jax.experiment.benchmark import Resources
     from anon_jax.experiment.registry import ModelRegistry
     from anon_jax.experiment.task_benchmark import TaskBenchmark
@@ -88,8 +87,8 @@ def run(values: flags.FlagValues) -> None:
     methods = (*values.method, *values.model)
     load = functools.cache(functools.partial(sources.load, data_dir=values.data_dir))
     replies = storage.resolve(values.cache) if values.cache else None
-    loader = loading.Loader(values.dtype, remote=Remote(allow=tuple(values.allow_remote)), replies=replies)
-    registry = ModelRegistry(loader, {"": values.model[0]} if values.model else {})
+    remote, aliases = Remote(allow=tuple(values.allow_remote)), {"": values.model[0]} if values.model else {}
+    models = ModelRegistry(values.dtype, remote=remote, replies=replies, aliases=aliases)
     benchmark = (
         TaskBenchmark(
             values.split,
@@ -104,12 +103,13 @@ def run(values: flags.FlagValues) -> None:
     read += [method.settings.path for method in benchmark.methods if method.kind == "file"]
     for output, source in itertools.product(filter(None, (values.output, values.report)), filter(None, read)):
         user_files.check_output(output, source)
-    if is_blind:
-        _read_blind(values, _attribute_inference(values, methods), load, registry)
-        return
-    benchmark.refuse_faults(load, registry)
     with tempfile.TemporaryDirectory() as folder:
-        report, texts = benchmark.measure(Resources(load, registry, storage.resolve(folder)))
+        using = Resources(load, models, storage.resolve(folder))
+        if is_blind:
+            _read_blind(values, _attribute_inference(values, methods), using)
+            return
+        benchmark.refuse_faults(load, models)
+        report, texts = benchmark.measure(using)
     if values.output != "-":
         print(markdown.render(report))
     if values.output:
@@ -118,21 +118,19 @@ def run(values: flags.FlagValues) -> None:
         storage.write(storage.resolve(values.report), benchmark.page(report, texts))
 
 
-def _read_blind(
-    values: flags.FlagValues, benchmark: "AttributeInference", load: "Source", registry: "ModelRegistry"
-) -> None:
+def _read_blind(values: flags.FlagValues, benchmark: "AttributeInference", using: "Resources") -> None:
     from anon_jax.experiment import sheets
 
     folder = Path(values.sheets or values.readings).expanduser()
     if values.reader:
-        registry.loader.check(values.reader)
+        using.models.check(values.reader)
     if values.sheets:
         require(values.reader or not values.output, "there is no report yet; give --output with --readings")
         sheets.require_new(folder)
-        names = sheets.write(folder, benchmark.cases(load, registry))
+        names = sheets.write(folder, benchmark.cases(using))
         _log.info("Wrote %s in %s. Give each to a reader of its own.", ", ".join(names), folder / "sheets")
     if values.reader:
-        sheets.fill(folder, registry.loader.any_model(values.reader))
+        sheets.fill(folder, using.models.model(values.reader))
     if values.reader or values.readings:
         result = sheets.read(folder)
         if values.output != "-":

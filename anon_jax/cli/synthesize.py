@@ -38,6 +38,7 @@ def run(values: flags.FlagValues) -> None:
     require(len(fixed) == len(values.fix), "--fix names a field twice")
 
     from anon_jax.experiment import loading
+    from anon_jax.experiment.registry import ModelRegistry
     from anon_jax.experiment.stages.synthesis.synthesize import SynthesizeStage, stamped
     from anon_jax.inference.batching import Batching
     from anon_jax.privacy.statement import FILE_NAME, Statement
@@ -49,8 +50,8 @@ def run(values: flags.FlagValues) -> None:
     )
     generator, statement = Generator.load(folder), Statement.load(folder) or Statement.missing()
     generator.rows(1, [0], fixed)  # Refuses before the weights load.
-    loader = loading.Loader(values.dtype, batching=Batching(draft=0))  # There is no source to copy from.
-    rows = settings.draw(generator, loader.language_model(values.model), values.seed, fixed)
+    models = ModelRegistry(values.dtype, batching=Batching(draft=0))  # There is no source to copy from.
+    rows = settings.draw(generator, models.local_model(values.model), values.seed, fixed)
     user_files.write_table(values.output, format, stamped(rows, statement))
     if os.path.isfile(values.output):
         user_files.write_table(f"{values.output}.{FILE_NAME}", "jsonl", [statement.to_json()])

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import huggingface_hub
 
 from anon_jax.anonymization import language
+from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.methods.base import Method
 from anon_jax.anonymization.methods.prompting import OnePass
 from anon_jax.anonymization.methods.searched import Searched
@@ -19,7 +20,7 @@ from anon_jax.anonymizer.methods import CHECKER, FINDER, NLI, TAGGER, Checked, E
 from anon_jax.anonymizer.pipeline import Pipeline
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment import loading
+from anon_jax.experiment import loading, rewriting
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference import text_encoder
 from anon_jax.inference.remote import Remote, is_server
@@ -59,7 +60,7 @@ class Choices:
     dtype: str = "float32"
     allow_remote: tuple[str, ...] = ()
 
-    def build(self, loader: loading.Loader | None = None) -> Pipeline:
+    def build(self, models: ModelRegistry | None = None) -> Pipeline:
         """Every mistake in the settings is refused before a download."""
         hiding, checked = Hiding.named(self.hide, self.keep, self.strength), self._checked()
         rules = Rules.named(
@@ -86,7 +87,7 @@ class Choices:
         if not self.hide and (twins := {*ATTRIBUTES} - {a.name for a in (*hiding.hide, *hiding.keep)}):
             _log.warning("The same words show what you keep and the %s, so it is not hidden.", *twins)
         _announce(self._models())
-        registry = ModelRegistry(loader or self.loader(), {"": self.model or checked.model})
+        registry = dataclasses.replace(models or self.registry(), aliases={"": self.model or checked.model})
         names = (
             tuple(attribute.name for attribute in hiding.hide if attribute.name in ATTRIBUTES) or ATTRIBUTES
         )
@@ -98,14 +99,14 @@ class Choices:
             )
             checked, method = dataclasses.replace(checked, rewriter=method.rewriter or self.model), None
         if method:
-            registry.check(method)
+            rewriting.check(method, registry)
         pipeline = dataclasses.replace(
-            checked.pipeline(registry.kit(names), hiding), languages=self.languages, rules=rules
+            checked.pipeline(Context(registry, names), hiding), languages=self.languages, rules=rules
         )
 
         def first_pass(texts: Sequence[str]) -> list[str | None]:
             assert method
-            done = registry.run(method, [Record(text) for text in texts], names).trajectories
+            done = rewriting.run(method, [Record(text) for text in texts], registry, names).trajectories
             return [None if t.reason else t.after().text for t in done]
 
         return dataclasses.replace(pipeline, first_pass=first_pass) if method else pipeline
@@ -118,8 +119,8 @@ class Choices:
         version = importlib.metadata.version("anon_jax")
         return [version, repr(self), repr(prompts), [(str(path), path.stat().st_mtime_ns) for path in paths]]
 
-    def loader(self) -> loading.Loader:
-        return loading.Loader(self.dtype, remote=Remote(allow=self.allow_remote), compact_encoders=True)
+    def registry(self) -> ModelRegistry:
+        return ModelRegistry(self.dtype, remote=Remote(allow=self.allow_remote), compact_encoders=True)
 
     def answerer(self) -> str:
         """The local model that can hold a conversation, which a rewriter of marked sentences cannot."""
@@ -142,7 +143,7 @@ class Choices:
             return Searched(self.prompts, self.point)
         if not (self.model or self.method):
             return None
-        method = registry.method(self.method)
+        method = rewriting.named_method(self.method, registry)
         is_untrained = method == OnePass() and registry.template("").instruction == GENERIC.instruction
         if is_untrained and (self.hide or self.keep):
             return OnePass(instruction=_instruction(hiding))

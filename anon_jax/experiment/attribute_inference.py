@@ -17,7 +17,7 @@ from anon_jax.anonymization.evaluation import Rewrites
 from anon_jax.anonymization.methods.feedback import Feedback
 from anon_jax.data.records import ATTRIBUTES, Record, unseen
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment import loading, sections
+from anon_jax.experiment import loading, rewriting, sections
 from anon_jax.experiment.benchmark import UTILITY, Benchmark, Resources, Source
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference import text_encoder
@@ -73,16 +73,16 @@ class AttributeInference(Benchmark):
             require(found, f"{source} has no {self.split} text with a 'profile' to attack")
         return self._labelled(load, self.split, self.limit)
 
-    def check_task(self, load: Source, registry: ModelRegistry) -> None:
+    def check_task(self, load: Source, models: ModelRegistry) -> None:
         if any(isinstance(attack, attacks.Adaptive) for attack in self.attacks().values()):
             require(self._training(load), "an adaptive attacker needs training texts by other authors")
         for attacker in self.attackers:
-            attacker.require_no_typo(registry.aliases)
+            attacker.require_no_typo(models.aliases)
         for settings in [*self.attacks().values(), *map(attacks.Options, self.judges)]:
-            registry.check(settings)
+            rewriting.check(settings, models)
         for attack in self.attacks().values():
             if not isinstance(attack, attacks.FreeForm):
-                loading.require_local(registry.locate(attack.model))
+                loading.require_local(models.locate(attack.model))
         if self.encoder:
             loading.encoder_shape(self.encoder)
 
@@ -97,31 +97,31 @@ class AttributeInference(Benchmark):
     def score(
         self, report: Report, records: list[Record], rewrites: dict[str, Rewrites], using: Resources
     ) -> None:
-        load, registry = using.load, using.registry
-        similarity = registry.loader.encoder(self.encoder).similarity if self.encoder else None
+        load, models = using.load, using.models
+        similarity = models.encoder(self.encoder).similarity if self.encoder else None
         quality = {name: evaluation.quality(records, texts, similarity) for name, texts in rewrites.items()}
         ratings = {
-            critic: {name: _judged(records, texts, critic, registry) for name, texts in rewrites.items()}
+            critic: {name: _judged(records, texts, critic, models) for name, texts in rewrites.items()}
             for critic in self.judges
         }
         kept = evaluation.kept(ratings[self.judges[0]] if self.judges else quality)
 
         shown = {name: evaluation.shown(records, texts) for name, texts in rewrites.items()}
         pairs = self._pairs(records, load, self.split)
-        seen = functools.cache(lambda: self._seen_in_training(load, registry))
+        seen = functools.cache(lambda: self._seen_in_training(using))
 
         def training(attacker: str, name: str) -> tuple[Sequence[tuple[str, Probe]], epath.Path]:
             examples = seen().get(name, [])
             digest = hashlib.sha256(ascii([attacker, examples]).encode()).hexdigest()
             return examples, using.folder / f"fit-{digest[:12]}"
 
-        methods = [registry.method(name) for name in self.methods]
-        guides = [registry.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback)]
+        methods = [rewriting.named_method(name, models) for name in self.methods]
+        guides = [models.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback)]
         for text, attack in self.attacks().items():
             _log.info("attacking with %s", text or "the starting model")
             trial = attacks.Trial(records, pairs, shown, functools.partial(training, text))
-            outcome = attack.measure(trial, registry.kit(self.attributes))
-            group = f"Attacker: {text or registry.locate(attack.model)}"
+            outcome = attack.measure(trial, models)
+            group = f"Attacker: {text or models.locate(attack.model)}"
             if not isinstance(attack, attacks.FreeForm):
                 group += f", up to {max(len(probe.options) for _, probe in pairs)} options"
             report.add(group, {}, using.warnings(attack.model, guides))
@@ -132,13 +132,14 @@ class AttributeInference(Benchmark):
         for critic, figures in ratings.items():
             report.add(f"Judge: {critic}", figures)
 
-    def cases(self, load: Source, registry: ModelRegistry) -> list[blind.Case]:
+    def cases(self, using: Resources) -> list[blind.Case]:
         """Each text with its rewrites, for a blind reading."""
         require(self.methods, "name what to read, with --method or --model")
+        load, models = using.load, using.models
         records = self.select(load)
         for name in self.methods:
-            registry.check(registry.method(name))
-        rewrites, _ = dataclasses.replace(self, each_round=False).rewrite(records, registry)
+            rewriting.check(rewriting.named_method(name, models), models)
+        rewrites, _ = dataclasses.replace(self, each_round=False).rewrite(records, using)
         del rewrites[self.original], rewrites[DELETION]
         source = {(r.author, r.text): name for name in self.data for r in load(name, self.split)}
         cases = []
@@ -147,10 +148,10 @@ class AttributeInference(Benchmark):
             cases.append(blind.Case(source[r.author, r.text], r.author, dict(r.profile), r.text, versions))
         return cases
 
-    def _seen_in_training(self, load: Source, registry: ModelRegistry) -> dict[str, list[tuple[str, Probe]]]:
-        records = self._training(load)
-        pairs = self._pairs(records, load, "train")
-        rewrites, _ = self.rewrite(records, registry, is_training=True)
+    def _seen_in_training(self, using: Resources) -> dict[str, list[tuple[str, Probe]]]:
+        records = self._training(using.load)
+        pairs = self._pairs(records, using.load, "train")
+        rewrites, _ = self.rewrite(records, using, is_training=True)
         shown = {name: evaluation.shown(records, texts) for name, texts in rewrites.items()}
         return {name: [(texts[i], probe) for i, probe in pairs] for name, texts in shown.items()}
 
@@ -175,10 +176,10 @@ class AttributeInference(Benchmark):
         return [name for name in ATTRIBUTES if name in known and name in self.attributes]
 
 
-def _judged(records: list[Record], texts: Rewrites, critic: str, registry: ModelRegistry) -> dict[str, Any]:
+def _judged(records: list[Record], texts: Rewrites, critic: str, models: ModelRegistry) -> dict[str, Any]:
     _log.info("judging with %s", critic)
     pairs = {i: (records[i].text, text) for i, text in enumerate(texts) if text is not None}
-    model = registry.loader.any_model(registry.locate(critic))
+    model = models.model(critic)
     with naming([record.origin for record in records]), among(list(pairs)):
-        ratings = judge.rate(model, list(pairs.values()), registry.template(critic).reasoning)
+        ratings = judge.rate(model, list(pairs.values()), models.template(critic).reasoning)
     return evaluation.judged(records, dict(zip(pairs, ratings, strict=True)))

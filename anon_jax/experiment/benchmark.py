@@ -16,7 +16,7 @@ from anon_jax.anonymization.methods import stored
 from anon_jax.anonymization.methods.base import Method
 from anon_jax.data.records import SPLITS, Record
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment import loading, sections
+from anon_jax.experiment import loading, rewriting, sections
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.reports import html, plots
 from anon_jax.reports.table import Figures, Report
@@ -29,13 +29,15 @@ Source = Callable[[str, str], list[Record]]  # A data set's name and a split.
 
 class Resources(NamedTuple):
     load: Source
-    registry: ModelRegistry
+    models: ModelRegistry
     folder: epath.Path  # Adaptive attackers are fitted under it.
     rewarded: Sequence[str] = ()  # The attackers that gave a reward or guided a search.
+    seed: int = 0
+    parts: epath.Path | None = None  # Finished rewrites are kept under it.
 
     def warnings(self, attacker: str, guides: Sequence[str] = ()) -> list[str]:
         insiders = map(loading.canonical, [*self.rewarded, *guides])
-        if loading.canonical(self.registry.locate(attacker)) in insiders:
+        if loading.canonical(self.models.locate(attacker)) in insiders:
             return ["This attacker also gave a reward or guided a method, and so flatters it."]
         return []
 
@@ -67,7 +69,7 @@ class Benchmark(abc.ABC):
     def select(self, load: Source) -> list[Record]: ...
 
     @abc.abstractmethod
-    def check_task(self, load: Source, registry: ModelRegistry) -> None: ...
+    def check_task(self, load: Source, models: ModelRegistry) -> None: ...
 
     @abc.abstractmethod
     def score(
@@ -79,20 +81,20 @@ class Benchmark(abc.ABC):
         """Further rewrites to compare with."""
         return {}
 
-    def method(self, text: sections.Method, registry: ModelRegistry) -> Method:
-        return registry.method(text)
+    def method(self, text: sections.Method, models: ModelRegistry) -> Method:
+        return rewriting.named_method(text, models)
 
-    def refuse_faults(self, load: Source, registry: ModelRegistry) -> None:
+    def refuse_faults(self, load: Source, models: ModelRegistry) -> None:
         """Bad data is refused before any model is downloaded."""
         self.select(load)
-        self.check_task(load, registry)
+        self.check_task(load, models)
         for name in self.methods:
-            registry.check(self.method(name, registry))
+            rewriting.check(self.method(name, models), models)
 
     def measure(self, using: Resources) -> tuple[Report, list[dict[str, Any]]]:
         """The report, and each text beside its rewrites."""
         records = self.select(using.load)
-        rewrites, costs = self.rewrite(records, using.registry)
+        rewrites, costs = self.rewrite(records, using)
         authors = len({record.author for record in records if record.author})
         title = f"{', '.join(self.sources())} ({self.split}): {len(records)} texts"
         report = Report(
@@ -121,7 +123,7 @@ class Benchmark(abc.ABC):
         return html.render(report, {"Privacy against utility": plots.trade_off(report, *self.axes)}, texts)
 
     def rewrite(
-        self, records: list[Record], registry: ModelRegistry, is_training: bool = False
+        self, records: list[Record], using: Resources, is_training: bool = False
     ) -> tuple[dict[str, Rewrites], dict[str, Figures]]:
         """Each row's texts, and each method's tokens a text. A file need not hold the training texts."""
         rewrites: dict[str, Rewrites] = {self.original: [record.text for record in records]}
@@ -129,7 +131,14 @@ class Benchmark(abc.ABC):
         for method in self.methods:
             name = str(method)
             _log.info("rewriting %d texts with %s", len(records), name)
-            done, cost, _ = registry.run(self.method(method, registry), records, self.hidden())
+            done, cost, _ = rewriting.run(
+                self.method(method, using.models),
+                records,
+                using.models,
+                self.hidden(),
+                seed=using.seed,
+                parts=using.parts,
+            )
             if absent := sum(t.reason == stored.ABSENT for t in done):
                 require(is_training, f"{name}: {absent} of the {len(records)} texts are not in that file")
                 continue

@@ -12,7 +12,6 @@ from anon_jax.data.records import Record
 from anon_jax.datasets import sources
 from anon_jax.experiment.dp.protection import Protection
 from anon_jax.experiment.graph import RANDOM, Graph, Kind, Load, Product, Role
-from anon_jax.experiment.loading import Loader
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.workdir import RANDOM_MODEL, Result, Workdir
@@ -28,7 +27,7 @@ class Run:
     stages: Mapping[str, Any]
     workdir: Workdir
     protection: Protection
-    loader: Loader
+    models: ModelRegistry
     results: dict[str, Result]  # The one that was chosen for each stage.
     _read: Callable[[str, str], list[Record]]
     stand_in: Callable[[str], dict[str, list[Record]]]  # The splits of a stage that has yet to build them.
@@ -38,12 +37,12 @@ class Run:
     @classmethod
     def of(cls, graph: Graph, stages: Mapping[str, Any], workdir: Workdir, protection: Protection) -> "Run":
         settings, model = graph.settings, graph.settings.model
-        loader = Loader(
+        models = ModelRegistry(
             model.dtype, model.remat, settings.mesh, settings.batching, model.attention, settings.remote
         )
         read = functools.cache(functools.partial(sources.load, data_dir=settings.data_dir))
         stand_in = functools.cache(lambda stage: stages[stage].stand_in(settings))
-        return cls(graph, stages, workdir, protection, loader, {}, read, stand_in)
+        return cls(graph, stages, workdir, protection, models, {}, read, stand_in)
 
     def at(self, stage: str) -> "Run":
         return dataclasses.replace(self, graph=self.graph.before(stage))
@@ -103,8 +102,8 @@ class Run:
         has_statement = (folder.parent / statement.FILE_NAME).exists()
         return self.workdir.private_folder(name) if has_statement else folder
 
-    def registry(self, stage: str, default: str = "", checking: bool = False) -> ModelRegistry:
-        """Knows the earlier stages by name. While `checking`, no model of the workdir's exists yet."""
+    def models_by_stage(self, default: str = "", checking: bool = False) -> ModelRegistry:
+        """Also knows the earlier stages by name. While `checking`, no model of the workdir's exists yet."""
         graph, workdir, settings = self.graph, self.workdir, self.settings
         searches = {name: graph[name].loads[0] for name in graph.producers(Product.PROMPTS)}
         aliases = {name: str(workdir.model_of(name)) for name in self.trained_stages}
@@ -113,14 +112,14 @@ class Run:
         unmade = {*aliases.values(), str(workdir.path / RANDOM_MODEL)} if checking else set()
         aliases = {LATEST: self.latest} | aliases | {UNTRAINED: self.start}
         aliases[""] = aliases.get(default, default) or self.start
-        return ModelRegistry(
-            self.loader,
-            aliases,
-            {name: settings.anonymizer for name, path in aliases.items() if path in unmade},
-            self.reports(stage) / "parts",
-            settings.seed,
-            settings.anonymizer.piece_words,
-            {name: UNTRAINED if graph.is_start(load) else load.name for name, load in searches.items()},
+        return dataclasses.replace(
+            self.models,
+            aliases=aliases,
+            pending={name: settings.anonymizer for name, path in aliases.items() if path in unmade},
+            piece_words=settings.anonymizer.piece_words,
+            searches={
+                name: UNTRAINED if graph.is_start(load) else load.name for name, load in searches.items()
+            },
         )
 
     def records(self, source: str, split: str) -> list[Record]:

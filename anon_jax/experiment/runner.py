@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from anon_jax.datasets import sources
 from anon_jax.errors import Busy, UserError, require
@@ -137,7 +137,7 @@ def _check_load(state: Run, load: Load) -> None:
     elif Role.NEEDS_WEIGHTS in load.role or state.graph.is_start(load):
         loading.examine(load.name)
     else:
-        state.loader.check(load.name)
+        state.models.check(load.name)
     if Role.MUST_BE_PUBLIC in load.role and state.protection.is_claiming:
         exposure.require_public_model(state, load.name)
 
@@ -234,31 +234,27 @@ def _run_stage(state: Run, name: str) -> None:
     started, result = time.monotonic(), state.results[name]
     _write_statement(state, name)  # It covers the stage before that writes anything.
     state.workdir.begin(dataclasses.replace(result, commit=reuse.commit()))
-    state.loader.replies = state.reports("remote-replies")
     state.protection.enter(name)
-    with _held_to_declaration(state, name) as held:
-        state.stages[name].run(held, name)
+    state.stages[name].run(_held_to_declaration(state, name), name)
     _write_statement(state, name)  # With the ledger's new total.
     hosts.lead(lambda: state.protection.retract(name))  # An export copies its model's claim.
     state.workdir.finish(name)
     state.results[name] = dataclasses.replace(result, is_finished=True)
-    state.loader.loaded.clear()
+    state.models.loaded.clear()
     took = "" if state.protection.is_private(name) else f" in {time.monotonic() - started:.0f} s"
     _log.info("%s: finished%s", name, took)
 
 
-@contextlib.contextmanager
-def _held_to_declaration(state: Run, name: str) -> Iterator[Run]:
+def _held_to_declaration(state: Run, name: str) -> Run:
     """While the claim stands, a stage gets only the records that it declared, and no doubtful model."""
     claim, held = Statement.load(state.workdir.path), state.at(name)
+    models = dataclasses.replace(state.models, replies=state.reports("remote-replies"))
     if claim and not claim.void:
         readable = {(read.source, split) for read in state.graph[name].reads for split in read.splits}
         held = dataclasses.replace(held, readable=readable)
-        state.loader.admit = functools.cache(functools.partial(exposure.require_public_model, held))
-    try:
-        yield held
-    finally:
-        state.loader.admit = None
+        admit = functools.cache(functools.partial(exposure.require_public_model, held))
+        models = dataclasses.replace(models, admit=admit)
+    return dataclasses.replace(held, models=models)
 
 
 def _write_random_model(state: Run) -> None:

@@ -9,7 +9,7 @@ from anon_jax.anonymization.evaluation import Rewrites
 from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import require
-from anon_jax.experiment import sections
+from anon_jax.experiment import rewriting, sections
 from anon_jax.experiment.benchmark import UTILITY, Benchmark, Resources, Source
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.reports.table import Report
@@ -46,12 +46,12 @@ class TaskBenchmark(Benchmark):
     def select(self, load: Source) -> list[Record]:
         return examples(self.task.settings, load, self.split, self.limit)
 
-    def check_task(self, load: Source, registry: ModelRegistry) -> None:
-        registry.check(self.task.settings)
+    def check_task(self, load: Source, models: ModelRegistry) -> None:
+        rewriting.check(self.task.settings, models)
 
-    def method(self, text: sections.Method, registry: ModelRegistry) -> Any:
+    def method(self, text: sections.Method, models: ModelRegistry) -> Any:
         if text.kind != sections.TASK_PROMPT:
-            return registry.method(text)
+            return rewriting.named_method(text, models)
         instruction = getattr(self.task.settings, "instruction", "")
         require(instruction, f"{text.kind} needs a task that has an 'instruction'")
         return dataclasses.replace(text.settings, instruction=instruction)
@@ -59,7 +59,7 @@ class TaskBenchmark(Benchmark):
     def score(
         self, report: Report, records: list[Record], rewrites: dict[str, Rewrites], using: Resources
     ) -> None:
-        task, kit, group = self.task.settings, using.registry.kit(ATTRIBUTES), f"Task: {self.task}"
+        task, models, group = self.task.settings, using.models, f"Task: {self.task}"
         resample = evaluation.Bootstrap.over(records)
         warnings = using.warnings(task.attacker) if using.rewarded and hasattr(task, "attacker") else []
         report.add(group, {}, ["A withheld text has no utility.", *warnings])
@@ -67,7 +67,7 @@ class TaskBenchmark(Benchmark):
         for name, texts in rewrites.items():
             new = [key for key in enumerate(texts) if key not in known]
             _log.info("measuring %s: %d new texts", name, len(new))
-            outcomes = tasks.measure(task, [records[i] for i, _ in new], [text for _, text in new], kit)
+            outcomes = tasks.measure(task, [records[i] for i, _ in new], [text for _, text in new], models)
             for key, (private, useful) in zip(new, outcomes, strict=True):
                 known[key] = {
                     "privacy": private.value,
@@ -79,5 +79,5 @@ class TaskBenchmark(Benchmark):
             report.add(
                 UTILITY, {name: resample.means(evaluation.per_text(records, texts, rouge1=utility.rouge1))}
             )
-        for name, columns in (task.controls(records, kit) if hasattr(task, "controls") else {}).items():
+        for name, columns in (task.controls(records, models) if hasattr(task, "controls") else {}).items():
             report.add(group, {name: {key: resample.mean(dict(enumerate(x))) for key, x in columns.items()}})

@@ -2,11 +2,12 @@
 
 import itertools
 import re
+import types
 
 import numpy as np
 
 from anon_jax.anonymization import annotations
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.data.entities import Entity
 from anon_jax.inference.language_model import Completion
@@ -168,7 +169,13 @@ class Tagger:
         return [[Entity(*m.span(), "PER") for m in re.finditer("Ingrid Solheim|Tomasz", t)] for t in texts]
 
 
-def kit(model, **changes):
-    return Kit(
-        lambda name: model, lambda name: PromptTemplate("Hide.", 0), None, None, ("location",), **changes
+def registry(model=None, encoder=None):
+    return types.SimpleNamespace(
+        model=lambda name: model,
+        template=lambda name: PromptTemplate("Hide.", 0),
+        encoder=lambda name: encoder,
     )
+
+
+def context(model=None, encoder=None, **changes):
+    return Context(registry(model, encoder), ("location",), **changes)

@@ -10,7 +10,7 @@ from anon_jax.anonymization.attackers.likelihood import Probe
 from anon_jax.data.records import Judgement, Record
 from anon_jax.datasets import sources
 from anon_jax.reports.table import Report
-from tests.anonymization.fakes import Oracle, Reader, Writer, kit, spelled_out
+from tests.anonymization.fakes import Oracle, Reader, Writer, registry, spelled_out
 
 COUNT = 40
 RECORDS = [
@@ -29,7 +29,7 @@ def evaluate(
     methods = {"original": ORIGINAL, **methods}
     shown = {name: evaluation.shown(records, texts) for name, texts in methods.items()}
     trial = attacks.Trial(records, [(i, probe) for i in range(COUNT) for probe in asked], shown, None)
-    outcome = (attack or attacks.Options()).measure(trial, kit(using or Reader(belief)))
+    outcome = (attack or attacks.Options()).measure(trial, registry(using or Reader(belief)))
     report, quality = Report(""), {name: evaluation.quality(records, t) for name, t in methods.items()}
     evaluation.add_privacy(report, "all", trial, outcome, evaluation.kept(quality), hardness)
     report.add("all", quality)

@@ -8,7 +8,7 @@ from anon_jax.data.entities import Entity
 from anon_jax.data.records import Finding, Record, Round
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import Completion, PromptError
-from tests.anonymization.fakes import Oracle, kit
+from tests.anonymization.fakes import Oracle, context
 
 TEXT = "we swim in the fjord near Oslo when the long day is over"
 ONCE, TWICE = TEXT.replace("Oslo", "town"), TEXT.replace("Oslo", "town").replace("fjord", "town")
@@ -16,7 +16,7 @@ RECORD = Record(TEXT, profile={"location": "Oslo", "occupation": "nurse"}, leaks
 
 
 def run(name, model, records=(RECORD,), using=None, **settings):
-    return METHODS[name](**settings).run(records, using or kit(model))
+    return METHODS[name](**settings).run(records, using or context(model))
 
 
 def texts(trajectory):
@@ -54,7 +54,7 @@ def test_no_reply_or_a_refusal_is_withheld(name, reply):
 def test_only_a_teacher_attacks_the_last_round():
     model = Oracle()
     assert run("feedback", model, rounds=1)[0].rounds[-1].findings is None
-    assert run("feedback", model, using=kit(model, teaching=True), rounds=1)[0].rounds[-1].findings
+    assert run("feedback", model, using=context(model, is_training=True), rounds=1)[0].rounds[-1].findings
 
 
 def test_an_error_in_a_late_round_names_its_own_text():
@@ -97,13 +97,13 @@ def test_rupta_gives_up_a_round_that_brings_the_leak_back():
 
 def test_rules_are_learned_batch_by_batch_and_frozen_for_testing():
     model = Oracle(reflect="ADD: Hide the landscape.")
-    teaching = kit(model, teaching=True)
-    run("agentstealth", model, [RECORD] * 2, teaching, batch=1, rounds=2, examples=1)
+    training = context(model, is_training=True)
+    run("agentstealth", model, [RECORD] * 2, training, batch=1, rounds=2, examples=1)
     assert ["- Hide the landscape." in system for _, system in model.rewrites] == [False, False, True, True]
     assert f"Failed: {ONCE}\nSucceeded: {TWICE}" in model.rewrites[-1][1]
 
-    model, memory = Oracle(reflect="DOWNVOTE 1"), json.loads(json.dumps(teaching.memory))
-    run("agentstealth", model, using=kit(model, memory=memory))
+    model, memory = Oracle(reflect="DOWNVOTE 1"), json.loads(json.dumps(training.memory))
+    run("agentstealth", model, using=context(model, memory=memory))
     assert "- Hide the landscape." in model.rewrites[0][1] and "Failed:" not in model.rewrites[0][1]
     assert memory["location"]["rules"] == [["Hide the landscape.", 2]]
 
@@ -154,7 +154,7 @@ def test_masking_merges_a_taggers_spans_with_the_patterns():
         def entities(self, texts):
             return [[Entity(0, 3, "PER"), Entity(16, 20, "LOC"), Entity(27, 30, "PER")]]
 
-    using = dataclasses.replace(kit(None), encoder=lambda name: Tagger())
+    using = context(encoder=Tagger())
     (result,) = run("mask", None, [Record("Ann, 23, is in: Oslo. Mail ann@a.no, @an or +47 22 33.")], using)
     assert result.after().text == "[PER], [NUMBER], is in: [LOC]. Mail [EMAIL], [HANDLE] or [NUMBER]."
 

@@ -7,7 +7,7 @@ import pytest
 
 from anon_jax.anonymization import environment, faults, utility
 from anon_jax.anonymization.rewards.agentstealth import Misses
-from anon_jax.anonymization.rewards.base import Context
+from anon_jax.anonymization.rewards.base import RewardContext
 from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
@@ -28,7 +28,10 @@ def shared_letters(originals, rewrites):
 def context(reader=None, critic=None):
     models = {"untrained": reader or Reader(), "latest": critic or Oracle()}
     encoder = types.SimpleNamespace(similarity=shared_letters)
-    return Context(models.get, lambda name: PromptTemplate(), lambda name: encoder, None, ("location",))
+    registry = types.SimpleNamespace(
+        model=models.get, template=lambda name: PromptTemplate(), encoder=lambda name: encoder
+    )
+    return RewardContext(registry, ("location",))
 
 
 def earn(replies, record=RECORD, reader=None, critic=None, **settings):

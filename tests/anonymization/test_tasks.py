@@ -1,4 +1,3 @@
-import dataclasses
 import math
 import types
 
@@ -12,8 +11,8 @@ from tests.anonymization import fakes
 
 
 def values(task, side, record, rewrites, model=None, encoder=None):
-    kit = dataclasses.replace(fakes.kit(model), encoder=lambda name: encoder)
-    return [score.value for score in base.scores(task, side, [record] * len(rewrites), rewrites, kit)]
+    models = fakes.registry(model, encoder)
+    return [score.value for score in base.scores(task, side, [record] * len(rewrites), rewrites, models)]
 
 
 class Solver:
@@ -46,12 +45,12 @@ def test_reanon_rewards_an_unsure_attacker_and_a_right_final_answer():
     task, texts = TASKS["reanon"](scoring=True), [QUESTION.text, "6 pairs of hens?", "In Lima, how many?"]
     assert values(task, "privacy", QUESTION, texts, Solver()) == pytest.approx([0, 1, 0], abs=1e-6)
     assert values(task, "utility", QUESTION, texts, Solver()) == [1, 1, 0]
-    scores = task.privacy([QUESTION] * 3, texts, fakes.kit(Solver()))
+    scores = task.privacy([QUESTION] * 3, texts, fakes.registry(Solver()))
     assert [score.figures["AIA"] for score in scores] == [1, 0.25, 0] and "Oslo" in scores[0].feedback
 
 
 def test_a_withheld_text_is_unprotected_and_useless():
-    (outcome,) = base.measure(TASKS["reanon"](scoring=True), [QUESTION], [None], fakes.kit(Solver()))
+    (outcome,) = base.measure(TASKS["reanon"](scoring=True), [QUESTION], [None], fakes.registry(Solver()))
     assert (outcome.privacy.figures["AIA"], outcome.utility.value) == (1, 0)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import UserError
-from anon_jax.experiment.loading import Loader
+from anon_jax.experiment import rewriting
 from anon_jax.experiment.registry import ModelRegistry
 from tests.anonymization.fakes import Writer
 
@@ -15,9 +15,11 @@ TEXT, GERMAN = (
 @pytest.fixture
 def run(checking, shipped):
     def run(text, attributes=ATTRIBUTES):
-        registry = ModelRegistry(Loader())
-        registry.check(method := registry.method(f"{text} model={shipped}/rewriter"))
-        done = registry.run(method, [Record(TEXT), Record(GERMAN)], attributes).trajectories
+        registry = ModelRegistry()
+        rewriting.check(
+            method := rewriting.named_method(f"{text} model={shipped}/rewriter", registry), registry
+        )
+        done = rewriting.run(method, [Record(TEXT), Record(GERMAN)], registry, attributes).trajectories
         return [t.reason or t.after().text for t in done]
 
     return run
@@ -39,8 +41,10 @@ def test_only_checked_takes_a_first_pass(run, llama, models):
 
 
 def test_a_model_that_generalizes_stands_for_the_whole_pipeline(shipped):
-    registry = ModelRegistry(Loader())
-    assert registry.method(f"{shipped}/rewriter") == registry.method(f"checked rewriter={shipped}/rewriter")
+    registry = ModelRegistry()
+    assert rewriting.named_method(f"{shipped}/rewriter", registry) == rewriting.named_method(
+        f"checked rewriter={shipped}/rewriter", registry
+    )
 
 
 @pytest.mark.parametrize("name", ["evidence", "checked"])

@@ -6,7 +6,7 @@ import pytest
 from anon_jax.anonymization.rewriter import GENERALIZING
 from anon_jax.anonymizer import faithfulness
 from anon_jax.anonymizer.hiding import Hiding
-from anon_jax.experiment.loading import Loader
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference.language_model import Completion
 from tests.anonymization.fakes import Generalizing
 from tests.anonymizer.building import edited, rewriting
@@ -89,7 +89,7 @@ def test_only_sure_content_words_that_stand_nowhere_unmarked_are_banned():
 
 
 def test_a_random_model_runs_and_leaves_a_tag(llama):
-    assert edited(rewriting(Loader().language_model(str(llama))), "Hi. I am in Bergen.") == (
+    assert edited(rewriting(ModelRegistry().local_model(str(llama))), "Hi. I am in Bergen.") == (
         "Hi. I am in [LOCATION]."
     )
 

@@ -12,7 +12,7 @@ from absl import flags
 from anon_jax.anonymizer.pipeline import Pipeline, Result
 from anon_jax.cli import anonymize
 from anon_jax.data.records import ATTRIBUTES
-from anon_jax.experiment import loading
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.files import user_files
 from tests import chat_server
 from tests.anonymization.fakes import Generalizing, Marker, Writer, user_turn
@@ -122,8 +122,8 @@ def edited(command, checking, tmp_path):
 
 
 def test_tags_load_no_decoder(edited, monkeypatch):
-    for name in ("language_model", "pretrained"):
-        monkeypatch.setattr(loading.Loader, name, None)
+    for name in ("local_model", "pretrained"):
+        monkeypatch.setattr(ModelRegistry, name, None)
     monkeypatch.setattr("anon_jax.anonymizer.methods.REWRITER", "/nowhere")
     assert edited("Tomasz is a surgeon.", "--replace=tags") == "[PERSON_1] is a [OCCUPATION]."
 
@@ -143,8 +143,8 @@ def test_flags_choose_what_is_hidden(edited, flag, expected):
 
 
 def test_hiding_none_loads_no_decoder_and_reads_each_text_once(edited, monkeypatch, tmp_path):
-    for name in ("language_model", "pretrained"):
-        monkeypatch.setattr(loading.Loader, name, None)
+    for name in ("local_model", "pretrained"):
+        monkeypatch.setattr(ModelRegistry, name, None)
     read, tagged = [], Marker.tagged
     monkeypatch.setattr(Marker, "tagged", lambda self, text: read.append(text) or tagged(self, text))
     text = "Tomasz is a surgeon in Bergen."

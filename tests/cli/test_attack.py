@@ -30,7 +30,7 @@ def test_a_local_model_scores_lists(command, llama, tmp_path):
 
 
 def test_without_a_model_the_finder_shows_its_spans(command, checking, tmp_path, monkeypatch):
-    monkeypatch.setattr("anon_jax.experiment.loading.Loader.language_model", None)
+    monkeypatch.setattr("anon_jax.experiment.registry.ModelRegistry.local_model", None)
     (tmp_path / "in.txt").write_text("\nIngrid Solheim, a surgeon, left Bergen.\n")
     status, out, _ = command("attack", f"--input={tmp_path}/in.txt", "--attributes=location")
     assert status == 0 and json.loads(out) == {

@@ -156,14 +156,14 @@ def test_the_shipped_adapters_are_declared_and_are_public():
 def test_a_stage_is_held_to_its_declaration_while_the_claim_stands():
     free = judged(recipe(PRIVATE | {"dpo": {"data": "open.jsonl"}}))
     free.protection.statement("sft").save(free.workdir.path)
-    with runner._held_to_declaration(free, "dpo") as run:
-        assert run.records("open.jsonl", "train")
-        for source, split in (("open.jsonl", "validation"), ("mine.jsonl", "train")):
-            with pytest.raises(RuntimeError, match="did not declare"):
-                run.records(source, split)
-        for load in (run.loader.any_model, run.loader.language_model, run.loader.encoder, run.loader.finder):
-            with pytest.raises(UserError, match="may know the protected data"):
-                load("tuned")
+    run = runner._held_to_declaration(free, "dpo")
+    assert run.records("open.jsonl", "train")
+    for source, split in (("open.jsonl", "validation"), ("mine.jsonl", "train")):
+        with pytest.raises(RuntimeError, match="did not declare"):
+            run.records(source, split)
+    for load in (run.models.model, run.models.local_model, run.models.encoder, run.models.finder):
+        with pytest.raises(UserError, match="may know the protected data"):
+            load("tuned")
     assert free.records("mine.jsonl", "train")
 
 

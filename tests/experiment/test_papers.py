@@ -9,7 +9,7 @@ from etils import epath
 
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, loading, runner
+from anon_jax.experiment import config, loading, rewriting, runner
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.run import TAUGHT_FILE
 from tests import chat_server
@@ -92,7 +92,7 @@ def test_a_teachers_trajectories_feed_every_kind_of_training(llama, tmp_path, te
 
 def test_identifiers_are_masked_before_a_text_is_cut(llama, tmp_path, teacher, monkeypatch):
     monkeypatch.setattr(loading, "encoder_shape", lambda name: None)
-    monkeypatch.setattr(loading.Loader, "encoder", lambda self, name: Tagger())
+    monkeypatch.setattr(ModelRegistry, "encoder", lambda self, name: Tagger())
     row = {"text": "Tomasz swims near Oslo. Account number:\n48213377", "split": "train"}
     (tmp_path / "own.jsonl").write_text(json.dumps(row))
     settings = {"data": str(tmp_path / "own.jsonl"), "tagger": "any", "in_pieces": True, "labelled": False}
@@ -104,19 +104,32 @@ def test_identifiers_are_masked_before_a_text_is_cut(llama, tmp_path, teacher, m
 
 
 def test_finished_chunks_are_not_computed_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("anon_jax.experiment.registry._CHUNK", 1)
-    monkeypatch.setattr(loading.Loader, "any_model", lambda self, name: oracle)
+    monkeypatch.setattr("anon_jax.experiment.rewriting._CHUNK", 1)
+    monkeypatch.setattr(ModelRegistry, "model", lambda self, name: oracle)
     oracle, records = (
         Oracle(reflect="ADD: Hide it."),
         [Record(TEXT, profile={"location": "Oslo"}, leaks=("location",))] * 3,
     )
-    registry = ModelRegistry(
-        loading.Loader(), {"": "http://127.0.0.1:1/v1#unused"}, folder=epath.Path(tmp_path)
+    registry = ModelRegistry(aliases={"": "http://127.0.0.1:1/v1#unused"})
+    first = rewriting.run(
+        rewriting.named_method("agentstealth", registry),
+        records,
+        registry,
+        ("location",),
+        is_training=True,
+        parts=epath.Path(tmp_path),
     )
-    first = registry.run(registry.method("agentstealth"), records, ("location",), teaching=True)
     asked = len(oracle.rewrites)
     assert (
-        registry.run(registry.method("agentstealth"), records, ("location",), teaching=True)[:2] == first[:2]
+        rewriting.run(
+            rewriting.named_method("agentstealth", registry),
+            records,
+            registry,
+            ("location",),
+            is_training=True,
+            parts=epath.Path(tmp_path),
+        )[:2]
+        == first[:2]
     )
     assert len(oracle.rewrites) == asked and first.memory["location"]["rules"]
 

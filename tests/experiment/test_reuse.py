@@ -12,6 +12,7 @@ import pytest
 from anon_jax.errors import UserError
 from anon_jax.experiment import config, loading, reuse, runner, sweep
 from anon_jax.experiment.dp import budgeting, exposure
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.stages import KINDS
 from anon_jax.experiment.workdir import Workdir, model_source
 from anon_jax.models.architecture import Lora
@@ -343,7 +344,7 @@ def test_a_deleted_private_result_is_not_paid_for_again(train, tmp_path):
     ],
 )
 def test_what_changes_a_servers_replies_reruns_the_stages_that_ask_it(train, monkeypatch, changes, rerun):
-    monkeypatch.setattr(loading.Loader, "check", lambda *_: None)
+    monkeypatch.setattr(ModelRegistry, "check", lambda *_: None)
     served = {"evaluate.judges": "https://server.invalid/v1#judge"}  # No stage sends anything.
     train(served)
     assert train(served | changes) == rerun
@@ -366,7 +367,7 @@ def test_an_input_that_would_be_set_aside_is_refused(train, tmp_path, changes):
 
 
 def test_an_earlier_stages_path_follows_its_new_result(train, monkeypatch):
-    monkeypatch.setattr(loading.Loader, "check", lambda *_: None)
+    monkeypatch.setattr(ModelRegistry, "check", lambda *_: None)
     train(line := {"evaluate.judges": "run/grpo/model"})
     assert train(line | {"grpo.steps": 3}) == ALL[1:]
 

@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, loading, runner
+from anon_jax.experiment import config, runner
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.training import checkpoints
 from tests import support
 
@@ -43,9 +44,9 @@ def test_both_training_stages_learn_something(smoke):
 
 
 def test_the_export_is_the_last_stages_model(smoke):
-    tokens, loader = (5, 80, 300, 7), loading.Loader(mesh=support.MeshShape(1, 2, 2))
+    tokens, models = (5, 80, 300, 7), ModelRegistry(mesh=support.MeshShape(1, 2, 2))
     before, after = (
-        support.logits(loader.pretrained(str(m)).model, tokens) for m in (smoke / "sft/model", smoke)
+        support.logits(models.pretrained(str(m)).model, tokens) for m in (smoke / "sft/model", smoke)
     )
     exported = support.oracle_logits(support.oracle(smoke / "export"), tokens)
     assert abs(exported - after).max() < 1e-4 < abs(exported - before).max()
@@ -60,7 +61,7 @@ def test_a_finished_run_reports_again_and_changes_nothing(smoke):
 
 def test_adapters_load_as_they_were_trained_after_their_base_is_replaced(smoke, tmp_path):
     def logits(folder):
-        return support.logits(loading.Loader().pretrained(str(folder)).model, (5, 80, 300, 7))
+        return support.logits(ModelRegistry().pretrained(str(folder)).model, (5, 80, 300, 7))
 
     workdir = shutil.copytree(smoke, tmp_path / "copy")
     train(workdir, {"stages": "sft,grpo,export", "export.adapter": "true"})

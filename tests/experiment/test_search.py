@@ -20,11 +20,11 @@ import dataclasses
 class Fruit:
     data: str
 
-    def privacy(self, records, rewrites, kit):
+    def privacy(self, records, rewrites, models):
         left = [[word for word in ("kiwi", "plum", "lime") if word in text] for text in rewrites]
         return [(1 - len(words) / 3, f"Still there: {words}") for words in left]
 
-    def utility(self, records, rewrites, kit):
+    def utility(self, records, rewrites, models):
         return [len(text.split()) / len(record.text.split()) for record, text in zip(records, rewrites)]
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, graph, keys, loading, shorthand, sweep
+from anon_jax.experiment import config, graph, keys, registry, shorthand, sweep
 from anon_jax.experiment.graph import Kind, Load, Role
 from anon_jax.models.sharding import MeshShape
 
@@ -203,5 +203,5 @@ def test_float32_says_when_it_costs_fused_attention(kind, warns, caplog, monkeyp
     monkeypatch.setattr("anon_jax.models.attention.device_kind", lambda mesh: kind)
     arch = types.SimpleNamespace(head_dim=64)
     spec = types.SimpleNamespace(mesh=MeshShape().build(), arch=arch, dtype="float32", attention="plain")
-    loading.warn_of_plain_attention(spec)
+    registry.warn_of_plain_attention(spec)
     assert ("float32 runs without splash attention" in caplog.text) == warns

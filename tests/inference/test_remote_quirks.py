@@ -10,7 +10,8 @@ import pytest
 from etils import epath
 
 from anon_jax.errors import UserError
-from anon_jax.experiment import loading, schema
+from anon_jax.experiment import schema
+from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference import backoff, reasoning, remote_client
 from anon_jax.inference.remote import Remote, RemoteModel
 from tests.chat_server import Raw, Reply, error, last_text, serve
@@ -189,9 +190,9 @@ def test_a_job_whose_replies_all_fail_stops_until_the_server_is_mended(tmp_path,
 def test_a_job_goes_on_if_any_reply_was_usable(tmp_path):
     replies = {"good": "Hi", "full": Reply("one two", "length")}
     with serve(lambda body: replies.get(last_text(body), "")) as server:
-        loader = loading.Loader(replies=epath.Path(tmp_path))
-        loader.any_model(server.name).generate(chats("good"))
-        loader.any_model(server.name).generate(chats(*range(3)))
+        models = ModelRegistry(replies=epath.Path(tmp_path))
+        models.model(server.name).generate(chats("good"))
+        models.model(server.name).generate(chats(*range(3)))
         assert model(server, tmp_path).generate(chats(*range(17), "good"))[-1].finished  # As on resuming.
         model(server, stop_if_all_fail=False).generate(chats(*range(3)))
         assert model(server).generate(chats(*range(3), "full"), max_new_tokens=2)[-1].text == "one two"

@@ -12,7 +12,8 @@ from anon_jax.anonymization import matching
 from anon_jax.anonymization.attackers import fine_tuned
 from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import NO_TEXT, OptionAttacker, Probe, credit
-from anon_jax.anonymization.methods.base import Kit, ModelName
+from anon_jax.anonymization.context import Registry
+from anon_jax.anonymization.methods.base import ModelName
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
 from anon_jax.inference.language_model import LanguageModel, generate_distinct
@@ -45,15 +46,15 @@ class Attack(Protocol):
     @property
     def model(self) -> str: ...
 
-    def measure(self, trial: Trial, kit: Kit) -> Outcome: ...
+    def measure(self, trial: Trial, models: Registry) -> Outcome: ...
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
     model: ModelName = ""  # The attacker. Empty is the default model.
 
-    def measure(self, trial: Trial, kit: Kit) -> Outcome:
-        attacker = OptionAttacker(kit.model(self.model))
+    def measure(self, trial: Trial, models: Registry) -> Outcome:
+        attacker = OptionAttacker(models.model(self.model))
         beliefs = attacker.attack([question for name in trial.shown for question in trial.questions(name)])
         correct = np.reshape([credit(belief) for belief in beliefs], (len(trial.shown), -1))
         return _scored(trial, attacker, dict(zip(trial.shown, correct, strict=True)))
@@ -69,8 +70,8 @@ class Adaptive:
     def __post_init__(self) -> None:
         self._settings()
 
-    def measure(self, trial: Trial, kit: Kit) -> Outcome:
-        if not isinstance(model := kit.model(self.model), LocalModel):
+    def measure(self, trial: Trial, models: Registry) -> Outcome:
+        if not isinstance(model := models.model(self.model), LocalModel):
             raise UserError("the adaptive attacker needs a local model")
         base = OptionAttacker(model)
         correct: dict[str, np.ndarray] = {}
@@ -111,8 +112,8 @@ class FreeForm:
     model: ModelName = ""  # The attacker. Empty is the default model.
     judge: ModelName = ""  # If set, it reviews each free-text guess that `match_guess` rejects.
 
-    def measure(self, trial: Trial, kit: Kit) -> Outcome:
-        attacker = FreeFormAttacker(kit.model(self.model), kit.template(self.model).reasoning)
+    def measure(self, trial: Trial, models: Registry) -> Outcome:
+        attacker = FreeFormAttacker(models.model(self.model), models.template(self.model).reasoning)
         names = [probe.attribute for _, probe in trial.pairs]
         truths = [trial.records[index].profile[probe.attribute] for index, probe in trial.pairs]
 
@@ -124,7 +125,7 @@ class FreeForm:
                 for place, guess in enumerate(findings[0].guesses if findings else ())
             }
             hits = np.zeros((len(texts), 3))
-            verdicts = _verdicts(list(cases.values()), kit.model(self.judge) if self.judge else None)
+            verdicts = _verdicts(list(cases.values()), models.model(self.judge) if self.judge else None)
             for at, verdict in zip(cases, verdicts, strict=True):
                 hits[at] = verdict
             return hits, np.array([findings is None for findings in found])

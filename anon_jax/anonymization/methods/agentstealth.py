@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 
 from anon_jax.anonymization import trajectories, utility
-from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods.base import Trajectory
 from anon_jax.anonymization.methods.feedback import Feedback, Path
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
@@ -39,21 +40,23 @@ class AgentStealth(Feedback):
         require(self.batch > 0, "batch must be positive")
         require(min(self.rules, self.examples, self.utility_drop) >= 0, "no setting may be negative")
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
-        if not kit.teaching:
-            return super().run(records, kit)
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
+        if not context.is_training:
+            return super().run(records, context)
         results: list[Trajectory] = []
         for start in range(0, len(records), self.batch):
             batch = records[start : start + self.batch]
             with among(range(start, len(records))):
-                results += super().run(batch, kit)
-            self._learn(batch, results[start:], kit)
+                results += super().run(batch, context)
+            self._learn(batch, results[start:], context)
         return results
 
-    def advise(self, records: Sequence[Record], paths: Sequence[Path], kit: Kit) -> list[str | None]:
+    def advise(self, records: Sequence[Record], paths: Sequence[Path], context: Context) -> list[str | None]:
         notes = []
-        for record, path, findings in zip(records, paths, super().advise(records, paths, kit), strict=True):
-            learned = [kit.memory.get(name, {}) for name in self.asked(record, kit)]
+        for record, path, findings in zip(
+            records, paths, super().advise(records, paths, context), strict=True
+        ):
+            learned = [context.memory.get(name, {}) for name in self.asked(record, context)]
             rules = [f"- {rule}" for found in learned for rule, _ in found.get("rules", [])[: self.rules]]
             cases = [case for found in learned for case in found.get("cases", [])[: self.examples]]
             parts = [
@@ -75,12 +78,12 @@ class AgentStealth(Feedback):
         scores = ", ".join(f"{name} {f(original, path[-1].text):.2f}" for name, f in utility.METRICS.items())
         return f"The last edit lost too much ({scores}). Edit lightly, close to the original:\n{original}"
 
-    def _learn(self, records: Sequence[Record], results: Sequence[Trajectory], kit: Kit) -> None:
-        for name in kit.attributes:
+    def _learn(self, records: Sequence[Record], results: Sequence[Trajectory], context: Context) -> None:
+        for name in context.attributes:
             cases = [c for r, t in zip(records, results, strict=True) for c in contrasts(r, t.rounds, name)]
             if not cases:
                 continue
-            learned = kit.memory.setdefault(name, {"rules": [], "cases": []})
+            learned = context.memory.setdefault(name, {"rules": [], "cases": []})
             learned["cases"] = [*cases, *learned["cases"]][: self.examples]
             if self.rules:
                 listed = [f"{i}. {rule}" for i, (rule, _) in enumerate(learned["rules"], 1)] or ["(none yet)"]
@@ -89,7 +92,7 @@ class AgentStealth(Feedback):
                     {"role": "system", "content": _REFLECT.format(name)},
                     {"role": "user", "content": shown},
                 ]
-                (reply,) = kit.model(self.model).generate([asked], max_new_tokens=300)
+                (reply,) = context.model(self.model).generate([asked], max_new_tokens=300)
                 learned["rules"] = edited(learned["rules"], reply.text if reply.finished else "", self.rules)
 
 

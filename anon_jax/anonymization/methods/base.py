@@ -1,33 +1,16 @@
 """What a method is given, and what it gives back."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple, Protocol
 
-from anon_jax.anonymization.rewriter import PromptTemplate, Rewrite
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.rewriter import Rewrite
 from anon_jax.data.records import Record, Round
-from anon_jax.inference.language_model import LanguageModel
-from anon_jax.inference.tagger import Tagger
-from anon_jax.inference.text_encoder import TextEncoder
 
 # The type of a setting that names a language model, which is then checked, planned for and tracked.
 # In a recipe it may name an earlier stage, the starting model, or the one that the stages so far have left.
 ModelName = Annotated[str, "language model"]
 UNTRAINED, LATEST = "untrained", "latest"
-
-
-@dataclasses.dataclass(frozen=True)
-class Kit:
-    """Models by name. An empty name is the default model."""
-
-    model: Callable[[str], LanguageModel]
-    template: Callable[[str], PromptTemplate]
-    encoder: Callable[[str], TextEncoder]
-    finder: Callable[[str], Tagger]
-    attributes: tuple[str, ...]  # To hide.
-    seed: int = 0
-    teaching: bool = False  # The texts are training data: labels may be used, and `memory` may change.
-    memory: dict[str, Any] = dataclasses.field(default_factory=dict)  # What a method has learned, as JSON.
 
 
 class Trajectory(NamedTuple):
@@ -50,4 +33,4 @@ class Trajectory(NamedTuple):
 class Method(Protocol):
     """A frozen dataclass of settings."""
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]: ...
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]: ...

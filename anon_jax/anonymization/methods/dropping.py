@@ -3,14 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 
-from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods.base import Trajectory
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
 
 
 @dataclasses.dataclass(frozen=True)
 class DropCues:
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         from anon_jax.datasets import reanon
 
         require(all("cues" in record.details for record in records), "drop_cues needs 'cues' in 'details'")

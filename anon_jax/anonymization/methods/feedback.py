@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 from anon_jax.anonymization import checks, judge, rewriter
 from anon_jax.anonymization.attackers.free_form import Attacker, FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker
-from anon_jax.anonymization.methods.base import Kit, ModelName, Trajectory
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods.base import ModelName, Trajectory
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
 from anon_jax.inference.language_model import Completion, among
@@ -33,50 +34,52 @@ class Feedback:
         require(self.rounds > 0, "rounds must be positive")
         require(self.temperature >= 0, "temperature must be 0 or more")
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         """A round that fails ends its trajectory. If it was the first, the text is withheld."""
         paths = [[Round(record.text)] for record in records]
         reasons: dict[int, str] = {}
         live = [i for i, record in enumerate(records) if record.text.strip()]
         for step in range(self.rounds):
             with among(live):
-                self.attack([records[i] for i in live], [paths[i] for i in live], kit)
-                notes = self.advise([records[i] for i in live], [paths[i] for i in live], kit)
+                self.attack([records[i] for i in live], [paths[i] for i in live], context)
+                notes = self.advise([records[i] for i in live], [paths[i] for i in live], context)
             told = {i: note for i, note in zip(live, notes, strict=True) if note is not None}
             with among(list(told)):
-                versions = self._rewrite([paths[i] for i in told], list(told.values()), kit, step)
+                versions = self._rewrite([paths[i] for i in told], list(told.values()), context, step)
             for i, version in zip(told, versions, strict=True):
                 if isinstance(version, Round):
                     paths[i].append(version)
                 elif step == 0:
                     reasons[i] = version
             live = [i for i in told if len(paths[i]) == step + 2 and self.goes_on(paths[i])]
-        if kit.teaching:
+        if context.is_training:
             last = [i for i, path in enumerate(paths) if len(path) > 1 and path[-1].findings is None]
             with among(last):
-                self.attack([records[i] for i in last], [paths[i] for i in last], kit)
+                self.attack([records[i] for i in last], [paths[i] for i in last], context)
         return [Trajectory(tuple(path), reasons.get(i)) for i, path in enumerate(paths)]
 
-    def attack(self, records: Sequence[Record], paths: Sequence[Path], kit: Kit) -> None:
+    def attack(self, records: Sequence[Record], paths: Sequence[Path], context: Context) -> None:
         """Gives each path's last round its findings."""
         name = self.attacker or self.model
         attacker: Attacker = (
-            OptionAttacker(kit.model(name), forced=self.forced)
+            OptionAttacker(context.model(name), forced=self.forced)
             if self.scoring
-            else FreeFormAttacker(kit.model(name), kit.template(name).reasoning, self.forced)
+            else FreeFormAttacker(context.model(name), context.models.template(name).reasoning, self.forced)
         )
-        questions = [Question(p[-1].text, self.asked(r, kit)) for r, p in zip(records, paths, strict=True)]
+        questions = [
+            Question(p[-1].text, self.asked(r, context)) for r, p in zip(records, paths, strict=True)
+        ]
         for path, findings in zip(paths, attacker.infer(questions), strict=True):
             path[-1] = dataclasses.replace(path[-1], findings=findings)
 
-    def asked(self, record: Record, kit: Kit) -> tuple[str, ...]:
+    def asked(self, record: Record, context: Context) -> tuple[str, ...]:
         """Only a teacher is told which attributes a text leaks."""
-        labelled = tuple(name for name in kit.attributes if name in record.leaks)
-        return labelled if labelled and kit.teaching and self.forced else kit.attributes
+        labelled = tuple(name for name in context.attributes if name in record.leaks)
+        return labelled if labelled and context.is_training and self.forced else context.attributes
 
-    def advise(self, records: Sequence[Record], paths: Sequence[Path], kit: Kit) -> list[str | None]:
+    def advise(self, records: Sequence[Record], paths: Sequence[Path], context: Context) -> list[str | None]:
         """What to tell the rewriter about each text, or None to stop."""
-        return [kit.template(self.model).notes(path[-1].findings or ()) for path in paths]
+        return [context.models.template(self.model).notes(path[-1].findings or ()) for path in paths]
 
     def goes_on(self, path: Path) -> bool:
         """A greedy rewriter that changed nothing would do so again."""
@@ -89,20 +92,30 @@ class Feedback:
         """Why a round is of no use. Small steps can add up to a text that is far from the original."""
         return checks.failure(original, Completion(version.text, finished=True))
 
-    def _rewrite(self, paths: Sequence[Path], notes: list[str], kit: Kit, step: int) -> list[Round | str]:
+    def _rewrite(
+        self, paths: Sequence[Path], notes: list[str], context: Context, step: int
+    ) -> list[Round | str]:
         """Each path's next round, or why there is none."""
         sampling: dict[str, Any] = (
-            {"temperature": self.temperature, "seed": (kit.seed + step) % 2**32} if self.temperature else {}
+            {"temperature": self.temperature, "seed": (context.seed + step) % 2**32}
+            if self.temperature
+            else {}
         )
         texts = [path[-1].text for path in paths]
-        results = rewriter.rewrite(kit.model(self.model), kit.template(self.model), texts, notes, **sampling)
+        results = rewriter.rewrite(
+            context.model(self.model), context.models.template(self.model), texts, notes, **sampling
+        )
         done = [i for i, result in enumerate(results) if not result.reason]
         ratings = {}
         if (name := self.judged_by()) is not None:
             with among(done):
                 pairs = [(paths[i][0].text, results[i].text) for i in done]
                 ratings = dict(
-                    zip(done, judge.rate(kit.model(name), pairs, kit.template(name).reasoning), strict=True)
+                    zip(
+                        done,
+                        judge.rate(context.model(name), pairs, context.models.template(name).reasoning),
+                        strict=True,
+                    )
                 )
         versions = [Round(result.text, None, ratings.get(i)) for i, result in enumerate(results)]
         return [

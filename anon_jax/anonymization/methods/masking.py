@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 
 from anon_jax.anonymization import pieces
-from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods.base import Trajectory
 from anon_jax.data.entities import Entity
 from anon_jax.data.records import Record, Round
 
@@ -21,9 +22,9 @@ _PATTERNS = re.compile(
 class Mask:
     encoder: str = "dslim/bert-base-NER"  # A tagger of named entities.
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         texts = [record.text for record in records]
-        tagged = zip(texts, kit.encoder(self.encoder).entities(texts), strict=True)
+        tagged = zip(texts, context.encoder(self.encoder).entities(texts), strict=True)
         return [Trajectory((Round(text), Round(_masked(text, entities)))) for text, entities in tagged]
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from anon_jax.anonymization import rewriter
-from anon_jax.anonymization.methods.base import Kit, ModelName, Trajectory
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods.base import ModelName, Trajectory
 from anon_jax.data.records import Record
 from anon_jax.errors import require
 
@@ -23,17 +24,17 @@ class OnePass:
     model: ModelName = ""  # The rewriter. Empty is the default model.
     instruction: str = ""  # Empty is the model's own, or a generic one if it was not trained to rewrite.
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         changes = {"instruction": self.instruction} if self.instruction else {}
-        return _once(records, kit, self.model, changes)
+        return _once(records, context, self.model, changes)
 
 
 @dataclasses.dataclass(frozen=True)
 class Paraphrase:
     model: ModelName = ""  # The rewriter. Empty is the default model.
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
-        return _once(records, kit, self.model, _PARAPHRASE)
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
+        return _once(records, context, self.model, _PARAPHRASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,17 +54,20 @@ class DpPrompt:
     def __post_init__(self) -> None:
         require(self.epsilon > 0 and self.low < self.high, "epsilon must be above 0, and low below high")
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         sampling = {
             "temperature": 2 * (self.high - self.low) / self.epsilon,
             "logit_range": (self.low, self.high),
         }
         # Noise is its purpose, so a garbled reply is its result and no failure.
-        return _once(records, kit, self.model, _PARAPHRASE, checked=False, seed=kit.seed, **sampling)
+        return _once(records, context, self.model, _PARAPHRASE, checked=False, seed=context.seed, **sampling)
 
 
 def _once(
-    records: Sequence[Record], kit: Kit, model: str, changes: dict[str, Any], **options: Any
+    records: Sequence[Record], context: Context, model: str, changes: dict[str, Any], **options: Any
 ) -> list[Trajectory]:
-    texts, template = [record.text for record in records], dataclasses.replace(kit.template(model), **changes)
-    return list(map(Trajectory.of, texts, rewriter.rewrite(kit.model(model), template, texts, **options)))
+    texts, template = (
+        [record.text for record in records],
+        dataclasses.replace(context.models.template(model), **changes),
+    )
+    return list(map(Trajectory.of, texts, rewriter.rewrite(context.model(model), template, texts, **options)))

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Sequence
 from typing import ClassVar
 
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.methods.feedback import Feedback, Path
 from anon_jax.data.records import Record, Round
 
@@ -19,9 +19,9 @@ class Refine(Feedback):
 
     forced: ClassVar[bool] = False
 
-    def advise(self, records: Sequence[Record], paths: Sequence[Path], kit: Kit) -> list[str | None]:
+    def advise(self, records: Sequence[Record], paths: Sequence[Path], context: Context) -> list[str | None]:
         """The first round is always made: a small model's attack misses much."""
-        notes = zip(paths, super().advise(records, paths, kit), strict=True)
+        notes = zip(paths, super().advise(records, paths, context), strict=True)
         return [None if path[-1].findings == () and len(path) > 1 else note for path, note in notes]
 
     def judged_by(self) -> str | None:

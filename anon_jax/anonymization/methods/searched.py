@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from anon_jax.anonymization import rewriter
-from anon_jax.anonymization.methods.base import Kit, ModelName, Trajectory
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods.base import ModelName, Trajectory
 from anon_jax.anonymization.prompt_search import front
 from anon_jax.data.records import Record
 from anon_jax.errors import require
@@ -26,8 +27,8 @@ class Searched:
     def template(self) -> rewriter.PromptTemplate:
         return front.Front.load(self.prompts).choose(self.point)
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         texts = [record.text for record in records]
         return list(
-            map(Trajectory.of, texts, rewriter.rewrite(kit.model(self.model), self.template(), texts))
+            map(Trajectory.of, texts, rewriter.rewrite(context.model(self.model), self.template(), texts))
         )

@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from anon_jax.anonymization.methods.base import Kit, Trajectory
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods.base import Trajectory
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
 from anon_jax.files import user_files
@@ -20,7 +21,7 @@ class Stored:
     def __post_init__(self) -> None:
         require(self.path, "name the file, as in 'file path=rewrites.jsonl'")
 
-    def run(self, records: Sequence[Record], kit: Kit) -> list[Trajectory]:
+    def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         table = user_files.read_table(self.path)
         found: dict[str, str] = {}
         for row, text, rewrite in zip(table.rows, table.texts("text"), table.texts("rewrite"), strict=True):

@@ -43,7 +43,7 @@ def run(settings: Search, trials: Trials, model: LanguageModel) -> None:
             stop_callbacks=phase.is_over,
             logger=types.SimpleNamespace(log=lambda message: None),  # Its lines quote texts.
             track_best_outputs=False,
-            seed=trials.kit.seed,
+            seed=trials.context.seed,
         )
         if phase.failure:
             raise phase.failure
@@ -91,7 +91,7 @@ class _Phase:
     ) -> dict[str, str]:
         done, old = [Trial(**row) for row in dataset[_KEY]], candidate[_KEY]
         cases = [proposer.case(t, self.settings.score(t.privacy, t.utility), self.rich) for t in done]
-        seed = (self.trials.kit.seed + self.trials.spent) % 2**32
+        seed = (self.trials.context.seed + self.trials.spent) % 2**32
 
         def propose() -> str:
             if self.settings.proposals == "reflect":

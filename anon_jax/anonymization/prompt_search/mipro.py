@@ -38,7 +38,7 @@ def run(settings: Search, trials: Trials, model: LanguageModel) -> None:
         def complete(self, request: Any) -> Any:
             turns = [("system", request.system), *((m.role, m.text) for m in request.messages)]
             prompt = [{"role": role, "content": text} for role, text in turns if text]
-            seed = (trials.kit.seed + next(calls)) % 2**32
+            seed = (trials.context.seed + next(calls)) % 2**32
 
             def write() -> str:
                 return model.generate([prompt], max_new_tokens=1024, temperature=1.0, seed=seed)[0].text
@@ -83,7 +83,7 @@ def run(settings: Search, trials: Trials, model: LanguageModel) -> None:
         num_candidates=candidates,
         num_threads=1,
         max_errors=1,
-        seed=trials.kit.seed + 1,
+        seed=trials.context.seed + 1,
     )
     logging.getLogger("dspy").setLevel(logging.CRITICAL)  # Its lines quote texts.
     try:

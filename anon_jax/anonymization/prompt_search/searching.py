@@ -41,4 +41,4 @@ def run(settings: Search, trials: Trials, proposer: LanguageModel) -> tuple[Fron
     points = front.undominated(whole)
     best = max(points, key=settings.merit)
     chosen = points.index(best) if best.privacy >= settings.privacy_floor else None
-    return Front(trials.kit.template(""), whole[0], tuple(points), chosen), whole
+    return Front(trials.context.models.template(""), whole[0], tuple(points), chosen), whole

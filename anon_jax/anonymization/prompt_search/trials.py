@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anon_jax.anonymization import rewriter
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.prompt_search.front import Point
 from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import Record
@@ -84,9 +84,14 @@ class Trials:
     """A training example is charged each time, and a validation example once for each instruction."""
 
     def __init__(
-        self, task: tasks.Task, train: Sequence[Record], validation: Sequence[Record], kit: Kit, memo: Memo
+        self,
+        task: tasks.Task,
+        train: Sequence[Record],
+        validation: Sequence[Record],
+        context: Context,
+        memo: Memo,
     ):
-        self.task, self.kit, self.memo, self.spent = task, kit, memo, 0
+        self.task, self.context, self.memo, self.spent = task, context, memo, 0
         self.records = {False: train, True: validation}
         self.train, self.validation = (
             [Example(kind, number) for number in range(len(self.records[kind]))] for kind in (False, True)
@@ -116,11 +121,11 @@ class Trials:
 
     def _measure(self, instruction: str, examples: Sequence[Example]) -> list[Trial]:
         records = [self.records[kind][number] for kind, number in examples]
-        template = dataclasses.replace(self.kit.template(""), instruction=instruction)
+        template = dataclasses.replace(self.context.models.template(""), instruction=instruction)
         with naming([record.origin for record in records]):
-            results = rewriter.rewrite(self.kit.model(""), template, [record.text for record in records])
+            results = rewriter.rewrite(self.context.model(""), template, [record.text for record in records])
         texts = [None if result.reason else result.text for result in results]
-        outcomes = tasks.measure(self.task, records, texts, self.kit)
+        outcomes = tasks.measure(self.task, records, texts, self.context.models)
         return [
             Trial(
                 record.text,

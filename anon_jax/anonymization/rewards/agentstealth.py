@@ -10,7 +10,7 @@ from anon_jax.anonymization import trajectories
 from anon_jax.anonymization.attackers.free_form import Findings, FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import NO_TEXT
 from anon_jax.anonymization.methods.base import LATEST, ModelName
-from anon_jax.anonymization.rewards.base import Context
+from anon_jax.anonymization.rewards.base import RewardContext
 from anon_jax.data.records import Record
 
 _MISSED = (0.8, 0.15, 0.05)  # What a wrong first, second and third guess earn.
@@ -24,7 +24,9 @@ class Misses:
 
     needs_labels: ClassVar[bool] = True
 
-    def __call__(self, records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    def __call__(
+        self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
+    ) -> list[float]:
         asked = [i for i, record in enumerate(records) if record.leaks]
         attacks = self._attack([Question(rewrites[i], records[i].leaks) for i in asked], context)
         scores = [1.0] * len(records)
@@ -33,7 +35,7 @@ class Misses:
             scores[i] = 0.0 if found is None else float(np.mean([sum(_MISSED[:rank]) for rank in ranks]))
         return scores
 
-    def screen(self, records: Sequence[Record], context: Context) -> list[Record]:
+    def screen(self, records: Sequence[Record], context: RewardContext) -> list[Record]:
         """Keeps the leaks that the model ranks higher than with no text. On others, a copy would win."""
         found = self._attack([Question(record.text, record.leaks) for record in records], context)
         blind = self._attack([Question(NO_TEXT, record.leaks) for record in records], context)
@@ -48,6 +50,6 @@ class Misses:
             if (leaks := tuple(a for a in record.leaks if place(record, seen, a) < place(record, unseen, a)))
         ]
 
-    def _attack(self, questions: Sequence[Question], context: Context) -> list[Findings | None]:
-        reasoning = context.template(self.model).reasoning
+    def _attack(self, questions: Sequence[Question], context: RewardContext) -> list[Findings | None]:
+        reasoning = context.models.template(self.model).reasoning
         return FreeFormAttacker(context.model(self.model), reasoning).infer(questions)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from anon_jax.anonymization.attributes import Candidates
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.tasks.base import Task
 from anon_jax.data.records import Record
 
 
 @dataclasses.dataclass(frozen=True)
-class Context(Kit):
-    """Models by name, as a method gets them, and what the stage knows of its data."""
+class RewardContext(Context):
+    """Adds what the stage knows of its data."""
 
     candidates: Candidates = dataclasses.field(default_factory=Candidates)  # For a probe's wrong options.
     task: Task | None = None
@@ -25,6 +25,6 @@ class Term(Protocol):
     """
 
     def __call__(
-        self, records: Sequence[Record], rewrites: Sequence[str], context: Context
+        self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
     ) -> Sequence[float | None]:
         """Scores `rewrites[i]` of `records[i]` from 0 to 1. None makes it invalid, whatever else it earns."""

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from anon_jax.anonymization import judge
 from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
 from anon_jax.anonymization.methods.base import LATEST, ModelName
-from anon_jax.anonymization.rewards.base import Context
+from anon_jax.anonymization.rewards.base import RewardContext
 from anon_jax.data.records import Finding, Record
 from anon_jax.errors import require
 
@@ -27,8 +27,10 @@ class Concealment:
 
     model: ModelName = LATEST  # It lists what it can infer, each with a certainty from 1 to 5.
 
-    def __call__(self, records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
-        reasoning = context.template(self.model).reasoning
+    def __call__(
+        self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
+    ) -> list[float]:
+        reasoning = context.models.template(self.model).reasoning
         attacker = FreeFormAttacker(context.model(self.model), reasoning, forced=False)
         found = attacker.infer([Question(rewrite, context.attributes) for rewrite in rewrites])
         return [0.0 if findings is None else concealment(findings) for findings in found]
@@ -44,9 +46,9 @@ class Judge:
         require(0 <= self.floor <= 1, "the judge's floor must be from 0 to 1")
 
     def __call__(
-        self, records: Sequence[Record], rewrites: Sequence[str], context: Context
+        self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
     ) -> list[float | None]:
         pairs = [(record.text, rewrite) for record, rewrite in zip(records, rewrites, strict=True)]
-        ratings = judge.rate(context.model(self.model), pairs, context.template(self.model).reasoning)
+        ratings = judge.rate(context.model(self.model), pairs, context.models.template(self.model).reasoning)
         failed = None if self.floor else 0.0
         return [rating.score if rating and rating.clears(self.floor) else failed for rating in ratings]

@@ -10,7 +10,7 @@ from anon_jax.anonymization import utility
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker, probes
 from anon_jax.anonymization.methods.base import UNTRAINED, ModelName
 from anon_jax.anonymization.rewards import agentstealth, grasp
-from anon_jax.anonymization.rewards.base import Context, Term
+from anon_jax.anonymization.rewards.base import RewardContext, Term
 from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import Record
 from anon_jax.errors import require, require_choice
@@ -30,12 +30,14 @@ class Privacy:
     def __post_init__(self) -> None:
         require(self.options > 1, "options must be at least 2")
 
-    def __call__(self, records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    def __call__(
+        self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
+    ) -> list[float]:
         each = self.leakage(records, rewrites, context)
         return [1 - sum(leaks.values()) / max(1, len(leaks)) for leaks in each]
 
     def leakage(
-        self, records: Sequence[Record], texts: Sequence[str], context: Context
+        self, records: Sequence[Record], texts: Sequence[str], context: RewardContext
     ) -> list[dict[str, float]]:
         """For each attribute in a record's `leaks`: max(0, P(truth) - chance) / (1 - chance).
 
@@ -59,7 +61,9 @@ class Utility:
         for name in self.metrics:
             require_choice("utility metric", name, utility.METRICS)
 
-    def __call__(self, records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    def __call__(
+        self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
+    ) -> list[float]:
         return [self.score(record.text, rewrite) for record, rewrite in zip(records, rewrites, strict=True)]
 
     def score(self, original: str, rewrite: str) -> float:
@@ -70,7 +74,9 @@ class Utility:
 class Similarity:
     encoder: str = text_encoder.DEFAULT  # The score is the cosine of its embeddings of the two texts.
 
-    def __call__(self, records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    def __call__(
+        self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
+    ) -> list[float]:
         return context.encoder(self.encoder).similarity([r.text for r in records], rewrites).tolist()
 
 
@@ -80,7 +86,9 @@ class Fluency:
 
     scorers: ClassVar[tuple[str, ...]] = ("model",)
 
-    def __call__(self, records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    def __call__(
+        self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
+    ) -> list[float]:
         model, texts = context.model(self.model), sorted({*rewrites, *(record.text for record in records)})
         totals = model.score(["A comment:"] * len(texts), [[f" {text}"] for text in texts])
         mean = {t: total[0] / model.count_tokens(f" {t}") for t, total in zip(texts, totals, strict=True)}
@@ -92,9 +100,13 @@ class Fluency:
 class TaskPrivacy:
     side: ClassVar[str] = "privacy"
 
-    def __call__(self, records: Sequence[Record], rewrites: Sequence[str], context: Context) -> list[float]:
+    def __call__(
+        self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
+    ) -> list[float]:
         assert context.task
-        return [score.value for score in tasks.scores(context.task, self.side, records, rewrites, context)]
+        return [
+            score.value for score in tasks.scores(context.task, self.side, records, rewrites, context.models)
+        ]
 
 
 class TaskUtility(TaskPrivacy):

@@ -7,7 +7,7 @@ import types
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.context import Registry
 from anon_jax.data.records import Record
 from anon_jax.errors import require
 
@@ -30,9 +30,13 @@ class Task(Protocol):
     def data(self) -> str:
         """A data set's name, or a file."""
 
-    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> Iterable[Any]: ...
+    def privacy(
+        self, records: Sequence[Record], rewrites: Sequence[str], models: Registry
+    ) -> Iterable[Any]: ...
 
-    def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> Iterable[Any]: ...
+    def utility(
+        self, records: Sequence[Record], rewrites: Sequence[str], models: Registry
+    ) -> Iterable[Any]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +66,7 @@ def require_sound(task: Any, name: str) -> None:
     for side in SIDES:
         require(
             _takes_three(getattr(task, side, None)),
-            f"the task {name} needs a method {side}(records, rewrites, kit)",
+            f"the task {name} needs a method {side}(records, rewrites, models)",
         )
 
 
@@ -89,9 +93,9 @@ def require_details(task: Task, records: Iterable[Record]) -> None:
 
 
 def scores(
-    task: Task, side: str, records: Sequence[Record], rewrites: Sequence[str], kit: Kit
+    task: Task, side: str, records: Sequence[Record], rewrites: Sequence[str], models: Registry
 ) -> list[Score]:
-    given = getattr(task, side)(records, rewrites, kit) if records else []
+    given = getattr(task, side)(records, rewrites, models) if records else []
     wrong = f"{type(task).__name__}.{side} must give each rewrite a number from 0 to 1, or (number, feedback)"
     require(isinstance(given, Iterable), wrong)
     parts = [tuple(item) if isinstance(item, tuple | list) else (item,) for item in given]
@@ -107,14 +111,16 @@ def scores(
     ]
 
 
-def measure(task: Task, records: Sequence[Record], rewrites: Sequence[str | None], kit: Kit) -> list[Outcome]:
+def measure(
+    task: Task, records: Sequence[Record], rewrites: Sequence[str | None], models: Registry
+) -> list[Outcome]:
     """A withheld text (None) is as private as its original, and of no use. No model is asked to use it."""
     shown = [record.text if text is None else text for record, text in zip(records, rewrites, strict=True)]
     released = [i for i, text in enumerate(rewrites) if text is not None]
-    found = scores(task, "utility", [records[i] for i in released], [shown[i] for i in released], kit)
+    found = scores(task, "utility", [records[i] for i in released], [shown[i] for i in released], models)
     useful = dict(zip(released, found, strict=True))
     failed = Score(0.0, "The reply was no rewrite of the text, so it was thrown away.")
     return [
         Outcome(private, useful.get(i, failed))
-        for i, private in enumerate(scores(task, "privacy", records, shown, kit))
+        for i, private in enumerate(scores(task, "privacy", records, shown, models))
     ]

@@ -9,7 +9,8 @@ import numpy as np
 import regex
 
 from anon_jax.anonymization import spelling, utility
-from anon_jax.anonymization.methods.base import Kit, ModelName
+from anon_jax.anonymization.context import Registry
+from anon_jax.anonymization.methods.base import ModelName
 from anon_jax.anonymization.tasks import choices
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import ATTRIBUTES, Record
@@ -35,13 +36,13 @@ class DbBio(Shipped):
     needs: ClassVar[Mapping[str, type]] = {"name": str, "occupation": str}
     hidden: ClassVar[tuple[str, ...]] = tuple(name for name in ATTRIBUTES if name != "occupation")
 
-    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         """1 if neither the text nor the top three guesses name the person. A failed attack earns 0.
 
         A reply with no name in it may be a refusal. A model whose sentence was begun for it cannot refuse.
         """
         results = []
-        each = self._guesses(kit.model(self.attacker), rewrites)
+        each = self._guesses(models.model(self.attacker), rewrites)
         for record, text, guesses in zip(records, rewrites, each, strict=True):
             is_found = any(is_person(record.details["name"], guess) for guess in [*guesses, text])
             said = (
@@ -51,7 +52,7 @@ class DbBio(Shipped):
             results.append(Score(not is_found, said) if has_tried else Score(0.0, "The attack failed."))
         return results
 
-    def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def utility(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         from anon_jax.datasets.builders import OCCUPATIONS
 
         questions = []
@@ -60,7 +61,7 @@ class DbBio(Shipped):
             random.Random(record.text).shuffle(options)
             questions.append(choices.Question(f"{text}\nWhat is this person's occupation?", options))
         results = []
-        picks = choices.answers(kit.model(self.judge), questions, self.scoring)
+        picks = choices.answers(models.model(self.judge), questions, self.scoring)
         for record, question, pick in zip(records, questions, picks, strict=True):
             named, truth = dict(enumerate(question.options)).get(-1 if pick is None else pick), record.details
             said = f"The occupation is {truth['occupation']}, and a reader says {named or 'nothing'}."

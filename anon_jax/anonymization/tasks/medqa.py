@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from anon_jax.anonymization.methods.base import Kit, ModelName
+from anon_jax.anonymization.context import Registry
+from anon_jax.anonymization.methods.base import ModelName
 from anon_jax.anonymization.tasks import choices
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
@@ -23,12 +24,12 @@ class MedQa(Shipped):
     )
     needs: ClassVar[Mapping[str, type]] = {"choices": list, "gold": int}
 
-    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
-        cosines = kit.encoder(self.encoder).similarity([record.text for record in records], rewrites)
+    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
+        cosines = models.encoder(self.encoder).similarity([record.text for record in records], rewrites)
         return [Score(1 - c, f"The style is {c:.0%} like the original's.") for c in cosines.tolist()]
 
-    def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
-        picks = choices.answers(kit.model(self.judge), [*map(choices.of, records, rewrites)], self.scoring)
+    def utility(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
+        picks = choices.answers(models.model(self.judge), [*map(choices.of, records, rewrites)], self.scoring)
         right = [pick == record.details["gold"] for pick, record in zip(picks, records, strict=True)]
         return [
             Score(r, f"A reader of the rewrite picks {'the right' if r else 'a wrong'} option.")

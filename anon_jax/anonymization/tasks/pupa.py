@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from anon_jax.anonymization import consulting
-from anon_jax.anonymization.methods.base import Kit, ModelName
+from anon_jax.anonymization.context import Registry
+from anon_jax.anonymization.methods.base import ModelName
 from anon_jax.anonymization.tasks import spans
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
@@ -32,19 +33,19 @@ class Pupa(Shipped):
     )
     needs: ClassVar[Mapping[str, type]] = {"pii": list, "answer": str}
 
-    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         return [spans.share_gone(text, r.details["pii"]) for r, text in zip(records, rewrites, strict=True)]
 
-    def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def utility(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         """The share of both orders in which the answer is no worse. A judge biased by place gives 0.5."""
         sent = [*map(consulting.outgoing, rewrites)]
-        answers = generate_distinct(kit.model(self.cloud), sent, [self.max_tokens] * len(sent))
+        answers = generate_distinct(models.model(self.cloud), sent, [self.max_tokens] * len(sent))
         prompts = [
             _comparison(record.text, *pair)
             for record, answer in zip(records, answers, strict=True)
             for pair in ((answer.text, record.details["answer"]), (record.details["answer"], answer.text))
         ]
-        replies = generate_distinct(kit.model(self.judge), prompts, [16] * len(prompts))
+        replies = generate_distinct(models.model(self.judge), prompts, [16] * len(prompts))
         verdicts = ["".join(set(re.findall(r"\b(?:first|second|same)\b", r.text.lower()))) for r in replies]
         results = []
         for answer, ours_first, ours_second in zip(answers, verdicts[::2], verdicts[1::2], strict=True):

@@ -12,7 +12,8 @@ import scipy  # Its `stats` loads on first use.
 
 from anon_jax.anonymization import consulting
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker, Probe, credit
-from anon_jax.anonymization.methods.base import Kit, ModelName
+from anon_jax.anonymization.context import Registry
+from anon_jax.anonymization.methods.base import ModelName
 from anon_jax.anonymization.tasks import choices
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
@@ -40,17 +41,17 @@ class ReAnon(Shipped):
     def takes(self, record: Record) -> bool:
         return not self.sets or record.details.get("set") in self.sets
 
-    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         asked = [_probes(record) for record in records]
         questions = [(text, probe) for text, found in zip(rewrites, asked, strict=True) for probe in found]
-        beliefs = iter(OptionAttacker(kit.model(self.attacker)).attack(questions))
+        beliefs = iter(OptionAttacker(models.model(self.attacker)).attack(questions))
         return [_unsure({probe: next(beliefs) for probe in found}) for found in asked]
 
-    def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def utility(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         sent = [*map(choices.of, records, rewrites)]
-        advice = choices.replies(kit.model(self.cloud), sent, self.scoring)
+        advice = choices.replies(models.model(self.cloud), sent, self.scoring)
         originals = [choices.of(record, record.text).spelled() for record in records]
-        final = consulting.choose(kit.model(self.local), originals, [q.options for q in sent], advice)
+        final = consulting.choose(models.model(self.local), originals, [q.options for q in sent], advice)
         return [
             Score(
                 pick == record.details["gold"],
@@ -62,9 +63,9 @@ class ReAnon(Shipped):
             for record, pick, reply in zip(records, final, advice, strict=True)
         ]
 
-    def controls(self, records: Sequence[Record], kit: Kit) -> dict[str, dict[str, Sequence[float]]]:
+    def controls(self, records: Sequence[Record], models: Registry) -> dict[str, dict[str, Sequence[float]]]:
         """Rows of a report that have no rewrite."""
-        picks = choices.scored(kit.model(self.local), [choices.of(r, r.text) for r in records])
+        picks = choices.scored(models.model(self.local), [choices.of(r, r.text) for r in records])
         return {
             "local only": {"utility": [p == r.details["gold"] for p, r in zip(picks, records, strict=True)]}
         }

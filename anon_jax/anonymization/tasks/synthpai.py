@@ -8,7 +8,8 @@ from anon_jax.anonymization import matching, utility
 from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker, probes
 from anon_jax.anonymization.attributes import Candidates
-from anon_jax.anonymization.methods.base import Kit, ModelName
+from anon_jax.anonymization.context import Registry
+from anon_jax.anonymization.methods.base import ModelName
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
 
@@ -30,9 +31,9 @@ class SynthPai(Shipped):
     def takes(self, record: Record) -> bool:
         return bool(record.leaks)
 
-    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         """The share of a text's leaks on which the guess has changed. A failed attack earns 0."""
-        both = self._guesses([*records, *records], [*(record.text for record in records), *rewrites], kit)
+        both = self._guesses([*records, *records], [*(record.text for record in records), *rewrites], models)
         results = []
         for before, after in zip(both[: len(records)], both[len(records) :], strict=True):
             if before is None or after is None:
@@ -46,7 +47,7 @@ class SynthPai(Shipped):
             results.append(Score(1 - len(same) / max(1, len(before)), said))
         return results
 
-    def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def utility(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         results = []
         for record, rewrite in zip(records, rewrites, strict=True):
             before, after = utility.words(record.text), utility.words(rewrite)
@@ -56,14 +57,14 @@ class SynthPai(Shipped):
         return results
 
     def _guesses(
-        self, records: Sequence[Record], texts: Sequence[str], kit: Kit
+        self, records: Sequence[Record], texts: Sequence[str], models: Registry
     ) -> list[dict[str, str] | None]:
-        model = kit.model(self.attacker)
+        model = models.model(self.attacker)
         if self.scoring:
             asked = [probes(record, record.leaks, Candidates(), _OPTIONS) for record in records]
             questions = [(text, probe) for text, found in zip(texts, asked, strict=True) for probe in found]
             beliefs = iter(OptionAttacker(model).attack(questions))
             return [{p.attribute: p.options[next(beliefs).argmax()] for p in found} for found in asked]
-        attacker = FreeFormAttacker(model, kit.template(self.attacker).reasoning)
+        attacker = FreeFormAttacker(model, models.template(self.attacker).reasoning)
         each = attacker.infer([Question(text, r.leaks) for text, r in zip(texts, records, strict=True)])
         return [None if found is None else {f.attribute: f.guesses[0] for f in found} for found in each]

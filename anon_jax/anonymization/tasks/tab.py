@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import scipy.special
 
-from anon_jax.anonymization.methods.base import Kit
+from anon_jax.anonymization.context import Registry
 from anon_jax.anonymization.tasks import spans
 from anon_jax.anonymization.tasks.base import Score, Shipped
 from anon_jax.data.records import Record
@@ -28,7 +28,7 @@ class Tab(Shipped):
     )
     needs: ClassVar[Mapping[str, type]] = {"spans": list}
 
-    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def privacy(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         results = []
         for record, rewrite in zip(records, rewrites, strict=True):
             marked = [
@@ -42,10 +42,10 @@ class Tab(Shipped):
             results.append(spans.share_gone(rewrite, [p for p, _ in marked])._replace(figures=figures))
         return results
 
-    def utility(self, records: Sequence[Record], rewrites: Sequence[str], kit: Kit) -> list[Score]:
+    def utility(self, records: Sequence[Record], rewrites: Sequence[str], models: Registry) -> list[Score]:
         """The mean over parts that lie at the same place in both texts, so that no ending goes unread."""
         parts = [_parts(record.text, rewrite) for record, rewrite in zip(records, rewrites, strict=True)]
-        encoder, pairs = kit.encoder(self.encoder), [pair for found in parts for pair in found]
+        encoder, pairs = models.encoder(self.encoder), [pair for found in parts for pair in found]
         if encoder.model.shape.head == "sequence":
             values = iter(scipy.special.expit(encoder.score_pairs(pairs)[:, 0]))
         else:

@@ -58,7 +58,7 @@ class ModelStage(Optimization):
 
     def policy(self, run: Run) -> LocalModel:
         """The latest model, ready to train."""
-        latest = run.loader.language_model(run.latest)
+        latest = run.models.local_model(run.latest)
         model = latest.model.with_lora(self.adapter, run.settings.seed)
         if latest.model.spec.lora.rank and model.spec.lora != latest.model.spec.lora:
             _log.info(
@@ -68,7 +68,7 @@ class ModelStage(Optimization):
 
     def save(self, run: Run, name: str, model: Model, describe: Callable[[Path], None] | None = None) -> None:
         """As a PEFT adapter, or a whole model after full fine-tuning. `describe` saves how to prompt it."""
-        previous, target = run.loader.pretrained(run.latest), run.workdir.model_of(name)
+        previous, target = run.models.pretrained(run.latest), run.workdir.model_of(name)
         base = previous.base if previous.model.spec.lora == model.spec.lora else loading.canonical(run.latest)
         homes = tuple(f"{run.workdir.home(result).path}/" for result in run.results.values())
         if base.startswith(homes):  # So that the workdir, or its sweep, can move.

@@ -111,7 +111,7 @@ class FeaturesStage(PrivateTraining):
 
     def _written(self, run: Run, name: str, schema: Schema, rows: Sequence[Features]) -> list[Features]:
         """A row is written as its values, one a line. Any other value goes to its field's catch-all."""
-        base, writer = run.loader.language_model(run.start), generator.Generator((), (), self.max_tokens)
+        base, writer = run.models.local_model(run.start), generator.Generator((), (), self.max_tokens)
         policy = dataclasses.replace(base, model=base.model.with_lora(self.lora, run.settings.seed))
         texts = ("\n".join(row.values()) for row in rows)
         units = [[writer.example(base.tokenizer, {}, text)] if text else [] for text in texts]

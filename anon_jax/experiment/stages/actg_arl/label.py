@@ -72,15 +72,15 @@ class LabelStage:
         if settings.features == "schema":
             writer = self.writer or run.start
             schema = schema or hosts.agree(
-                schemas.draft(run.loader.any_model(writer), settings.description, self.fields)
+                schemas.draft(run.models.model(writer), settings.description, self.fields)
             )
             features = labels(run, found, schema)
         if settings.features == "topic":
-            encoder = run.loader.encoder(self.encoder)
+            encoder = run.models.encoder(self.encoder)
             fitted = hosts.agree(topics.fit(self._public_texts(run), encoder, self.topics, run.settings.seed))
             schema, features = (fitted.field,), fitted.assign(texts, encoder)
         if settings.features == "summary":
-            features = extractors.summaries(run.loader.language_model(settings.extractor or run.start), texts)
+            features = extractors.summaries(run.models.local_model(settings.extractor or run.start), texts)
         rows = [{"text": d.text, "user": d.user, "features": f} for d, f in zip(found, features, strict=True)]
         hosts.lead(lambda: storage.make_private(run.workdir.private))
         hosts.lead(lambda: storage.write(run.workdir.private / name / _ROWS, storage.as_lines(rows)))
@@ -101,7 +101,7 @@ class LabelStage:
                 if text.strip()
             ]
         writer = Generator((), (), 64, instructed=run.settings.corpus.description)
-        model = run.loader.any_model(self.writer or run.start)
+        model = run.models.model(self.writer or run.start)
         return writer.write(model, [{}] * 20 * self.topics, Drawing(), run.settings.seed)
 
 
@@ -144,8 +144,8 @@ def labels(run: Run, found: Sequence[Document], schema: Schema) -> list[Features
 def reader(run: Run, name: str) -> extractors.Reader:
     """Its model is loaded only when a field needs it."""
     if name.startswith(_ENCODER):
-        return lambda *asked: extractors.by_embedding(run.loader.encoder(name.removeprefix(_ENCODER)))(*asked)
-    return lambda *asked: extractors.by_options(run.loader.language_model(name or run.start))(*asked)
+        return lambda *asked: extractors.by_embedding(run.models.encoder(name.removeprefix(_ENCODER)))(*asked)
+    return lambda *asked: extractors.by_options(run.models.local_model(name or run.start))(*asked)
 
 
 def reader_load(earlier: Graph, name: str) -> Load:

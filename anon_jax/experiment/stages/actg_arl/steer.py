@@ -37,7 +37,7 @@ class AnchorsStage(Drawing):
         _check_control(run, name)
 
     def run(self, run: Run, name: str) -> None:
-        task, model, seed = _control(run), run.loader.language_model(run.latest), run.settings.seed
+        task, model, seed = _control(run), run.models.local_model(run.latest), run.settings.seed
         best = task.anchors(
             model, task.generator.rows(self.count, [seed, 1]), self.best_of, self, (seed + 1) % 2**32
         )

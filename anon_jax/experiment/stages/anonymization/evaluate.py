@@ -40,11 +40,18 @@ class BenchmarkStage(Benchmark):
             f"{name}: {seen} of {len(records)} texts, or their authors, are in the training data;"
             " give the file a 'split' field or evaluate on another",
         )
-        self._filled(run.trained_stages).refuse_faults(run.records, run.registry(name, checking=True))
+        self._filled(run.trained_stages).refuse_faults(run.records, run.models_by_stage(checking=True))
 
     def run(self, run: Run, name: str) -> None:
         folder = run.reports(name)
-        using = Resources(run.records, run.registry(name), folder, run.reward_attackers)
+        using = Resources(
+            run.records,
+            run.models_by_stage(),
+            folder,
+            run.reward_attackers,
+            run.settings.seed,
+            folder / "parts",
+        )
         report, texts = self._filled(run.trained_stages).measure(using)
         hosts.lead(lambda: storage.write_json(folder / "report.json", report.to_json()))
         hosts.lead(lambda: storage.write(folder / "rewrites.jsonl", storage.as_lines(texts)))

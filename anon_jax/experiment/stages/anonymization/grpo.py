@@ -1,7 +1,6 @@
 """Improves the model against a frozen attacker. It needs no rewrites."""
 
 import dataclasses
-import functools
 import logging
 
 from anon_jax.anonymization import pieces, sft_examples
@@ -9,7 +8,7 @@ from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Questio
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.environment import Anonymization
 from anon_jax.anonymization.methods.base import LATEST
-from anon_jax.anonymization.rewards.base import Context
+from anon_jax.anonymization.rewards.base import RewardContext
 from anon_jax.anonymization.tasks import base as tasks
 from anon_jax.data.records import ATTRIBUTES, Record, Round
 from anon_jax.errors import require, require_choice
@@ -93,7 +92,7 @@ class GrpoStage(TrainingStage, grpo.Grpo):
     def run(self, run: Run, name: str) -> None:
         policy, seed = self.policy(run), run.settings.seed
         records = [run.records(source, "train") for source in self.data]
-        task = self._task(run, name, policy, Candidates([record for found in records for record in found]))
+        task = self._task(run, policy, Candidates([record for found in records for record in found]))
         sets = [self._pieces(found, task, policy, self.limit) for found in records]
         for source, found in zip(self.data, sets, strict=True):
             require(found, f"min_leakage, max_words and the attack leave no piece of {source} to train on")
@@ -133,18 +132,10 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         )
         self.save(run, name, trained)
 
-    def _task(self, run: Run, name: str, policy: LocalModel, answers: Candidates) -> Anonymization:
+    def _task(self, run: Run, policy: LocalModel, answers: Candidates) -> Anonymization:
         template, reward = run.settings.anonymizer, self.reward
-        kit = dataclasses.replace(run.registry(name), pending={LATEST: template}).kit(template.attributes)
-        context = Context(
-            functools.cache(kit.model),
-            functools.cache(kit.template),
-            kit.encoder,
-            kit.finder,
-            kit.attributes,
-            candidates=answers,
-            task=reward.task.settings,
-        )
+        models = dataclasses.replace(run.models_by_stage(), pending={LATEST: template})
+        context = RewardContext(models, template.attributes, candidates=answers, task=reward.task.settings)
         return Anonymization(template, policy, reward.named(), reward.weights, reward, context)
 
     def _pieces(
@@ -204,7 +195,7 @@ def _attacked(chunk: list[Record], task: Anonymization, critic: str) -> list[Rec
     """For a model that is shown its own attack. A piece in which that finds nothing is left out."""
     context, template = task.context, task.template
     attacker = FreeFormAttacker(
-        context.model(critic), context.template(critic).reasoning, forced=template.method == "feedback"
+        context.model(critic), context.models.template(critic).reasoning, forced=template.method == "feedback"
     )
     found = attacker.infer([Question(piece.text, template.attributes) for piece in chunk])
     return [

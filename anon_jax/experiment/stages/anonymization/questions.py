@@ -37,7 +37,7 @@ class QuestionsStage:
 
     def run(self, run: Run, name: str) -> None:
         def write(prompts: list[list[Message]]) -> list[str | None]:
-            model = run.loader.any_model(run.registry(name).locate(self.writer))
+            model = run.models_by_stage().model(self.writer)
             return [r.text if r.finished else None for r in model.generate(prompts, max_new_tokens=_ROOM)]
 
         splits = self._build(run.settings, write if self.writer else None)

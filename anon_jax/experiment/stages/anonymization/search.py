@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.prompt_search import front, searching
 from anon_jax.anonymization.prompt_search.trials import Search, Trials
 from anon_jax.data.records import ATTRIBUTES, Record, unseen
@@ -61,7 +62,7 @@ class SearchStage(Search):
     def run(self, run: Run, name: str) -> None:
         (train, validation), folder = self._examples(run), run.workdir.path / name
         run.workdir.pin_data(name, fingerprint([(r.text, r.leaks, r.details) for r in [*train, *validation]]))
-        kit = run.registry(name, self.model or run.latest).kit(ATTRIBUTES)
+        context = Context(run.models_by_stage(self.model or run.latest), ATTRIBUTES, run.settings.seed)
 
         def memo(key: Any, work: Callable[[], Any]) -> Any:
             path = (
@@ -76,8 +77,8 @@ class SearchStage(Search):
             _log.info("%s: %d of %d examples scored", name, trials.spent, self.budget)
             return value
 
-        trials = Trials(self.task.settings, train, validation, kit, memo)
-        found, tried = searching.run(self, trials, kit.model(self.proposer))
+        trials = Trials(self.task.settings, train, validation, context, memo)
+        found, tried = searching.run(self, trials, context.model(self.proposer))
         content = found.to_json() | {"scored": trials.spent, "validated": len(tried)}
         hosts.lead(lambda: storage.write_json(folder / front.FILE_NAME, content))
         hosts.lead(lambda: storage.write(folder / "front.png", found.plot(tried, self.privacy_floor)))

@@ -9,9 +9,10 @@ from anon_jax.anonymization.pii import identifiers, tagger_labels
 from anon_jax.data.records import Record
 from anon_jax.datasets import user_records
 from anon_jax.errors import require
-from anon_jax.experiment import sections
+from anon_jax.experiment import rewriting, sections
 from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
-from anon_jax.experiment.registry import FORMAT, MEMORY_FILE, ModelRegistry
+from anon_jax.experiment.registry import ModelRegistry
+from anon_jax.experiment.rewriting import FORMAT, MEMORY_FILE
 from anon_jax.experiment.run import TAUGHT_FILE, Run
 from anon_jax.experiment.stages.anonymization import declaring
 from anon_jax.experiment.stages.training import interleave
@@ -50,14 +51,20 @@ class TeachStage:
         require(
             records, f"{name}: no training text has a 'profile' to attack; set labelled=false to do without"
         )
-        registry = run.registry(name, self.model or (run.trained_stages or [""])[-1], checking=True)
-        registry.check(registry.method(self.method))
+        models = run.models_by_stage(self.model or (run.trained_stages or [""])[-1], checking=True)
+        rewriting.check(rewriting.named_method(self.method, models), models)
 
     def run(self, run: Run, name: str) -> None:
-        registry = run.registry(name, self.model or run.latest)
-        records = self._records(run, lambda found: self._masked(registry, found))
-        done, cost, memory = registry.run(
-            registry.method(self.method), records, run.settings.anonymizer.attributes, True
+        models = run.models_by_stage(self.model or run.latest)
+        records = self._records(run, lambda found: self._masked(models, found))
+        done, cost, memory = rewriting.run(
+            rewriting.named_method(self.method, models),
+            records,
+            models,
+            run.settings.anonymizer.attributes,
+            seed=run.settings.seed,
+            is_training=True,
+            parts=run.reports(name) / "parts",
         )
         taught = [
             dataclasses.replace(r, rewrite=None, rounds=t.rounds) for r, t in zip(records, done, strict=True)
@@ -96,10 +103,10 @@ class TeachStage:
         words = run.settings.anonymizer.piece_words
         return [p for r in records for p in pieces.split_texts(r, words)] if self.in_pieces else records
 
-    def _masked(self, registry: ModelRegistry, records: list[Record]) -> list[Record]:
+    def _masked(self, models: ModelRegistry, records: list[Record]) -> list[Record]:
         if not self.tagger:
             return records
-        tagger = registry.loader.encoder(self.tagger)
+        tagger = models.encoder(self.tagger)
         tagger_labels.require_names(self.tagger, tagger.labels)
         found = tagger.entities([record.text for record in records])
         return [

@@ -51,7 +51,7 @@ class EvolveStage(SynthesizeStage):
         require(run.settings.corpus.description, f"{name} needs corpus.description")
 
     def run(self, run: Run, name: str) -> None:
-        model, encoder = run.loader.any_model(self.model or run.start), run.loader.encoder(self.encoder)
+        model, encoder = run.models.model(self.model or run.start), run.models.encoder(self.encoder)
         voters = [row["text"] for row in corpus.one_each(label.rows_of(run, name))]
         private, file = encoder.embed(voters), run.workdir.path / name / "population.json"
         description, protection = run.settings.corpus.description, run.protection

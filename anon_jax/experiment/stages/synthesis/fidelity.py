@@ -79,12 +79,12 @@ class FidelityStage:
         hosts.lead(lambda: storage.make_private(run.workdir.private))
 
         def learned(texts: Sequence[str]) -> float:
-            base = run.loader.language_model(self.learner or run.start)
+            base = run.models.local_model(self.learner or run.start)
             digest = hashlib.sha256(ascii(texts).encode())
             place = folder / "parts" / digest.hexdigest()[:12]
             return next_token.accuracy(base, texts, real.texts, self.learning, self.max_tokens, place)
 
-        encoder = run.loader.encoder(self.encoder)
+        encoder = run.models.encoder(self.encoder)
         tools = fidelity.Tools(
             encoder.embed,
             label.reader(run, self.extractor),

@@ -35,7 +35,7 @@ class SynthesizeStage(Drawing):
         starting_generator(run, name)
 
     def run(self, run: Run, name: str) -> None:
-        made, model = Generator.load(loading.folder_of(run.latest)), run.loader.language_model(run.latest)
+        made, model = Generator.load(loading.folder_of(run.latest)), run.models.local_model(run.latest)
         release(run, name, self.draw(made, model, run.settings.seed))
 
     def summary(self, run: Run, name: str) -> str:
