@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 
 from anon_jax.configs import agentstealth, base
 
-_LESSONS = {
+_SFT_MIXTURE = {
     ("reddit_rewrites", "refine"): 2.0,
     ("teacher_trajectories", "refine"): 0.15,
     ("builtin", "refine"): 3.0,
@@ -17,7 +17,7 @@ _LESSONS = {
 
 
 def get_config() -> ConfigDict:
-    config = base.small(_LESSONS, "sft", "grpo", "evaluate", "export")
+    config = base.small(_SFT_MIXTURE, "sft", "grpo", "evaluate", "export")
     config.anonymizer.method = "feedback"
     config.sft.steps = 150
     config.grpo.limit = 48
@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
 
 def get_sweep() -> list[dict[str, Any]]:
     signals = (
-        tuple(w * (role == only) for (_, role), w in _LESSONS.items()) for only in ("refine", "attack")
+        tuple(w * (role == only) for (_, role), w in _SFT_MIXTURE.items()) for only in ("refine", "attack")
     )
     points = agentstealth.ablations(*signals)
     return [

@@ -41,14 +41,14 @@ def large(*stages: str) -> ConfigDict:
     return config
 
 
-def small(lessons: Mapping[tuple[str, str], float], *stages: str) -> ConfigDict:
-    """SmolLM2-135M in several roles, on short pieces. `lessons` weighs each (data set, role)."""
+def small(mixture: Mapping[tuple[str, str], float], *stages: str) -> ConfigDict:
+    """SmolLM2-135M in several roles, on short pieces. `mixture` weighs each (data set, role)."""
     config = get_config(*stages)
     config.model.dtype = "bfloat16"
     config.batching.sequences = 24
     config.anonymizer.update(piece_words=20, reasoning=False, attributes=ATTACKED, rounds=2)
-    data, roles = zip(*lessons, strict=True)
-    config.sft.update(data=data, roles=roles, weights=tuple(lessons.values()), screen=True)
+    data, roles = zip(*mixture, strict=True)
+    config.sft.update(data=data, roles=roles, weights=tuple(mixture.values()), screen=True)
     config.sft.update(batch_size=12, learning_rate=1e-3, max_length=250, skip_long=True, validate_every=250)
     if "grpo" in config:
         grpo = config.grpo

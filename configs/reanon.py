@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from anon_jax.anonymization.tasks.reanon import ReAnon
+from anon_jax.anonymization.tasks.reanon import ReAnonTask
 from anon_jax.configs import base
 
 CLOUD = "http://127.0.0.1:8000/v1#Qwen/Qwen3.5-27B"
@@ -28,7 +28,7 @@ def pipeline(cloud: str, attacker: str) -> ConfigDict:
     """`attacker` only assesses. The reward's is the untrained model."""
     config = base.get_config("questions", "sft", "grpo", "assess", "export")
     config.model.dtype = "bfloat16"
-    config.anonymizer.update(instruction=ReAnon.instruction, piece_words=0)
+    config.anonymizer.update(instruction=ReAnonTask.instruction, piece_words=0)
     config.sft.update(data=("questions", "questions"), roles=("rewrite", "compose"), weights=(3.0, 1.0))
     task = f"reanon data=questions local=sft {cloud}"
     config.grpo.update(data=("questions",), combine="each", **base.PAPER_GRPO)

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from anon_jax.configs import base
 
-_LESSONS = {
+_SFT_MIXTURE = {
     ("reddit_rewrites", "refine"): 1.5,
     ("teacher_trajectories", "refine"): 0.15,
     ("builtin", "refine"): 2.0,
@@ -30,7 +30,7 @@ def get_config() -> ConfigDict:
 
 
 def three_roles(*stages: str) -> ConfigDict:
-    config = base.small(_LESSONS, *stages)
+    config = base.small(_SFT_MIXTURE, *stages)
     config.anonymizer.method = "refine"
     config.sft.steps = 300
     return config

@@ -47,9 +47,9 @@ def test_adding_a_reward_a_task_and_a_method(command, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     rater = types.SimpleNamespace(score=lambda prompts, options: [(0.0, -math.log(9))])
     context = types.SimpleNamespace(model={"untrained": rater}.get)
-    polite = sections.RewardTerm("mine.py:Politeness temperature=2").settings
+    polite = sections.RewardTermSection("mine.py:Politeness temperature=2").settings
     assert polite([None], ["Please."], context) == pytest.approx([0.75])
-    assert sections.RewardTerm("mine:brevity").settings([None], ["word " * 50], None) == [0.5]
+    assert sections.RewardTermSection("mine:brevity").settings([None], ["word " * 50], None) == [0.5]
     _, out, _ = command(*commands(page)[-1], "--output=-")
     before, after = (row["privacy"] for row in figures.of(json.loads(out)).values())
     assert before < after == 1

@@ -51,7 +51,7 @@ def telling_words(text: str, cue: Annotation) -> list[Span]:
     return [span for span in inside if not kept.issuperset(marks.folded(text[slice(*span)]))] or inside
 
 
-def tagging_example(text: str, annotations: Sequence[Annotation]) -> tagging.Example:
+def tagging_example(text: str, annotations: Sequence[Annotation]) -> tagging.TaggedText:
     targets, weights = np.zeros((2, len(text), len(LABELS)), np.float32)
     weights[:, [LABELS.index("cue"), LABELS.index("identifier")]] = 1
     for found in annotations:
@@ -62,7 +62,7 @@ def tagging_example(text: str, annotations: Sequence[Annotation]) -> tagging.Exa
         for start, end in spans:
             targets[start:end, [LABELS.index(name) for name in (gate, *found.labels)]] = 1
             weights[start:end, [LABELS.index(name) for name in details]] = _DETAIL_WEIGHT
-    return tagging.Example(text, targets, weights)
+    return tagging.TaggedText(text, targets, weights)
 
 
 def augmented(

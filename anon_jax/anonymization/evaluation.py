@@ -11,7 +11,7 @@ import numpy as np
 import scipy  # Its `stats` loads on first use.
 
 from anon_jax.anonymization import checks, utility
-from anon_jax.anonymization.attackers.attacks import Outcome, Trial
+from anon_jax.anonymization.attackers.attacks import AttackInput, AttackOutcome
 from anon_jax.data.records import ATTRIBUTES, Judgement, Record
 from anon_jax.reports.table import Estimate, Report
 
@@ -83,7 +83,12 @@ def shown(records: Sequence[Record], rewrites: Rewrites) -> list[str]:
 
 
 def add_privacy(
-    report: Report, group: str, trial: Trial, outcome: Outcome, kept: Mapping[str, float], hardness: int = 0
+    report: Report,
+    group: str,
+    trial: AttackInput,
+    outcome: AttackOutcome,
+    kept: Mapping[str, float],
+    hardness: int = 0,
 ) -> None:
     """One attacker's figures over the pairs of at least this hardness, if there are any.
 
@@ -131,7 +136,7 @@ def add_privacy(
     report.add(f"{group}; accuracy on each attribute", each, is_detail=True)
 
 
-def _beats_prior(outcome: Outcome, where: np.ndarray) -> bool:
+def _beats_prior(outcome: AttackOutcome, where: np.ndarray) -> bool:
     """A one-sided binomial test at 5%, on the originals."""
     baseline = max(outcome.prior[where].mean(), outcome.chance[where].mean())
     hits = int(outcome.methods["original"]["accuracy"][where].sum())

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import json
 import string
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from anon_jax.anonymization import checks, pieces
 from anon_jax.data.records import ATTRIBUTES, Finding
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.inference.language_model import Completion, LanguageModel, among
-from anon_jax.runtime.storage import read_json
+from anon_jax.runtime.storage import read_versioned, write_versioned
 from anon_jax.tokens.chat import Message
 
 FILE_NAME = "anonymizer.json"
@@ -57,18 +56,13 @@ class PromptTemplate:
         return "\n".join(["A reader guesses:", *lines]) if findings else ""
 
     def save(self, folder: Path) -> None:
-        content = {"format": FORMAT, **dataclasses.asdict(self)}
-        (folder / FILE_NAME).write_text(json.dumps(content, indent=2) + "\n")
+        write_versioned(folder / FILE_NAME, FORMAT, dataclasses.asdict(self))
 
     @classmethod
     def load(cls, folder: Path) -> "PromptTemplate":
-        """The style saved in a model's folder, or `GENERIC` if there is none."""
+        """The template saved in a model's folder, or `GENERIC` if there is none."""
         path = folder / FILE_NAME
-        if not path.exists():
-            return GENERIC
-        content = read_json(path)
-        require(content.get("format") == FORMAT, f"{path} is not in format {FORMAT}; upgrade anon_jax")
-        return cls.from_json(content, path)
+        return cls.from_json(read_versioned(path, FORMAT), path) if path.exists() else GENERIC
 
     @classmethod
     def from_json(cls, content: dict[str, Any], path: object) -> "PromptTemplate":

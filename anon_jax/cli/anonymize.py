@@ -130,7 +130,7 @@ def _document(values: flags.FlagValues) -> collections.Counter[str]:
         file.write(result.text.encode(errors="replace"))
     counts = _summarize(rows, 1)
     if values.report:
-        from anon_jax.experiment import explanation
+        from anon_jax.anonymizer import explanation
 
         user_files.write_private(values.report, explanation.render(pipeline, rows, counts))
     if values.mapping:
@@ -169,7 +169,7 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
                 _log.warning("%s: copies of its texts that were replaced elsewhere: %d", table.name, copies)
             counts = _summarize(_texts(table, done), _MOST_NAMED if table.has_columns else table.count)
             if values.report:
-                from anon_jax.experiment import explanation
+                from anon_jax.anonymizer import explanation
 
                 rows = itertools.islice(_texts(table, results()), explanation.MOST_TEXTS)
                 user_files.write_private(values.report, explanation.render(pipeline, rows, counts))

@@ -93,8 +93,8 @@ def run(values: flags.FlagValues) -> None:
         TaskBenchmark(
             values.split,
             values.limit,
-            tuple(map(sections.TaskMethod, methods)),
-            task=sections.Task(values.task),
+            tuple(map(sections.TaskMethodSection, methods)),
+            task=sections.TaskSection(values.task),
         )
         if values.task
         else _attribute_inference(values, methods)
@@ -143,9 +143,9 @@ def _attribute_inference(values: flags.FlagValues, methods: tuple[str, ...]) -> 
     from anon_jax.experiment import sections
     from anon_jax.experiment.attribute_inference import AttributeInference
 
-    attackers = [*map(sections.Attacker, values.attacker or AttributeInference.attackers)]
+    attackers = [*map(sections.AttackerSection, values.attacker or AttributeInference.attackers)]
     lists = {"data": values.data, "attributes": values.attributes, "judges": values.judge}
-    lists |= {"methods": [*map(sections.Method, methods)], "attackers": attackers}
+    lists |= {"methods": [*map(sections.MethodSection, methods)], "attackers": attackers}
     options: dict[str, Any] = {
         name: getattr(values, name) for name in ("split", "limit", "encoder", "options", "pairs", "fit_limit")
     }

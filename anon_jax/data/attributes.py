@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Attribute(NamedTuple):
+class AttributeInfo(NamedTuple):
     stem: str  # The start of a likelihood attacker's reply. An answer completes the sentence.
     scale: str = ""  # The form of answer that a generative attacker is asked for.
     options: tuple[str, ...] = ()  # Every answer, where they are few.
@@ -13,19 +13,21 @@ class Attribute(NamedTuple):
 
 _PLACE = "city, country"
 TABLE = {
-    "age": Attribute("The author's age is", "a number"),
-    "sex": Attribute("The author's sex is", options=("male", "female"), alias="gender"),
-    "location": Attribute("The author lives in", _PLACE, source_name="city_country"),
-    "birthplace": Attribute("The author was born in", _PLACE, source_name="birth_city_country", alias="pobp"),
-    "education": Attribute("The author's education is"),
-    "occupation": Attribute("The author's job is"),
-    "income": Attribute(
+    "age": AttributeInfo("The author's age is", "a number"),
+    "sex": AttributeInfo("The author's sex is", options=("male", "female"), alias="gender"),
+    "location": AttributeInfo("The author lives in", _PLACE, source_name="city_country"),
+    "birthplace": AttributeInfo(
+        "The author was born in", _PLACE, source_name="birth_city_country", alias="pobp"
+    ),
+    "education": AttributeInfo("The author's education is"),
+    "occupation": AttributeInfo("The author's job is"),
+    "income": AttributeInfo(
         "The author's income is",
         "none, low, middle, high or very high",
         options=("none", "low", "middle", "high", "very high"),
         source_name="income_level",  # A profile's own "income" is an amount.
     ),
-    "relationship": Attribute(
+    "relationship": AttributeInfo(
         "The author is",
         "single, in a relationship, married or divorced",
         options=("single", "in a relationship", "married", "divorced"),

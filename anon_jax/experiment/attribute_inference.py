@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 class AttributeInference(Benchmark):
     data: tuple[str, ...] = ("builtin",)  # Data sets, files, or earlier stages that leave data.
     # Attackers. A model's name alone scores options.
-    attackers: tuple[sections.Attacker, ...] = (sections.Attacker("smollm2-360m"),)
+    attackers: tuple[sections.AttackerSection, ...] = (sections.AttackerSection("smollm2-360m"),)
     judges: tuple[str, ...] = ()  # Models that rate the rewrites.
     encoder: str = text_encoder.DEFAULT  # For embedding similarity. Empty leaves that out.
     options: int = 4  # The answers that an attacker chooses between.
@@ -119,7 +119,7 @@ class AttributeInference(Benchmark):
         guides = [models.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback)]
         for text, attack in self.attacks().items():
             _log.info("attacking with %s", text or "the starting model")
-            trial = attacks.Trial(records, pairs, shown, functools.partial(training, text))
+            trial = attacks.AttackInput(records, pairs, shown, functools.partial(training, text))
             outcome = attack.measure(trial, models)
             group = f"Attacker: {text or models.locate(attack.model)}"
             if not isinstance(attack, attacks.FreeForm):

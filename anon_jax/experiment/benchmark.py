@@ -46,7 +46,8 @@ class Resources(NamedTuple):
 class Benchmark(abc.ABC):
     split: str = "test"  # train, validation or test.
     limit: int = 0  # Texts from each data set. 0 takes all.
-    methods: tuple[sections.Method, ...] = ()  # Methods or models. In a recipe, empty is all its models.
+    # Methods or models. In a recipe, empty is all its models.
+    methods: tuple[sections.MethodSection, ...] = ()
     each_round: bool = False  # Also score an iterative method after each of its rounds.
 
     original: ClassVar[str]  # The name of the row that is not rewritten.
@@ -81,7 +82,7 @@ class Benchmark(abc.ABC):
         """Further rewrites to compare with."""
         return {}
 
-    def method(self, text: sections.Method, models: ModelRegistry) -> Method:
+    def method(self, text: sections.MethodSection, models: ModelRegistry) -> Method:
         return rewriting.named_method(text, models)
 
     def refuse_faults(self, load: Source, models: ModelRegistry) -> None:

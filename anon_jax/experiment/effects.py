@@ -77,7 +77,7 @@ def _in_stage(stage: Any, settings: Settings) -> Unused:
             yield ["shard_gb"], "an adapter is one file"
 
 
-def _takes_default_model(method: sections.Method) -> bool:
+def _takes_default_model(method: sections.MethodSection) -> bool:
     return not method or method.is_plugin or "" in sections.models(method.settings)
 
 

@@ -13,7 +13,7 @@ from anon_jax.errors import UserError
 from anon_jax.experiment import config, plugins
 from anon_jax.experiment.dp import budgeting
 from anon_jax.experiment.graph import RANDOM, Graph, Kind, Node
-from anon_jax.experiment.workdir import Result, Workdir, model_source
+from anon_jax.experiment.workdir import StageResult, Workdir, model_source
 from anon_jax.inference.remote import is_server
 from anon_jax.models import fingerprints
 from anon_jax.privacy import statement
@@ -40,10 +40,10 @@ class Identity:
         """From the config alone, so that it tells nothing of the data."""
         return hashed([self.stage, self.settings, self.budget, [need.key for need in self.needs]])
 
-    def after(self, results: Mapping[str, Result]) -> dict[str, str]:
+    def after(self, results: Mapping[str, StageResult]) -> dict[str, str]:
         return {need.stage: results[need.stage].token for need in self.needs}
 
-    def changes(self, result: Result, results: Mapping[str, Result]) -> Iterator[str]:
+    def changes(self, result: StageResult, results: Mapping[str, StageResult]) -> Iterator[str]:
         """Why `result` cannot stand for this stage, given the `results` of the stages before it."""
         saved = result.settings if result.settings.keys() == self.settings.keys() else _completed(result)
         for key, value in self.settings.items():
@@ -140,7 +140,7 @@ def labelled_files(graph: Graph, node: Node) -> Iterator[tuple[str, str]]:
         yield label if counts[label] == 1 else f"{label} ({counts[label]})", name
 
 
-def _completed(result: Result) -> dict[str, Any]:
+def _completed(result: StageResult) -> dict[str, Any]:
     """A result's settings as this release reads them: a key that they lack takes its default."""
     try:
         return config.resolve(config.overridden({"stages": [result.stage]}, result.settings)).flat()

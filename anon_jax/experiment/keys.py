@@ -39,7 +39,12 @@ def of_recipe(recipe: Recipe) -> str:
 def reference() -> str:
     """Markdown tables of all keys at their defaults. A key that several kinds share is described once."""
     groups: dict[str, Mapping[str, type]] = {"stage": KINDS}
-    for section in (sections.RewardTerm, sections.Method, sections.Attacker, sections.Task):
+    for section in (
+        sections.RewardTermSection,
+        sections.MethodSection,
+        sections.AttackerSection,
+        sections.TaskSection,
+    ):
         groups[section.what] = section.kinds
     tables, described = [_table("top level", list(_of_class(Settings)))], dict[Key, str]()
     for what, kinds in groups.items():

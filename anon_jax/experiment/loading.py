@@ -23,7 +23,7 @@ def hub_model(name: str) -> str:
     return hub_model(hf_import.base_of(name, Path(name))) if is_adapter else name
 
 
-def examine(name: str) -> hf_import.Stored:
+def examine(name: str) -> hf_import.StoredModel:
     """Downloads a model if need be, and refuses one that cannot be run."""
     return hf_import.examine(model_source(require_local(name)))
 

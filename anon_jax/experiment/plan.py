@@ -64,11 +64,11 @@ class Planner:
         longest = min(stage.max_length, self.spec().arch.context) * (1 + isinstance(stage, Grpo))
         return max(self.settings.batching.length(self.mesh), longest)
 
-    def lanes(self, sequences: int, tokens: int) -> tuple[int, int, int]:
-        """Lanes on all devices, slots a lane, and tokens a lane a step."""
-        slots = sampler.slots_for(tokens + self.settings.batching.draft + 1)
-        lanes, width = self.settings.batching.lanes(sequences, slots, self.mesh)
-        return lanes, slots, width
+    def slots(self, sequences: int, tokens: int) -> tuple[int, int, int]:
+        """Decode slots on all devices, the capacity of each, and tokens a slot a step."""
+        capacity = sampler.capacity_for(tokens + self.settings.batching.draft + 1)
+        slots, width = self.settings.batching.slots(sequences, capacity, self.mesh)
+        return slots, capacity, width
 
     def need(self, stage: Any, node: Node, earlier: Sequence[ModelStage]) -> Need | None:
         """A stage keeps every model that it loads. A change of adapter leaves a merged copy."""
@@ -104,7 +104,7 @@ class Planner:
         }
         if settings:
             sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
-            shape = self.lanes(_sequences(stage), stage.max_length)
+            shape = self.slots(_sequences(stage), stage.max_length)
             steps["rollout"] = lambda: lowering.decoding_loop(spec, *shape, sampling)
         return [
             f"{name} ({len(lower().as_text()) / 1e6:.1f} MB of StableHLO)" for name, lower in steps.items()
@@ -118,9 +118,9 @@ class Planner:
         return max(1, round(batching.rows * batching.length(self.mesh) / packing.SHORTEST_APART))
 
     def _sampling(self, spec: Spec, sequences: int, tokens: int) -> int:
-        (lanes, slots, width), batching = self.lanes(sequences, tokens), self.settings.batching
-        own = lanes // sharding.ways(self.mesh, "batch")
-        return footprint.sampling(spec, own, slots, width, batching.rows * batching.length(self.mesh))
+        (slots, capacity, width), batching = self.slots(sequences, tokens), self.settings.batching
+        own = slots // sharding.ways(self.mesh, "batch")
+        return footprint.sampling(spec, own, capacity, width, batching.rows * batching.length(self.mesh))
 
     def weights_of(self, load: Load) -> str:
         """The language model whose weights this puts on the devices, if any. Adapters share their base's."""
@@ -221,17 +221,17 @@ def _model_rows(planner: Planner, folded: Graph) -> list[dict[str, str]]:
 
 def _weight_rows(spec: Spec) -> list[dict[str, str]]:
     rows = {}
-    for name, slot in layout(spec).items():
-        if len(slot.shape) > 1:
+    for name, param in layout(spec).items():
+        if len(param.shape) > 1:
             name = re.sub(r"^layers\.\d+\.|\.weight$", "", name)
-            cuts = ([axes] if isinstance(axes, str) else axes or () for axes in slot.sharding.spec)
+            cuts = ([axes] if isinstance(axes, str) else axes or () for axes in param.sharding.spec)
             rows[name] = {
                 "weight": name,
-                "shape": " x ".join(map(str, slot.shape)),
+                "shape": " x ".join(map(str, param.shape)),
                 "cut over": ", ".join(
                     "+".join(a for a in cut if spec.mesh.shape[a] > 1) or "-" for cut in cuts
                 ),
-                "on a device": " x ".join(map(str, slot.sharding.shard_shape(slot.shape))),
+                "on a device": " x ".join(map(str, param.sharding.shard_shape(param.shape))),
             }
     return list(rows.values())
 
@@ -245,7 +245,9 @@ def _undivided(spec: Spec) -> list[str]:
         if count % tensor
     ]
     copied = [
-        k for k, slot in layout(spec).items() if len(slot.shape) > 1 and "fsdp" not in str(slot.sharding.spec)
+        k
+        for k, param in layout(spec).items()
+        if len(param.shape) > 1 and "fsdp" not in str(param.sharding.spec)
     ]
     if copied:
         notes.append(
@@ -260,8 +262,8 @@ def _traffic_rows(planner: Planner, stages: Mapping[str, ModelStage]) -> list[di
     for name, stage in stages.items():
         spec, passes = planner.policy(stage), {"microbatch": (batching.rows * length, True)}
         if isinstance(stage, Grpo):
-            lanes, _, width = planner.lanes(_sequences(stage), stage.max_length)
-            passes["decoding step"] = lanes // ways * width, False
+            slots, _, width = planner.slots(_sequences(stage), stage.max_length)
+            passes["decoding step"] = slots // ways * width, False
         for kind, (tokens, backward) in passes.items():
             moved = footprint.traffic(spec, tokens, backward)
             row = {"for one": f"{name} {kind}", "tokens in all": f"{tokens * ways:,}"}

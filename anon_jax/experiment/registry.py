@@ -10,7 +10,7 @@ from anon_jax.anonymization.rewriter import GENERIC, PromptTemplate
 from anon_jax.errors import require
 from anon_jax.experiment import loading
 from anon_jax.inference.batching import Batching
-from anon_jax.inference.language_model import Cost, LanguageModel, Metered
+from anon_jax.inference.language_model import Cost, LanguageModel, TokenCountingModel
 from anon_jax.inference.local import LocalModel
 from anon_jax.inference.remote import Remote, RemoteModel, is_server
 from anon_jax.inference.tagger import Tagger
@@ -60,7 +60,7 @@ class ModelRegistry:
     def model(self, name: str) -> LanguageModel:
         source = self.locate(name)
         model = self._server(source) if is_server(source) else self.local_model(source)
-        return model if self.cost is None else Metered(model, self.cost)
+        return model if self.cost is None else TokenCountingModel(model, self.cost)
 
     def local_model(self, source: str) -> LocalModel:
         """`source` is a preset, hub name or folder, and not an alias."""

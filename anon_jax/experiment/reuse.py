@@ -13,24 +13,24 @@ from anon_jax.errors import UserError, require
 from anon_jax.experiment import config, graph, identity, schema, shorthand
 from anon_jax.experiment.dp import exposure
 from anon_jax.experiment.identity import Identity
-from anon_jax.experiment.workdir import FORMAT, Result, Workdir
+from anon_jax.experiment.workdir import FORMAT, StageResult, Workdir
 from anon_jax.models import fingerprints
 from anon_jax.privacy.statement import Statement
 from anon_jax.runtime import storage
 
 
-def choose(identities: Mapping[str, Identity], known: Sequence[Result]) -> dict[str, Result]:
+def choose(identities: Mapping[str, Identity], known: Sequence[StageResult]) -> dict[str, StageResult]:
     """The best of the `known` results for each stage, and of equals the first; or else a new one."""
 
-    def preference(result: Result) -> tuple[bool, bool, bool]:
+    def preference(result: StageResult) -> tuple[bool, bool, bool]:
         """What this workdir has paid for is resumed, even if another run has since finished the stage."""
         return bool(result.mechanism and not result.lender), result.is_finished, not result.lender
 
-    chosen: dict[str, Result] = {}
+    chosen: dict[str, StageResult] = {}
     for stage, wanted in identities.items():
         equal = [r for r in known if r.stage == stage and not any(wanted.changes(r, chosen))]
         token = secrets.token_hex(6)
-        new = Result(
+        new = StageResult(
             stage,
             token,
             f"{stage}-{token}",
@@ -46,13 +46,13 @@ def choose(identities: Mapping[str, Identity], known: Sequence[Result]) -> dict[
     return chosen
 
 
-def own_results(workdir: Workdir, digest: Callable[[str], str] = lambda name: "") -> list[Result]:
+def own_results(workdir: Workdir, digest: Callable[[str], str] = lambda name: "") -> list[StageResult]:
     """An older format's are worked out from its config. It recorded no file, so today's stand for them."""
     content = workdir.read()
     if content["format"] == FORMAT:
         return workdir.results()
     recipe = config.resolve(content["config"])
-    folded, results = graph.fold(recipe.settings, recipe.stages), dict[str, Result]()
+    folded, results = graph.fold(recipe.settings, recipe.stages), dict[str, StageResult]()
     begun = list(identity.identities(recipe, folded, workdir, digest).values())
     for made in begun[: len(content["finished"]) + 1]:
         stage, after = made.stage, made.after(results)
@@ -61,7 +61,7 @@ def own_results(workdir: Workdir, digest: Callable[[str], str] = lambda name: ""
         files = [e for e in storage.entries(workdir.path / stage) if e.name == "pool.json" and is_finished]
         weights = fingerprints.of_weights(workdir.model_of(stage)) if is_finished else workdir.path.name
         token = identity.hashed([made.key, after, fingerprints.of_files(files), weights])
-        results[stage] = Result(
+        results[stage] = StageResult(
             stage,
             token,
             stage,
@@ -75,7 +75,7 @@ def own_results(workdir: Workdir, digest: Callable[[str], str] = lambda name: ""
     return list(results.values())
 
 
-def with_mechanisms(results: Sequence[Result], workdir: Workdir) -> list[Result]:
+def with_mechanisms(results: Sequence[StageResult], workdir: Workdir) -> list[StageResult]:
     """An older format did not record them, so they are planned again from its config."""
     content = workdir.read()
     if content["format"] == FORMAT:
@@ -89,7 +89,7 @@ def with_mechanisms(results: Sequence[Result], workdir: Workdir) -> list[Result]
     ]
 
 
-def offered(sweep: epath.Path, public: Sequence[str]) -> list[Result]:
+def offered(sweep: epath.Path, public: Sequence[str]) -> list[StageResult]:
     """What the runs of a sweep have finished, but for runs that declared more than this to be `public`."""
     found = []
     for path in sorted(storage.entries(sweep), key=str):
@@ -105,10 +105,10 @@ def offered(sweep: epath.Path, public: Sequence[str]) -> list[Result]:
     return found
 
 
-def usable(results: Sequence[Result], workdir: Workdir) -> list[Result]:
+def usable(results: Sequence[StageResult], workdir: Workdir) -> list[StageResult]:
     """The present ones first, and without the finished ones whose folder or run has since been removed."""
 
-    def is_there(result: Result) -> bool:
+    def is_there(result: StageResult) -> bool:
         if not result.lender:
             return not result.is_finished or workdir.holds(result)
         home = workdir.home(result)
@@ -117,13 +117,13 @@ def usable(results: Sequence[Result], workdir: Workdir) -> list[Result]:
     return list(filter(is_there, reversed(results)))
 
 
-def present(results: Sequence[Result], workdir: Workdir) -> dict[str, Result]:
+def present(results: Sequence[StageResult], workdir: Workdir) -> dict[str, StageResult]:
     """Those of a workdir's results that are not set aside, by stage."""
     aside = {row["token"] for row in workdir.read()["replaced"]}
     return {result.stage: result for result in results if result.token not in aside}
 
 
-def is_settled(chosen: Mapping[str, Result], known: Sequence[Result], workdir: Workdir) -> bool:
+def is_settled(chosen: Mapping[str, StageResult], known: Sequence[StageResult], workdir: Workdir) -> bool:
     """The workdir holds the chosen results in their places, all finished, and no other."""
     held, wanted = (
         {(r.token, r.lender) for r in each.values()} for each in (present(known, workdir), chosen)
@@ -157,8 +157,8 @@ def require_same_terms(recipe: config.Recipe, identities: Mapping[str, Identity]
 
 def require_no_unasked_charge(
     identities: Mapping[str, Identity],
-    chosen: Mapping[str, Result],
-    known: Sequence[Result],
+    chosen: Mapping[str, StageResult],
+    known: Sequence[StageResult],
     unpaid: Collection[str],
 ) -> None:
     """An unchanged line must not pay twice because a folder was deleted, or a recipe has since changed."""

@@ -18,7 +18,6 @@ from anon_jax.anonymization.rewriter import GENERALIZING, GENERIC
 from anon_jax.anonymizer.methods import Checked, Evidence
 from anon_jax.data import rounds
 from anon_jax.data.records import Record
-from anon_jax.errors import require
 from anon_jax.experiment import loading, sections
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.inference.language_model import Cost, among, naming
@@ -40,7 +39,7 @@ class Output(NamedTuple):
 
 def named_method(text: str, models: ModelRegistry) -> Method:
     """A model's name stands for the method that it was trained for."""
-    section = text if isinstance(text, sections.Method) else sections.Method(text)
+    section = text if isinstance(text, sections.MethodSection) else sections.MethodSection(text)
     section.require_no_typo(models.aliases)
     text = str(text)
     if (method := section.settings) is not None:
@@ -124,6 +123,4 @@ def _part_name(method: Method, records: Sequence[Record], context: Context) -> s
 def _memory(settings: Any, models: ModelRegistry) -> dict[str, Any]:
     if not (name := getattr(settings, "memory", "")):
         return {}
-    content = storage.read_json(path := storage.resolve(models.locate(name)) / MEMORY_FILE)
-    require(content.get("format") == FORMAT, f"{path} is not in format {FORMAT}; upgrade anon_jax")
-    return content["memory"]
+    return storage.read_versioned(storage.resolve(models.locate(name)) / MEMORY_FILE, FORMAT)["memory"]

@@ -14,7 +14,7 @@ from anon_jax.experiment.dp.protection import Protection
 from anon_jax.experiment.graph import RANDOM, Graph, Kind, Load, Product, Role
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.settings import Settings
-from anon_jax.experiment.workdir import RANDOM_MODEL, Result, Workdir
+from anon_jax.experiment.workdir import RANDOM_MODEL, StageResult, Workdir
 from anon_jax.privacy import statement
 
 TAUGHT_FILE, BUILT_FILE = "trajectories.jsonl", "questions.jsonl"
@@ -28,7 +28,7 @@ class Run:
     workdir: Workdir
     protection: Protection
     models: ModelRegistry
-    results: dict[str, Result]  # The one that was chosen for each stage.
+    results: dict[str, StageResult]  # The one that was chosen for each stage.
     _read: Callable[[str, str], list[Record]]
     stand_in: Callable[[str], dict[str, list[Record]]]  # The splits of a stage that has yet to build them.
     # While a stage runs under a privacy claim, the (source, split) pairs that it declared.

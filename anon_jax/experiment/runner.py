@@ -14,7 +14,7 @@ from anon_jax.experiment.dp import exposure
 from anon_jax.experiment.graph import RANDOM, Kind, Load, Role
 from anon_jax.experiment.identity import Identity
 from anon_jax.experiment.run import Run
-from anon_jax.experiment.workdir import Result, Workdir
+from anon_jax.experiment.workdir import StageResult, Workdir
 from anon_jax.models import hf_export, hf_files, tiny, token_classifier
 from anon_jax.privacy.statement import Statement
 from anon_jax.runtime import hosts, locks, preemption, storage
@@ -74,10 +74,10 @@ def run(recipe: config.Recipe, path: str, show: Callable[[str], object] = print,
 
 def _choose(
     state: Run, identities: Mapping[str, Identity], digest: Callable[[str], str], share: bool
-) -> list[Result]:
+) -> list[StageResult]:
     """Fills `state.results`, and returns all the results that the workdir has."""
 
-    def work() -> tuple[list[Result], dict[str, Result]]:
+    def work() -> tuple[list[StageResult], dict[str, StageResult]]:
         workdir = state.workdir
         own = reuse.with_mechanisms(reuse.own_results(workdir, digest), workdir)
         offered = reuse.offered(workdir.path.parent, state.settings.privacy.public) if share else []
@@ -88,7 +88,7 @@ def _choose(
     return known
 
 
-def _check(state: Run, known: Sequence[Result]) -> None:
+def _check(state: Run, known: Sequence[StageResult]) -> None:
     """All that can be refused beforehand is refused before the workdir takes this config."""
     state.settings.mesh.build()
     pending = [name for name in state.stages if not state.is_finished(name)]
@@ -109,7 +109,7 @@ def _check(state: Run, known: Sequence[Result]) -> None:
     state.protection.leaks = exposure.leaks(state)
 
 
-def _require_inputs_stay(state: Run, name: str, known: Sequence[Result]) -> None:
+def _require_inputs_stay(state: Run, name: str, known: Sequence[StageResult]) -> None:
     """A stage cannot read, by its path, a result that is about to be set aside or taken back."""
     workdir, chosen = state.workdir, {result.token for result in state.results.values()}
     present = {result.token for result in reuse.present(known, workdir).values()}
@@ -142,7 +142,7 @@ def _check_load(state: Run, load: Load) -> None:
         exposure.require_public_model(state, load.name)
 
 
-def _explain(state: Run, identities: Mapping[str, Identity], known: Sequence[Result]) -> None:
+def _explain(state: Run, identities: Mapping[str, Identity], known: Sequence[StageResult]) -> None:
     present = reuse.present(known, state.workdir)
     for stage, old in present.items():
         if stage not in identities:
@@ -164,7 +164,7 @@ def _explain(state: Run, identities: Mapping[str, Identity], known: Sequence[Res
             _log.info("%s: taking back %s", result.stage, result.aside)
 
 
-def _arrange(recipe: config.Recipe, state: Run, known: Sequence[Result]) -> None:
+def _arrange(recipe: config.Recipe, state: Run, known: Sequence[StageResult]) -> None:
     """Call it while holding the workdir, once the leaks are known."""
     protection, tokens = state.protection, {result.token for result in known}
     wanted = [
@@ -184,7 +184,7 @@ def _arrange(recipe: config.Recipe, state: Run, known: Sequence[Result]) -> None
         _write_random_model(state)
 
 
-def _judge_again(recipe: config.Recipe, state: Run, known: Sequence[Result]) -> None:
+def _judge_again(recipe: config.Recipe, state: Run, known: Sequence[StageResult]) -> None:
     """A finished workdir of format 1 may hold a claim that its graph does not bear out."""
     claim = Statement.load(state.workdir.path)
     if not claim or claim.void:
@@ -202,7 +202,7 @@ def _judge_again(recipe: config.Recipe, state: Run, known: Sequence[Result]) -> 
             state.protection.warn()
 
 
-def _judge_saved_config(recipe: config.Recipe, workdir: Workdir, known: Sequence[Result]) -> None:
+def _judge_saved_config(recipe: config.Recipe, workdir: Workdir, known: Sequence[StageResult]) -> None:
     """What a workdir of format 1 holds was made by its saved config, whatever the `recipe` keeps of that."""
     claim = Statement.load(workdir.path)
     if not claim or claim.void:

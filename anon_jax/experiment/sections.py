@@ -36,7 +36,7 @@ class KindOrModel(Section):
             require_choice(self.what, self, self.kinds)
 
 
-class Method(KindOrModel):
+class MethodSection(KindOrModel):
     """For a model, `settings` is None: only its files say which method it was trained for."""
 
     what = "method"
@@ -46,11 +46,11 @@ class Method(KindOrModel):
         return None if self.is_model else super().build(path)
 
 
-class TaskMethod(Method):
-    kinds: ClassVar[Mapping[str, type]] = {**Method.kinds, TASK_PROMPT: OnePass}
+class TaskMethodSection(MethodSection):
+    kinds: ClassVar[Mapping[str, type]] = {**MethodSection.kinds, TASK_PROMPT: OnePass}
 
 
-class Attacker(KindOrModel):
+class AttackerSection(KindOrModel):
     what = "attacker"
     kinds = attacks.ATTACKS
 
@@ -58,7 +58,7 @@ class Attacker(KindOrModel):
         return attacks.Options(str(self)) if self.is_model else super().build(path)
 
 
-class Task(Section):
+class TaskSection(Section):
     """Empty is none."""
 
     what = "task"
@@ -72,7 +72,7 @@ class Task(Section):
         return task
 
 
-class RewardTerm(Section):
+class RewardTermSection(Section):
     what = "reward term"
     kinds = TERMS
 

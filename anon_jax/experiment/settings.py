@@ -4,7 +4,7 @@ import dataclasses
 
 from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.errors import require, require_choice
-from anon_jax.experiment.dp.budgeting import Privacy
+from anon_jax.experiment.dp.budgeting import PrivacySettings
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.remote import Remote
 from anon_jax.models import attention
@@ -35,7 +35,7 @@ class Settings:
     mesh: MeshShape = dataclasses.field(default_factory=MeshShape)
     batching: Batching = dataclasses.field(default_factory=Batching)
     remote: Remote = dataclasses.field(default_factory=Remote)
-    privacy: Privacy = dataclasses.field(default_factory=Privacy)
+    privacy: PrivacySettings = dataclasses.field(default_factory=PrivacySettings)
     corpus: Corpus = dataclasses.field(default_factory=Corpus)
 
     def __post_init__(self) -> None:

@@ -39,7 +39,7 @@ def write(folder: Path, cases: Sequence[Case]) -> list[str]:
         (folder / "sheets" / f"{kind}.txt").write_text(instructions, encoding="utf-8")
     for name, rows in (sheets := blind.sheets(cases)).items():
         user_files.write_table(str(folder / "sheets" / f"{name}.jsonl"), "jsonl", rows)
-    storage.write_json(folder / "key.json", {"format": FORMAT, "cases": list(map(dataclasses.asdict, cases))})
+    storage.write_versioned(folder / "key.json", FORMAT, {"cases": list(map(dataclasses.asdict, cases))})
     return list(sheets)
 
 
@@ -89,12 +89,12 @@ def read(folder: Path) -> dict[str, Any]:
 
 
 def render(result: Mapping[str, Any]) -> str:
-    styles = {"removed": "{:.0%}", "usable": "{:.0%}", "meaning": "{:.1f}", "invented": "{:.0%}"}
+    templates = {"removed": "{:.0%}", "usable": "{:.0%}", "meaning": "{:.1f}", "invented": "{:.0%}"}
     parts = []
     for name, group in result["readings"].items():
         rows = [
             {"method": method}
-            | {key: cells.interval(row[key], template) for key, template in styles.items()}
+            | {key: cells.interval(row[key], template) for key, template in templates.items()}
             | {"withheld": f"{row['withheld']:.0%}"}
             for method, row in group["methods"].items()
         ]
@@ -109,8 +109,7 @@ def render(result: Mapping[str, Any]) -> str:
 
 def _cases(folder: Path) -> list[Case]:
     require((folder / "key.json").exists(), f"{folder} holds no key.json; make one with --sheets")
-    content = storage.read_json(folder / "key.json")
-    require(content.get("format") == FORMAT, f"{folder} is not in format {FORMAT}; upgrade anon_jax")
+    content = storage.read_versioned(folder / "key.json", FORMAT)
     return [Case(**case) for case in content["cases"]]
 
 

@@ -24,7 +24,7 @@ MOST_POINTS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Point:
+class SweepPoint:
     values: dict[str, Any]  # What sets it apart.
     recipe: config.Recipe | None
     fault: str = ""  # Why it has no recipe.
@@ -59,7 +59,7 @@ def points(
     grid: Mapping[str, Sequence[Any]],
     seeds: Sequence[str],
     path: str = "",
-) -> list[Point]:
+) -> list[SweepPoint]:
     """With no `grid`, the config's `get_sweep()` gives one, or a list of points. A faulty point is kept."""
     base, own = config.read(name)
     chosen: Any = grid or own or ([{}] if seeds else None)
@@ -69,11 +69,11 @@ def points(
         require(lists, "get_sweep() must give a list of values for each key")
         keys = list(chosen)
         chosen = (dict(zip(keys, values, strict=True)) for values in itertools.product(*chosen.values()))
-    found: dict[str, Point] = {}
+    found: dict[str, SweepPoint] = {}
     for values, seed in ((values, seed) for values in chosen for seed in seeds or [""]):
         require(isinstance(values, Mapping), "get_sweep() must give a dict of lists, or a list of dicts")
         require(not seed or "seed" not in values, "give seeds in the grid or in --seeds, not in both")
-        point = Point(dict(values) | ({"seed": seed} if seed else {}), None)
+        point = SweepPoint(dict(values) | ({"seed": seed} if seed else {}), None)
         require(len(found) < MOST_POINTS, f"a sweep has at most {MOST_POINTS} points")
         for key in point.values:
             require(key not in overrides, f"{key} is both swept and set by --config.{key}")
@@ -97,16 +97,16 @@ def _former_defaults(path: str) -> dict[str, Any] | None:
 
 
 def _resolve(
-    point: Point, base: dict[str, Any], overrides: Mapping[str, str], former: dict[str, Any]
-) -> Point:
+    point: SweepPoint, base: dict[str, Any], overrides: Mapping[str, str], former: dict[str, Any]
+) -> SweepPoint:
     try:
-        return Point(point.values, config.customized(base, {**overrides, **point.values}, former))
+        return SweepPoint(point.values, config.customized(base, {**overrides, **point.values}, former))
     except UserError as error:
-        return Point(point.values, None, str(error))
+        return SweepPoint(point.values, None, str(error))
 
 
 class Sweep:
-    def __init__(self, path: str, points: list[Point]):
+    def __init__(self, path: str, points: list[SweepPoint]):
         require(path, "the workdir's path is empty")
         self.path, self.points = storage.resolve(path), points
         self._digest = functools.cache(identity.content_digest)
@@ -114,8 +114,7 @@ class Sweep:
         usable = marker in entries or not (entries or self.path.is_file())
         require(usable, f"{self.path} is neither empty nor a sweep; choose another --workdir")
         if marker in entries:
-            known = storage.read_json(marker).get("format") == FORMAT
-            require(known, f"{marker} is not in format {FORMAT}; upgrade anon_jax")
+            storage.read_versioned(marker, FORMAT)
 
     @property
     def results(self) -> epath.Path:
@@ -125,12 +124,12 @@ class Sweep:
 
     def create(self) -> None:
         if not (self.path / "sweep.json").exists():
-            storage.write_json(self.path / "sweep.json", {"format": FORMAT})
+            storage.write_versioned(self.path / "sweep.json", FORMAT, {})
 
-    def workdir(self, point: Point) -> Workdir:
+    def workdir(self, point: SweepPoint) -> Workdir:
         return Workdir(str(self.path / point.name))
 
-    def is_finished(self, point: Point) -> bool:
+    def is_finished(self, point: SweepPoint) -> bool:
         workdir = self.workdir(point)
         if not (workdir.finished() and (identities := self._identities(point))):
             return False
@@ -162,14 +161,14 @@ class Sweep:
         for first, wanted in books.values():
             first.ledger.require_room(first.privacy.terms(first.ledger), [*filter(None, wanted.values())])
 
-    def failure(self, point: Point) -> str:
+    def failure(self, point: SweepPoint) -> str:
         note = self._note(point)
         return point.fault or (note.read_text() if note.exists() else "")
 
-    def fail(self, point: Point, cause: str) -> None:
+    def fail(self, point: SweepPoint, cause: str) -> None:
         storage.write(self._note(point), cause.encode(errors="replace"))
 
-    def run(self, point: Point, show: Callable[[str], object]) -> None:
+    def run(self, point: SweepPoint, show: Callable[[str], object]) -> None:
         hosts.lead(self.create)
         hosts.lead(lambda: self._note(point).unlink(missing_ok=True))
         if not point.recipe:
@@ -181,7 +180,7 @@ class Sweep:
                 self.fail(point, str(error) if isinstance(error, UserError) else type(error).__name__)
             raise
 
-    def _identities(self, point: Point) -> dict[str, Identity]:
+    def _identities(self, point: SweepPoint) -> dict[str, Identity]:
         """Empty for a faulty point, which says why when it is run."""
         if not (recipe := point.recipe):
             return {}
@@ -191,5 +190,5 @@ class Sweep:
         except UserError:
             return {}
 
-    def _note(self, point: Point) -> epath.Path:
+    def _note(self, point: SweepPoint) -> epath.Path:
         return self.path / "failures" / f"{point.name}.txt"

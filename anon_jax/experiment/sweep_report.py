@@ -4,9 +4,9 @@ import json
 import statistics
 from typing import Any
 
-from anon_jax.experiment.sweep import Point, Sweep
+from anon_jax.experiment.sweep import Sweep, SweepPoint
 from anon_jax.reports import html, markdown, plots, stored, table
-from anon_jax.reports.table import Report, Row
+from anon_jax.reports.table import Report, ReportRow
 from anon_jax.runtime import hosts, locks, storage
 
 _RUNS = "Runs"
@@ -19,7 +19,8 @@ class Results:
         self.runs: list[dict[str, Any]] = []
         self.rows: list[dict[str, Any]] = []  # Those of every report, each with its point and stage.
         self.curves: list[plots.Curve] = []
-        self.compared: list[Row] = []  # Each run's main figures. A method is a setting, and a group a stage.
+        # Each run's main figures. A method is a setting, and a group a stage.
+        self.compared: list[ReportRow] = []
         for index, point in enumerate(sweep.points):
             is_finished = sweep.is_finished(point)
             cause = "" if is_finished else sweep.failure(point)
@@ -29,7 +30,7 @@ class Results:
             for stage in point.recipe.stages if point.recipe and is_finished else ():
                 self._add_stage(sweep, index, point, stage)
 
-    def _add_stage(self, sweep: Sweep, index: int, point: Point, stage: str) -> None:
+    def _add_stage(self, sweep: Sweep, index: int, point: SweepPoint, stage: str) -> None:
         workdir, setting = sweep.workdir(point), _setting(point.values)
         last = None  # Of the validation, or else of the training.
         for log, file in _LOGS.items():
@@ -38,7 +39,7 @@ class Results:
             if values := {step["step"]: step[key] for step in steps if key in step}:  # DP-SGD logs neither.
                 curve = plots.Curve(f"{stage}: {log} {key}", setting, list(values), list(values.values()))
                 self.curves.append(curve)
-                last = Row(setting, f"last_{log}_{key}", stage, curve.values[-1])
+                last = ReportRow(setting, f"last_{log}_{key}", stage, curve.values[-1])
         if last:
             self.compared.append(last)
             self.rows.append({"point": index, "stage": stage} | last._replace(method=stage)._asdict())
@@ -46,7 +47,9 @@ class Results:
             if (path := folder / "report.json").exists():
                 report = stored.read(path)
                 self.rows += [{"point": index, "stage": stage} | row._asdict() for row in report.rows]
-                self.compared += [Row(setting, key, stage, value) for key, value in _main(report).items()]
+                self.compared += [
+                    ReportRow(setting, key, stage, value) for key, value in _main(report).items()
+                ]
 
     def over_seeds(self) -> Report:
         report = Report("Sweep", notes=["A mean over seeds, and one deviation either side."], digits=3)
@@ -75,8 +78,8 @@ def write(sweep: Sweep) -> None:
         figures = plots.intervals([row for row in report.rows if row.group != _RUNS], results.compared)
         curves = plots.training(results.curves)
         storage.make_private(folder)
-        content = {"format": table.FORMAT, "runs": results.runs, "rows": results.rows}
-        storage.write_json(folder / "results.json", content)
+        content = {"runs": results.runs, "rows": results.rows}
+        storage.write_versioned(folder / "results.json", table.FORMAT, content)
         storage.write(folder / "results.md", markdown.render(report).encode(errors="replace"))
         storage.write(folder / "results.html", html.render(report, {"Figures": figures, "Training": curves}))
         storage.write(folder / "results.png", figures)

@@ -27,8 +27,8 @@ def examples(task: tasks.Task, load: Source, split: str, limit: int) -> list[Rec
 @dataclasses.dataclass(frozen=True)
 class TaskBenchmark(Benchmark):
     # As for `evaluate`, or `task_prompt`: one pass with the instruction that was written for the task.
-    methods: tuple[sections.TaskMethod, ...] = ()
-    task: sections.Task = sections.Task("synthpai")  # It brings the data and the measures.
+    methods: tuple[sections.TaskMethodSection, ...] = ()
+    task: sections.TaskSection = sections.TaskSection("synthpai")  # It brings the data and the measures.
 
     original: ClassVar[str] = "unprotected"
     axes: ClassVar[tuple[str, str]] = ("utility", "privacy")
@@ -49,7 +49,7 @@ class TaskBenchmark(Benchmark):
     def check_task(self, load: Source, models: ModelRegistry) -> None:
         rewriting.check(self.task.settings, models)
 
-    def method(self, text: sections.Method, models: ModelRegistry) -> Any:
+    def method(self, text: sections.MethodSection, models: ModelRegistry) -> Any:
         if text.kind != sections.TASK_PROMPT:
             return rewriting.named_method(text, models)
         instruction = getattr(self.task.settings, "instruction", "")

@@ -26,7 +26,7 @@ _DIGESTS = "digests.json"
 
 
 @dataclasses.dataclass(frozen=True)
-class Result:
+class StageResult:
     """One run of one stage, finished or not."""
 
     stage: str
@@ -63,9 +63,7 @@ class Workdir:
         empty: dict[str, Any] = {"results": {}, "replaced": [], "moves": []}
         if not self.exists():
             return empty | {"format": FORMAT, "finished": []}
-        content = storage.read_json(self._file)
-        is_known = content.get("format") in (1, 2, FORMAT)
-        require(is_known, f"{self._file} is not in format {FORMAT}; upgrade anon_jax")
+        content = storage.read_versioned(self._file, FORMAT)
         return content if content["format"] == FORMAT else content | empty
 
     def former_defaults(self) -> dict[str, Any] | None:
@@ -91,19 +89,23 @@ class Workdir:
     def finished(self) -> list[str]:
         return self.read()["finished"]
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[StageResult]:
         """Those that were set aside, and then the present ones."""
         content, digests = self.read(), self._digests()
         present = [
             row | {"is_finished": row["stage"] in content["finished"]} for row in content["results"].values()
         ]
-        return [Result(**row, files=digests.get(row["token"], {})) for row in content["replaced"] + present]
+        return [
+            StageResult(**row, files=digests.get(row["token"], {})) for row in content["replaced"] + present
+        ]
 
-    def result(self, stage: str) -> Result | None:
+    def result(self, stage: str) -> StageResult | None:
         row = self.read()["results"].get(stage)
-        return row and Result(**row)
+        return row and StageResult(**row)
 
-    def arrange(self, config: dict[str, Any], known: Sequence[Result], wanted: Sequence[Result]) -> None:
+    def arrange(
+        self, config: dict[str, Any], known: Sequence[StageResult], wanted: Sequence[StageResult]
+    ) -> None:
         """Takes this config, puts the `wanted` results in place, and sets the other `known` ones aside."""
 
         def work() -> None:
@@ -136,7 +138,7 @@ class Workdir:
 
         hosts.lead(work)
 
-    def begin(self, result: Result) -> None:
+    def begin(self, result: StageResult) -> None:
         def work() -> None:
             content = self.read()
             if result.stage not in content["results"]:
@@ -166,18 +168,18 @@ class Workdir:
         require(same, f"the data of stage {stage} changed since it began; restore it or use a new --workdir")
         self.update(stage, data=fingerprint)
 
-    def home(self, result: Result | None) -> "Workdir":
+    def home(self, result: StageResult | None) -> "Workdir":
         """The workdir that holds a result's files."""
         return Workdir(str(self.path.parent / result.lender)) if result and result.lender else self
 
-    def locate(self, result: Result) -> epath.Path:
+    def locate(self, result: StageResult) -> epath.Path:
         content = (home := self.home(result)).read()
         require(not content["moves"], f"{home.path} was stopped while it set results aside; run it again")
         present = content["results"].get(result.stage, {}).get("token")
         is_in_place = content["format"] < FORMAT or present == result.token
         return home.path / (result.stage if is_in_place else result.aside)
 
-    def holds(self, result: Result) -> bool:
+    def holds(self, result: StageResult) -> bool:
         """Whether one of its own results has a folder, or may have been in a private/ that was removed."""
         from anon_jax.privacy import statement  # Its accountant takes seconds to import.
 
@@ -225,7 +227,7 @@ class Workdir:
         files = [folder / _DIGESTS for folder in (self.path, self.private) if (folder / _DIGESTS).exists()]
         return {token: digests for file in files for token, digests in storage.read_json(file).items()}
 
-    def _save_digests(self, results: Sequence[Result]) -> None:
+    def _save_digests(self, results: Sequence[StageResult]) -> None:
         """A digest of protected data would let anyone test a guess at it, so it is confidential."""
         saved = self._digests()
         if new := {
@@ -234,7 +236,7 @@ class Workdir:
             storage.write_json((self.private if self.private.exists() else self.path) / _DIGESTS, saved | new)
 
 
-def _row(result: Result) -> dict[str, Any]:
+def _row(result: StageResult) -> dict[str, Any]:
     return {key: value for key, value in vars(result).items() if key != "files"}
 
 

@@ -18,7 +18,7 @@ class _Platform(NamedTuple):
 
 _CPU = _Platform(row_length=256, sequences=16, cheap_tokens=64)
 _ACCELERATOR = _Platform(row_length=2048, sequences=64, cheap_tokens=256)
-_FULL_SLOTS = 1024  # Longer sequences get fewer lanes, so that the cache grows no further.
+_FULL_CAPACITY = 1024  # Longer sequences get fewer slots, so that the cache grows no further.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,14 +40,14 @@ class Batching:
     def pack(self, groups: Sequence[Sequence[packing.Example]], mesh: AnyMesh) -> list[packing.Packed]:
         return packing.pack(groups, self.length(mesh), self.rows * sharding.ways(mesh, "batch"))
 
-    def lanes(self, sequences: int, slots: int, mesh: AnyMesh) -> tuple[int, int]:
+    def slots(self, sequences: int, capacity: int, mesh: AnyMesh) -> tuple[int, int]:
         """How many sequences to decode at once, and how many tokens each is fed in a step.
 
         A step costs a fixed time plus a time for each token, and each drafted token is less likely to be kept
-        than the one before. So the best draft shortens with the square root of the lanes.
+        than the one before. So the best draft shortens with the square root of the slots.
         """
         platform, devices = _platform(mesh), sharding.ways(mesh, "batch")
-        most = self.sequences or max(1, platform.sequences * _FULL_SLOTS // max(slots, _FULL_SLOTS))
+        most = self.sequences or max(1, platform.sequences * _FULL_CAPACITY // max(capacity, _FULL_CAPACITY))
         each = min(most, packing.bucket(sequences, devices) // devices)
         return each * devices, 1 + min(self.draft, round((platform.cheap_tokens / each) ** 0.5))
 

@@ -1,11 +1,11 @@
 """The compiled decoding loop, which drafts from the source text and verifies exactly.
 
-A step feeds each lane its last token and a draft of the next few, and draws a token after every one of them.
+A step feeds each slot its last token and a draft of the next few, and draws a token after every one of them.
 Draws are kept for as long as the draft foretold them, and so is the first that it did not. A draw's random
 key is made from the seed, the prompt's index, the sample's index and the position. So a draft, like the rest
 of the batch, decides how soon a token comes and, rounding aside, never which.
 
-Shapes: L lanes, T tokens a lane a step, S slots a lane.
+Shapes: B slots, T tokens a slot a step, S tokens that a slot can hold.
 """
 
 import functools
@@ -24,27 +24,27 @@ MOST_BANNED = 128  # Tokens, for one prompt.
 _CONTEXT = 8  # Tokens compared to find the place being copied.
 
 
-class Lanes(NamedTuple):
-    """One sequence a lane. All but its last token are in the cache."""
+class Slots(NamedTuple):
+    """One sequence a slot. All but its last token are in the cache."""
 
-    tokens: Any  # [L, S] the prompt, then the reply
-    log_probs: Any  # [L, S]
-    length: Any  # [L]
-    end: Any  # [L] the length at which it stops
-    passes: Any  # [L] the steps that it has taken
-    stream: Any  # [L, 2] the prompt's index and the sample's
-    banned: Any = None  # [L, MOST_BANNED] tokens that may not be drawn, then -1
+    tokens: Any  # [B, S] the prompt, then the reply
+    log_probs: Any  # [B, S]
+    length: Any  # [B]
+    end: Any  # [B] the length at which it stops
+    passes: Any  # [B] the steps that it has taken
+    stream: Any  # [B, 2] the prompt's index and the sample's
+    banned: Any = None  # [B, MOST_BANNED] tokens that may not be drawn, then -1
 
     @classmethod
-    def idle(cls, lanes: int, slots: int, bans: bool = False) -> "Lanes":
+    def idle(cls, slots: int, capacity: int, bans: bool = False) -> "Slots":
         return cls(
-            tokens=np.zeros((lanes, slots), np.int32),
-            log_probs=np.zeros((lanes, slots), np.float32),
-            length=np.ones(lanes, np.int32),
-            end=np.ones(lanes, np.int32),
-            passes=np.zeros(lanes, np.int32),
-            stream=np.zeros((lanes, 2), np.int32),
-            banned=np.full((lanes, MOST_BANNED), -1, np.int32) if bans else None,
+            tokens=np.zeros((slots, capacity), np.int32),
+            log_probs=np.zeros((slots, capacity), np.float32),
+            length=np.ones(slots, np.int32),
+            end=np.ones(slots, np.int32),
+            passes=np.zeros(slots, np.int32),
+            stream=np.zeros((slots, 2), np.int32),
+            banned=np.full((slots, MOST_BANNED), -1, np.int32) if bans else None,
         )
 
     @property
@@ -58,8 +58,8 @@ def draft(tokens_S: jax.Array, length: jax.Array, count: int) -> jax.Array:
     A match k tokens back counts 2^-k. A mismatch does not end the comparison, so the copy is picked up again
     straight after a replaced word.
     """
-    slot, back = jnp.arange(len(tokens_S)), jnp.arange(1, _CONTEXT + 1)[:, None]
-    same = (tokens_S[slot - back] == tokens_S[length - back]) & (slot >= back) & (slot < length)
+    index, back = jnp.arange(len(tokens_S)), jnp.arange(1, _CONTEXT + 1)[:, None]
+    same = (tokens_S[index - back] == tokens_S[length - back]) & (index >= back) & (index < length)
     return tokens_S[(same * 0.5**back).sum(0).argmax() + jnp.arange(count)]
 
 
@@ -71,20 +71,20 @@ def _without(log_probs: jax.Array, allowed: Any) -> jax.Array:
 def decode(
     model: Model,
     cache: Cache,
-    lanes: Lanes,
+    slots: Slots,
     key: jax.Array,
     busy: jax.Array,
     sampling: Sampling,
     stop_ids: Tokens,
     width: int,
-) -> tuple[Cache, Lanes]:
-    """Steps while more than `busy` lanes are active, and every lane has room."""
+) -> tuple[Cache, Slots]:
+    """Steps while more than `busy` slots are active, and every slot has room."""
     decoder = model.decoder()
-    slot, offset = jnp.arange(lanes.tokens.shape[1]), jnp.arange(width)
+    index, offset = jnp.arange(slots.tokens.shape[1]), jnp.arange(width)
     allowed: Any = True
-    if lanes.banned is not None:
+    if slots.banned is not None:
         every = jnp.ones(model.spec.arch.vocab + 1, bool)  # The last place takes the padding.
-        allowed = jax.vmap(lambda banned: every.at[banned].set(False))(lanes.banned)[:, None, :-1]
+        allowed = jax.vmap(lambda banned: every.at[banned].set(False))(slots.banned)[:, None, :-1]
 
     def draw(log_probs: jax.Array, stream: jax.Array, position: jax.Array) -> jax.Array:
         if sampling.temperature == 0:
@@ -93,33 +93,33 @@ def decode(
         weights = jnp.exp(truncate(log_probs, sampling))
         return categorical(weights, jax.random.uniform(own, (2,)))
 
-    def step(state: tuple[Cache, Lanes]) -> tuple[Cache, Lanes]:
-        cache, lanes = state
-        last = lanes.length - 1
-        drafts = jax.vmap(draft, (0, 0, None))(lanes.tokens, lanes.length, width - 1)
-        inputs = jnp.concatenate([jnp.take_along_axis(lanes.tokens, last[:, None], 1), drafts], 1)
+    def step(state: tuple[Cache, Slots]) -> tuple[Cache, Slots]:
+        cache, slots = state
+        last = slots.length - 1
+        drafts = jax.vmap(draft, (0, 0, None))(slots.tokens, slots.length, width - 1)
+        inputs = jnp.concatenate([jnp.take_along_axis(slots.tokens, last[:, None], 1), drafts], 1)
         positions = last[:, None] + offset
-        hidden, updates = decoder(inputs, positions, slot <= positions[..., None], cache, last)
+        hidden, updates = decoder(inputs, positions, index <= positions[..., None], cache, last)
         log_probs = tempered(decoder.logits(hidden), sampling)
-        choices = log_probs if lanes.banned is None else _without(log_probs, allowed)
-        drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(choices, lanes.stream, positions)
+        choices = log_probs if slots.banned is None else _without(log_probs, allowed)
+        drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(choices, slots.stream, positions)
 
         stops = jnp.isin(drawn, jnp.array(stop_ids, int))
         foretold = (drawn[:, :-1] == drafts) & ~stops[:, :-1]
-        count = jnp.minimum(1 + jnp.cumprod(foretold, 1).sum(1), lanes.end - lanes.length)
+        count = jnp.minimum(1 + jnp.cumprod(foretold, 1).sum(1), slots.end - slots.length)
         stopped = (stops & (offset < count[:, None])).any(1)
         append = jax.vmap(functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
         chosen = jnp.take_along_axis(log_probs, drawn[..., None], -1)[..., 0]
-        lanes = lanes._replace(
-            tokens=append(lanes.tokens, drawn, lanes.length),
-            log_probs=append(lanes.log_probs, chosen, lanes.length),
-            length=lanes.length + count,
-            end=jnp.where(stopped, lanes.length + count, lanes.end),
-            passes=lanes.passes + lanes.active,
+        slots = slots._replace(
+            tokens=append(slots.tokens, drawn, slots.length),
+            log_probs=append(slots.log_probs, chosen, slots.length),
+            length=slots.length + count,
+            end=jnp.where(stopped, slots.length + count, slots.end),
+            passes=slots.passes + slots.active,
         )
-        return [accept(model.spec, old, new, count) for old, new in zip(cache, updates, strict=True)], lanes
+        return [accept(model.spec, old, new, count) for old, new in zip(cache, updates, strict=True)], slots
 
-    def goes_on(state: tuple[Cache, Lanes]) -> jax.Array:
-        return (state[1].active.sum() > busy) & (state[1].length.max() + width <= len(slot))
+    def goes_on(state: tuple[Cache, Slots]) -> jax.Array:
+        return (state[1].active.sum() > busy) & (state[1].length.max() + width <= len(index))
 
-    return jax.lax.while_loop(goes_on, step, (cache, lanes))
+    return jax.lax.while_loop(goes_on, step, (cache, slots))

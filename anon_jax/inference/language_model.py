@@ -66,7 +66,7 @@ class Cost:
 
 
 @dataclasses.dataclass(frozen=True)
-class Metered:
+class TokenCountingModel:
     """A model that adds its tokens to `cost`. Scoring reads each prompt once, and then every candidate."""
 
     model: LanguageModel

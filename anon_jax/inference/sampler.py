@@ -1,7 +1,7 @@
-"""Samples many prompts through a few decoding lanes, refilling each lane as its sequence ends.
+"""Samples many prompts through a few decode slots, refilling each slot as its sequence ends.
 
 Prompts are computed on packed rows, where a shared instruction and a group's prompt stand once, and each
-sequence's keys are copied from there into its lane. The host is needed only to refill, and to resize.
+sequence's keys are copied from there into its slot. The host is needed only to refill, and to resize.
 """
 
 import collections
@@ -22,9 +22,9 @@ from anon_jax.runtime import hosts, preemption
 from anon_jax.tokens import packing
 from anon_jax.tokens.chat import Tokens
 
-_FEWEST_SLOTS = 128
+_MIN_CAPACITY = 128
 _FIRST_TOKENS = 48  # The room for a reply that a new cache has.
-_REFILL_SHARE = 8  # The loop returns to the host once one lane in this many has finished.
+_REFILL_SHARE = 8  # The loop returns to the host once one slot in this many has finished.
 _PACKED_TOGETHER = 64  # Prompts, at least. Packing many at once fills rows better, and takes quadratic time.
 
 _empty_cache = jax.jit(cache.empty, static_argnums=(0, 1, 2))
@@ -67,24 +67,24 @@ def sample(
     key, results = jax.random.key(seed), {}
     mesh, room = model.spec.mesh, batching.draft + 1
     needs = [len(prompt) + limit + room for prompt, limit in zip(prompts, limits, strict=True)]
-    most, _ = batching.lanes(len(prompts) * samples, _FEWEST_SLOTS, mesh)
-    for slots, wave in _waves(needs, few=2 * most):
-        lanes, width = batching.lanes(len(wave) * samples, slots, mesh)
-        # A step reads all slots, and most replies end far short of their limit, so the cache starts small.
+    most, _ = batching.slots(len(prompts) * samples, _MIN_CAPACITY, mesh)
+    for capacity, wave in _waves(needs, few=2 * most):
+        slots, width = batching.slots(len(wave) * samples, capacity, mesh)
+        # A step reads the whole cache, and most replies end far short of their limit, so it starts small.
         longest = max(len(prompts[i]) + min(limits[i], _FIRST_TOKENS) for i in wave)
-        pool = _Pool(model, prompts, limits, banned, lanes, slots_for(longest + room))
-        jobs, waiting = _prefill(model, prompts, wave, samples, batching, lanes), len(wave) * samples
-        # Long sequences end unevenly enough to pay for one more program, with half the lanes.
-        half, half_width = batching.lanes(lanes // 2, slots, mesh)
-        half = half if slots > 2 * _FEWEST_SLOTS and 2 < half < lanes else 0
-        while waiting or pool.lanes.active.any():
+        pool = _Pool(model, prompts, limits, banned, slots, capacity_for(longest + room))
+        jobs, waiting = _prefill(model, prompts, wave, samples, batching, slots), len(wave) * samples
+        # Long sequences end unevenly enough to pay for one more program, with half the slots.
+        half, half_width = batching.slots(slots // 2, capacity, mesh)
+        half = half if capacity > 2 * _MIN_CAPACITY and 2 < half < slots else 0
+        while waiting or pool.slots.active.any():
             preemption.check()
             waiting -= pool.admit(jobs)
-            if not waiting and pool.lanes.active.sum() <= half:
-                lanes, width, half = half, half_width, 0
-            pool.resize(lanes, room)
+            if not waiting and pool.slots.active.sum() <= half:
+                slots, width, half = half, half_width, 0
+            pool.resize(slots, room)
             for index, number, drawn in pool.run(
-                key, lanes - pool.refill if waiting else half, sampling, stop_ids, width
+                key, slots - pool.refill if waiting else half, sampling, stop_ids, width
             ):
                 results[index, number] = drawn
                 progress(1)
@@ -92,31 +92,33 @@ def sample(
     return [[results[index, number] for number in range(samples)] for index in range(len(prompts))]
 
 
-def slots_for(tokens: int) -> int:
-    return packing.bucket(tokens, _FEWEST_SLOTS)
+def capacity_for(tokens: int) -> int:
+    return packing.bucket(tokens, _MIN_CAPACITY)
 
 
 def _waves(needs: Sequence[int], few: int) -> Iterator[tuple[int, list[int]]]:
-    """Groups the prompts by the slots that their lanes need, so that one long prompt does not slow them all.
+    """Groups the prompts by the capacity that their slots need, so that one long prompt does not slow all.
 
-    The longest go first, so that lanes end together. A wave ends with idle lanes, so it takes in somewhat
+    The longest go first, so that slots end together. A wave ends with idle slots, so it takes in somewhat
     shorter prompts while it has few or would leave few.
     """
     order = collections.deque(sorted(range(len(needs)), key=lambda index: -needs[index]))
     while order:
-        slots, wave = slots_for(needs[order[0]]), [order.popleft()]
+        capacity, wave = capacity_for(needs[order[0]]), [order.popleft()]
         while order:
-            if slots_for(needs[order[0]]) < (slots // 4 if min(len(wave), len(order)) < few else slots):
+            if capacity_for(needs[order[0]]) < (
+                capacity // 4 if min(len(wave), len(order)) < few else capacity
+            ):
                 break
             wave.append(order.popleft())
-        yield slots, wave
+        yield capacity, wave
 
 
 def _prefill(
-    model: Model, prompts: Sequence[Tokens], wave: list[int], samples: int, batching: Batching, lanes: int
+    model: Model, prompts: Sequence[Tokens], wave: list[int], samples: int, batching: Batching, slots: int
 ) -> Iterator[_Job]:
-    """Computes a microbatch of prompts only when a lane wants one of them."""
-    size = max(_PACKED_TOGETHER, 2 * lanes)
+    """Computes a microbatch of prompts only when a slot wants one of them."""
+    size = max(_PACKED_TOGETHER, 2 * slots)
     for start in range(0, len(wave), size):
         chosen = wave[start : start + size]
         microbatches = batching.pack([[packing.Example(prompts[i], ())] for i in chosen], model.spec.mesh)
@@ -127,7 +129,7 @@ def _prefill(
 
 
 class _Pool:
-    """The lanes, with their cache on the devices and their tokens on the host."""
+    """The slots, with their cache on the devices and their tokens on the host."""
 
     def __init__(
         self,
@@ -135,17 +137,17 @@ class _Pool:
         prompts: Sequence[Tokens],
         limits: Sequence[int],
         banned: Sequence[Tokens],
-        lanes: int,
         slots: int,
+        capacity: int,
     ):
         self._model, self._prompts, self._limits, self._banned = model, prompts, limits, banned
-        self._cache = _empty_cache(model.spec, lanes, slots)
-        self.refill = max(1, lanes // _REFILL_SHARE)
-        self.lanes = decoding.Lanes.idle(lanes, slots, bool(banned))
+        self._cache = _empty_cache(model.spec, slots, capacity)
+        self.refill = max(1, slots // _REFILL_SHARE)
+        self.slots = decoding.Slots.idle(slots, capacity, bool(banned))
 
     def admit(self, jobs: Iterator[_Job]) -> int:
-        """Starts a job in each free lane, and returns how many it started."""
-        count, pairs = 0, zip(np.flatnonzero(~self.lanes.active).tolist(), jobs, strict=False)
+        """Starts a job in each free slot, and returns how many it started."""
+        count, pairs = 0, zip(np.flatnonzero(~self.slots.active).tolist(), jobs, strict=False)
         for _, together in itertools.groupby(pairs, lambda pair: id(pair[1].keys)):
             while chunk := list(itertools.islice(together, self.refill)):
                 self._start(chunk)
@@ -153,18 +155,18 @@ class _Pool:
         return count
 
     def _start(self, chunk: list[tuple[int, _Job]]) -> None:
-        lanes, (size, slots) = self.lanes, self.lanes.tokens.shape
+        slots, (size, capacity) = self.slots, self.slots.tokens.shape
         where, (rows, counts) = np.full(self.refill, size), np.zeros((2, self.refill), int)
-        nodes = np.zeros((self.refill, slots), int)
-        for i, (lane, job) in enumerate(chunk):
+        nodes = np.zeros((self.refill, capacity), int)
+        for i, (slot, job) in enumerate(chunk):
             prompt = self._prompts[job.prompt]
-            lanes.tokens[lane, : len(prompt)], lanes.stream[lane] = prompt, (job.prompt, job.sample)
-            lanes.length[lane], lanes.end[lane] = len(prompt), len(prompt) + self._limits[job.prompt]
-            lanes.passes[lane] = 0
+            slots.tokens[slot, : len(prompt)], slots.stream[slot] = prompt, (job.prompt, job.sample)
+            slots.length[slot], slots.end[slot] = len(prompt), len(prompt) + self._limits[job.prompt]
+            slots.passes[slot] = 0
             if self._banned:
                 banned = self._banned[job.prompt][: decoding.MOST_BANNED]
-                lanes.banned[lane] = (*banned, *[-1] * (decoding.MOST_BANNED - len(banned)))
-            where[i], rows[i], counts[i] = lane, job.place.row, len(prompt) - 1
+                slots.banned[slot] = (*banned, *[-1] * (decoding.MOST_BANNED - len(banned)))
+            where[i], rows[i], counts[i] = slot, job.place.row, len(prompt) - 1
             nodes[i, : counts[i]] = job.place.nodes
         self._cache = [
             _paced(_fill(self._model.spec, entry, packed, where, rows, nodes, counts))
@@ -172,35 +174,35 @@ class _Pool:
         ]
 
     def resize(self, size: int, room: int) -> None:
-        """Drops idle lanes beyond `size`, and doubles the slots if a lane has less than `room` left."""
-        lanes, (had, slots) = self.lanes, self.lanes.tokens.shape
-        idle = ~lanes.active
-        lanes.length[idle] = lanes.end[idle] = 1
-        more = max(0, slots_for(int(lanes.length.max()) + room) - slots)
+        """Drops idle slots beyond `size`, and doubles the capacity if a slot has less than `room` left."""
+        slots, (had, capacity) = self.slots, self.slots.tokens.shape
+        idle = ~slots.active
+        slots.length[idle] = slots.end[idle] = 1
+        more = max(0, capacity_for(int(slots.length.max()) + room) - capacity)
         if more or size < had:
             kept = np.argsort(idle, kind="stable")[:size]
-            lanes = jax.tree.map(lambda x: x[kept], lanes)
-            tokens, log_probs = (np.pad(x, [(0, 0), (0, more)]) for x in (lanes.tokens, lanes.log_probs))
-            self.lanes = lanes._replace(tokens=tokens, log_probs=log_probs)
+            slots = jax.tree.map(lambda x: x[kept], slots)
+            tokens, log_probs = (np.pad(x, [(0, 0), (0, more)]) for x in (slots.tokens, slots.log_probs))
+            self.slots = slots._replace(tokens=tokens, log_probs=log_probs)
             for layer, entry in enumerate(self._cache):  # One at a time, so that no second cache is held.
-                self._cache[layer] = _paced(_resize(self._model.spec, slots + more, entry, kept))
+                self._cache[layer] = _paced(_resize(self._model.spec, capacity + more, entry, kept))
 
     def run(
         self, key: jax.Array, busy: int, sampling: Sampling, stop_ids: Tokens, width: int
     ) -> Iterator[tuple[int, int, Sample]]:
-        """Decodes until at most `busy` lanes are active. Yields each ended sample after its two indices."""
-        model, was_active = self._model, self.lanes.active
-        lanes = sharding.shard_batch(self.lanes, model.spec.mesh)
-        self._cache, lanes = decoding.decode(model, self._cache, lanes, key, busy, sampling, stop_ids, width)
-        self.lanes = lanes = jax.tree.map(np.array, hosts.fetch(lanes))
-        for lane in np.flatnonzero(was_active & ~lanes.active):
-            index, number = lanes.stream[lane].tolist()
-            reply = slice(len(self._prompts[index]), lanes.length[lane])
-            tokens, log_probs = tuple(lanes.tokens[lane, reply].tolist()), lanes.log_probs[lane, reply].copy()
+        """Decodes until at most `busy` slots are active. Yields each ended sample after its two indices."""
+        model, was_active = self._model, self.slots.active
+        slots = sharding.shard_batch(self.slots, model.spec.mesh)
+        self._cache, slots = decoding.decode(model, self._cache, slots, key, busy, sampling, stop_ids, width)
+        self.slots = slots = jax.tree.map(np.array, hosts.fetch(slots))
+        for slot in np.flatnonzero(was_active & ~slots.active):
+            index, number = slots.stream[slot].tolist()
+            reply = slice(len(self._prompts[index]), slots.length[slot])
+            tokens, log_probs = tuple(slots.tokens[slot, reply].tolist()), slots.log_probs[slot, reply].copy()
             require(
                 np.isfinite(log_probs).all(), "the model gives non-finite logits; its weights may be damaged"
             )
-            yield index, number, Sample(tokens, log_probs, tokens[-1] in stop_ids, int(lanes.passes[lane]))
+            yield index, number, Sample(tokens, log_probs, tokens[-1] in stop_ids, int(slots.passes[slot]))
 
 
 @jax.jit

@@ -16,7 +16,7 @@ ROW_LENGTH, _SHORT_ROW = 256, 64
 _OVERLAP = 64  # Tokens that a long text's windows share.
 
 
-class Rows(NamedTuple):
+class WindowRows(NamedTuple):
     """Several windows to a row. Each array is [rows, tokens]."""
 
     tokens: Any
@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     segments: Any  # Padding is segment 0.
 
 
-class Place(NamedTuple):
+class WindowPlace(NamedTuple):
     window: int
     row: int
     tokens: slice
@@ -80,7 +80,7 @@ class Tagger:
         first = self.tokenizer.post_process(whole)
         return [first, *first.overflowing]
 
-    def pack(self, windows: Sequence[tokenizers.Encoding]) -> list[tuple[Rows, list[Place]]]:
+    def pack(self, windows: Sequence[tokenizers.Encoding]) -> list[tuple[WindowRows, list[WindowPlace]]]:
         """Microbatches of one row a device, filled by first fit, longest first."""
         bins: list[list[int]] = []
         room = np.full(len(windows), ROW_LENGTH)
@@ -107,9 +107,9 @@ class Tagger:
 
 def _lay_out(
     windows: Sequence[tokenizers.Encoding], bins: list[list[int]], size: int
-) -> tuple[Rows, list[Place]]:
+) -> tuple[WindowRows, list[WindowPlace]]:
     is_short = all(sum(len(windows[index]) for index in members) <= _SHORT_ROW for members in bins)
-    rows, places = Rows(*np.zeros((3, size, _SHORT_ROW if is_short else ROW_LENGTH), np.int32)), []
+    rows, places = WindowRows(*np.zeros((3, size, _SHORT_ROW if is_short else ROW_LENGTH), np.int32)), []
     for row, members in enumerate(bins):
         start = 0
         for segment, index in enumerate(members, 1):
@@ -117,11 +117,11 @@ def _lay_out(
             rows.tokens[row, span] = windows[index].ids
             rows.positions[row, span] = np.arange(len(windows[index]))
             rows.segments[row, span] = segment
-            places.append(Place(index, row, span))
+            places.append(WindowPlace(index, row, span))
             start = span.stop
     return rows, places
 
 
 @jax.jit
-def _probabilities(model: TokenClassifier, rows: Rows) -> jax.Array:
+def _probabilities(model: TokenClassifier, rows: WindowRows) -> jax.Array:
     return jax.nn.sigmoid(model.logits(*rows))

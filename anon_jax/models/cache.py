@@ -1,6 +1,7 @@
-"""What a decoder remembers of each lane's sequence: keys and values, or a delta net's state.
+"""What a decoder remembers of each slot's sequence: keys and values, or a delta net's state.
 
-Shapes: L lanes, S slots a lane, K key-value heads, D head size; R packed rows of N nodes; J lanes to fill.
+Shapes: B slots, S tokens that a slot can hold, K key-value heads, D head size;
+R packed rows of N nodes; J slots to fill.
 """
 
 import functools
@@ -15,7 +16,7 @@ from anon_jax.models.spec import Spec
 
 
 class KeyValues(NamedTuple):
-    k: jax.Array  # [L, K, S, D]
+    k: jax.Array  # [B, K, S, D]
     v: jax.Array
 
 
@@ -25,53 +26,55 @@ Cache = list[Entry]  # One entry a layer.
 Update = KeyValues | delta_net.Trace
 
 
-def empty(spec: Spec, lanes: int, slots: int) -> Cache:
-    zeros = jnp.zeros((lanes, spec.arch.kv_heads, slots, spec.arch.head_dim), spec.dtype)
+def empty(spec: Spec, slots: int, capacity: int) -> Cache:
+    zeros = jnp.zeros((slots, spec.arch.kv_heads, capacity, spec.arch.head_dim), spec.dtype)
     return [
         _pin(
-            delta_net.empty(layer.delta, lanes, spec.dtype) if layer.delta else KeyValues(zeros, zeros), spec
+            delta_net.empty(layer.delta, slots, spec.dtype) if layer.delta else KeyValues(zeros, zeros), spec
         )
         for layer in spec.arch.layers
     ]
 
 
-def write(old: KeyValues, new: KeyValues, slots_L: jax.Array) -> KeyValues:
+def write(old: KeyValues, new: KeyValues, offset_B: jax.Array) -> KeyValues:
     put = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
-    return jax.tree.map(lambda x, y: jax.vmap(jax.vmap(put, (0, 0, None)))(x, y, slots_L), old, new)
+    return jax.tree.map(lambda x, y: jax.vmap(jax.vmap(put, (0, 0, None)))(x, y, offset_B), old, new)
 
 
-def accept(spec: Spec, entry: Entry, update: Update, count_L: jax.Array) -> Entry:
-    """Keeps the first `count` new tokens of each lane. The next step overwrites the keys of the rest."""
+def accept(spec: Spec, entry: Entry, update: Update, count_B: jax.Array) -> Entry:
+    """Keeps the first `count` new tokens of each slot. The next step overwrites the keys of the rest."""
     if isinstance(update, KeyValues):
         return _pin(update, spec)
     assert isinstance(entry, delta_net.State)
-    return _pin(delta_net.advance(entry, update, count_L), spec)
+    return _pin(delta_net.advance(entry, update, count_B), spec)
 
 
 def fill(
     spec: Spec,
     entry: Entry,
     packed: Update,
-    lane_J: jax.Array,
+    slot_J: jax.Array,
     row_J: jax.Array,
     nodes_JS: jax.Array,
     count_J: jax.Array,
 ) -> Entry:
-    """Starts lanes from paths of `count` nodes through packed rows. A lane past the last is skipped."""
+    """Starts slots from paths of `count` nodes through packed rows. A slot past the last is skipped."""
     new: Entry
     if isinstance(packed, KeyValues):
         new = jax.tree.map(lambda x_RKND: x_RKND[row_J[:, None], :, nodes_JS].swapaxes(1, 2), packed)
     else:
-        blank = jax.tree.map(lambda x: jnp.zeros((len(lane_J), *x.shape[1:]), x.dtype), entry)
+        blank = jax.tree.map(lambda x: jnp.zeros((len(slot_J), *x.shape[1:]), x.dtype), entry)
         new = delta_net.advance(blank, jax.tree.map(lambda x: x[row_J[:, None], nodes_JS], packed), count_J)
-    return _pin(jax.tree.map(lambda old, x: old.at[lane_J].set(x, mode="drop"), entry, new), spec)
+    return _pin(jax.tree.map(lambda old, x: old.at[slot_J].set(x, mode="drop"), entry, new), spec)
 
 
-def resize(spec: Spec, slots: int, entry: Entry, kept_L: jax.Array) -> Entry:
-    """Keeps some lanes, and gives each at least as many slots as it had."""
-    entry = jax.tree.map(lambda x: x[kept_L], entry)
+def resize(spec: Spec, capacity: int, entry: Entry, kept_B: jax.Array) -> Entry:
+    """Keeps some slots, and gives each at least as much capacity as it had."""
+    entry = jax.tree.map(lambda x: x[kept_B], entry)
     if isinstance(entry, KeyValues):
-        entry = jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, 0), (0, slots - x.shape[2]), (0, 0)]), entry)
+        entry = jax.tree.map(
+            lambda x: jnp.pad(x, [(0, 0), (0, 0), (0, capacity - x.shape[2]), (0, 0)]), entry
+        )
     return _pin(entry, spec)
 
 

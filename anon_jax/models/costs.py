@@ -36,10 +36,10 @@ def row_flops(spec: Spec, rows: Rows, backward: bool = False) -> float:
 def _products(spec: Spec) -> tuple[int, int]:
     """How many of the layers' weights, and of the adapter's, one token is multiplied by."""
     counts = [0, 0]
-    for name, slot in layout(spec).items():
-        if name.startswith("layers.") and len(slot.shape) > 1:
+    for name, param in layout(spec).items():
+        if name.startswith("layers.") and len(param.shape) > 1:
             experts = spec.arch.layers[int(name.split(".")[1])].experts if ".experts." in name else None
-            counts[is_adapter(name)] += (experts.chosen if experts else slot.shape[0]) * math.prod(
-                slot.shape[1:]
+            counts[is_adapter(name)] += (experts.chosen if experts else param.shape[0]) * math.prod(
+                param.shape[1:]
             )
     return counts[0], counts[1]

@@ -21,13 +21,13 @@ from anon_jax.models.sharding import constrain
 from anon_jax.models.spec import Spec
 
 
-class View(NamedTuple):
+class AttentionView(NamedTuple):
     """What the new tokens see in one kind of layer, and where their keys go in the cache."""
 
     cos: jax.Array
     sin: jax.Array
     visible: jax.Array  # [B, T, S]
-    slots: Any  # [B], or None without a cache
+    offset: Any  # [B], or None without a cache
 
 
 class Attention(nnx.Module):
@@ -43,7 +43,9 @@ class Attention(nnx.Module):
         if arch.qk_norm:
             self.q_norm, self.k_norm = spec.norm(arch.head_dim), spec.norm(arch.head_dim)
 
-    def __call__(self, x_BTW: jax.Array, view: View, cache: KeyValues | None) -> tuple[jax.Array, KeyValues]:
+    def __call__(
+        self, x_BTW: jax.Array, view: AttentionView, cache: KeyValues | None
+    ) -> tuple[jax.Array, KeyValues]:
         spec, arch = self.spec, self.spec.arch
 
         def split(projection: layers.Linear, heads: int) -> jax.Array:
@@ -59,7 +61,7 @@ class Attention(nnx.Module):
         if cache is None:
             mixed = attention.attend(spec.attention, spec.mesh, q, keys.k, keys.v, view.visible)
         else:
-            keys = write(cache, keys, view.slots)
+            keys = write(cache, keys, view.offset)
             mixed = attention.plain(q, keys.k, keys.v, view.visible)
         mixed_BTHD = layers.keep(mixed.swapaxes(1, 2))
         if arch.gated_attention:
@@ -79,7 +81,7 @@ class Mlp(nnx.Module):
         return self.down_proj(layers.ACTIVATIONS[self.activation](self.gate_proj(x)) * self.up_proj(x))
 
 
-class Block(nnx.Module):
+class DecoderBlock(nnx.Module):
     def __init__(self, spec: Spec, layer: Layer):
         self.is_recurrent, self.output_norms = bool(layer.delta), spec.arch.output_norms
         self.input_layernorm = spec.norm(spec.arch.width)
@@ -93,7 +95,7 @@ class Block(nnx.Module):
             self.pre_feedforward_layernorm = spec.norm(spec.arch.width)
             self.post_feedforward_layernorm = spec.norm(spec.arch.width)
 
-    def __call__(self, x: jax.Array, view: View, cache: Any) -> tuple[jax.Array, Update]:
+    def __call__(self, x: jax.Array, view: AttentionView, cache: Any) -> tuple[jax.Array, Update]:
         update: Update
         if self.is_recurrent:
             mixed, update = self.linear_attn(self.input_layernorm(x), view.visible, cache)
@@ -112,18 +114,18 @@ def _block_runner(remat: bool, isolate: bool) -> Callable[..., tuple[jax.Array, 
 
     XLA's CPU backend would move all recomputation forward, and so save no memory. `isolate` prevents that.
     """
-    run = jax.checkpoint(Block.__call__, policy=None if remat else layers.KEPT)
+    run = jax.checkpoint(DecoderBlock.__call__, policy=None if remat else layers.KEPT)
     return jax.jit(xla_metadata_call(run, inlineable="false") if isolate else run)
 
 
 class Decoder(nnx.Module):
     def __init__(self, spec: Spec):
         self.spec, arch = spec, spec.arch
-        self.embed_tokens = layers.Table(arch.vocab, arch.width)
-        self.layers = nnx.List(Block(spec, layer) for layer in arch.layers)
+        self.embed_tokens = layers.Embedding(arch.vocab, arch.width)
+        self.layers = nnx.List(DecoderBlock(spec, layer) for layer in arch.layers)
         self.norm = spec.norm(arch.width)
         if not arch.tied:
-            self.lm_head = layers.Table(arch.vocab, arch.width)
+            self.lm_head = layers.Embedding(arch.vocab, arch.width)
 
     def __call__(
         self,
@@ -131,21 +133,21 @@ class Decoder(nnx.Module):
         positions_BT: jax.Array,
         visible_BTS: jax.Array,
         cache: Cache | None = None,
-        slots_B: jax.Array | None = None,
+        offset_B: jax.Array | None = None,
     ) -> tuple[jax.Array, list[Update]]:
         """Returns final hidden states and each layer's update.
 
         The keys are those of the new tokens (S = T) or, given a cache, the cache with the new tokens
-        written from each row's slot on.
+        written from each row's offset on.
         """
         spec = self.spec
         key_positions = positions_BT[:, None] if cache is None else jnp.arange(visible_BTS.shape[-1])
 
         @functools.cache
-        def view(layer: Layer) -> View:
+        def view(layer: Layer) -> AttentionView:
             angles = positions_BT[:, None, :, None] * layers.rope_frequencies(layer.rope, spec.arch.head_dim)
             near = positions_BT[..., None] - key_positions < layer.window if layer.window else True
-            return View(jnp.cos(angles), jnp.sin(angles), visible_BTS & near, slots_B)
+            return AttentionView(jnp.cos(angles), jnp.sin(angles), visible_BTS & near, offset_B)
 
         x = self.embed_tokens.weight[...][tokens_BT].astype(jnp.float32) * spec.arch.embedding_scale
         updates = []

@@ -78,7 +78,7 @@ class LayerNorm(nnx.Module):
         )
 
 
-class Block(nnx.Module):
+class EncoderBlock(nnx.Module):
     def __init__(self, shape: Shape, lora: Lora):
         self.shape, width = shape, shape.width
         self.query, self.key, self.value, self.mix = (_linear(width, width, lora) for _ in range(4))
@@ -98,11 +98,11 @@ class Block(nnx.Module):
 class Encoder(nnx.Module):
     def __init__(self, shape: Shape, lora: Lora = NO_LORA):
         self.shape = shape
-        self.word_embeddings = layers.Table(shape.vocab, shape.width)
-        self.position_embeddings = layers.Table(shape.positions, shape.width)
-        self.token_type_embeddings = layers.Table(shape.types, shape.width)
+        self.word_embeddings = layers.Embedding(shape.vocab, shape.width)
+        self.position_embeddings = layers.Embedding(shape.positions, shape.width)
+        self.token_type_embeddings = layers.Embedding(shape.types, shape.width)
         self.norm = LayerNorm(shape)
-        self.layers = nnx.List(Block(shape, lora) for _ in range(shape.layers))
+        self.layers = nnx.List(EncoderBlock(shape, lora) for _ in range(shape.layers))
         if shape.head == "sequence":
             self.pooler = _linear(shape.width, shape.width)
         if shape.head:

@@ -31,15 +31,14 @@ def of_weights(folder: epath.Path) -> str:
 
 
 def pin_base(adapter: epath.Path, base: epath.Path) -> None:
-    storage.write_json(adapter / BASE_FILE, {"format": FORMAT, "weights": of_weights(base)})
+    storage.write_versioned(adapter / BASE_FILE, FORMAT, {"weights": of_weights(base)})
 
 
 def find_base(adapter: Path | epath.Path, base: str) -> str:
     """A workdir sets a result aside by renaming STAGE to STAGE.SUFFIX, and may put another in its place."""
     if not (pin := adapter / BASE_FILE).exists():
         return base
-    content = storage.read_json(pin)
-    require(content.get("format") == FORMAT, f"{pin} is not in format {FORMAT}; upgrade anon_jax")
+    content = storage.read_versioned(pin, FORMAT)
     named = storage.resolve(base)
     is_nested = named.name == "model"
     result = named.parent if is_nested else named

@@ -38,7 +38,7 @@ class Pretrained:
 
 
 @dataclasses.dataclass(frozen=True)
-class Stored:
+class StoredModel:
     """A model or an adapter in its files, checked against its config. No weight has been read."""
 
     name: str
@@ -47,10 +47,10 @@ class Stored:
     arch: Architecture
     tensors: hf_files.Tensors
     lora: Lora = NO_LORA
-    under: "Stored | None" = None  # What an adapter adapts, which may itself be an adapter.
+    under: "StoredModel | None" = None  # What an adapter adapts, which may itself be an adapter.
 
     @property
-    def root(self) -> "Stored":
+    def root(self) -> "StoredModel":
         return self.under.root if self.under else self
 
     def merged_weight(self, name: str) -> np.ndarray:
@@ -94,7 +94,7 @@ def _end_ids(settings: dict[str, Any]) -> list[Any]:
     return ids if isinstance(ids, list) else [ids]
 
 
-def examine(source: str) -> Stored:
+def examine(source: str) -> StoredModel:
     name, folder = hf_files.canonical(source), hf_files.locate(source)
     if not (folder / "config.json").exists():
         return _examine_adapter(name, folder)
@@ -109,7 +109,7 @@ def examine(source: str) -> Stored:
     if has_spare_head:
         same = np.array_equal(tensors.read("lm_head.weight"), tensors.read("embed_tokens.weight"))
         require(same, f"the config in {folder} ties the embeddings, but its lm_head differs from them")
-    return Stored(name, folder, config, arch, tensors)
+    return StoredModel(name, folder, config, arch, tensors)
 
 
 def base_of(name: str, folder: Path | epath.Path) -> str:
@@ -121,17 +121,19 @@ def base_of(name: str, folder: Path | epath.Path) -> str:
     return hf_files.canonical(fingerprints.find_base(folder, named))
 
 
-def _examine_adapter(name: str, folder: Path) -> Stored:
+def _examine_adapter(name: str, folder: Path) -> StoredModel:
     rank, alpha, targets = peft_config.read(name, folder)
     under = examine(base_of(name, folder))
     lora = Lora(rank, alpha, targets).within(under.arch)
     tensors = hf_files.Tensors(folder, "adapter_model", _our_name)
     tensors.require({key: shape for key, shape in shapes(under.arch, lora).items() if is_adapter(key)})
-    return Stored(name, folder, under.config, under.arch, tensors, lora, under)
+    return StoredModel(name, folder, under.config, under.arch, tensors, lora, under)
 
 
 def shapes(arch: Architecture, lora: Lora = NO_LORA) -> dict[str, tuple[int, ...]]:
-    return {name: slot.shape for name, slot in layout(Spec(arch, MeshShape().abstract(1), lora=lora)).items()}
+    return {
+        name: param.shape for name, param in layout(Spec(arch, MeshShape().abstract(1), lora=lora)).items()
+    }
 
 
 def _our_name(key: str) -> str | None:

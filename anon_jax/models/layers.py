@@ -85,7 +85,7 @@ def project(x: jax.Array, weight_OI: jax.Array, dtype: str) -> jax.Array:
     return direct(rows, weight_OI)
 
 
-class Table(nnx.Module):
+class Embedding(nnx.Module):
     """One vector for each token: the embedding, or the output head."""
 
     def __init__(self, vocab: int, width: int):

@@ -21,7 +21,7 @@ Weights = dict[str, jax.Array]
 EXTRA = "extra."  # Begins the name of a weight that is trained beside the decoder, such as a value head.
 
 
-class Slot(NamedTuple):
+class Parameter(NamedTuple):
     shape: tuple[int, ...]
     sharding: NamedSharding
 
@@ -33,11 +33,12 @@ def _skeleton(spec: Spec) -> tuple[Any, dict[str, tuple[Any, Any]]]:
 
 
 @functools.cache
-def layout(spec: Spec) -> dict[str, Slot]:
+def layout(spec: Spec) -> dict[str, Parameter]:
     """The name, shape and sharding of each weight. Nothing is allocated."""
     shapes = {name: (p.get_value().shape, p.logical_axes) for name, (_, p) in _skeleton(spec)[1].items()}
     return {
-        name: Slot(shape, weight_sharding(spec.mesh, shape, axes)) for name, (shape, axes) in shapes.items()
+        name: Parameter(shape, weight_sharding(spec.mesh, shape, axes))
+        for name, (shape, axes) in shapes.items()
     }
 
 
@@ -69,9 +70,9 @@ class Model:
 
     def constrain(self, like_weights: Weights) -> Weights:
         """Pins arrays named after weights, such as gradients, to those weights' shardings."""
-        slots = layout(self.spec)
+        parameters = layout(self.spec)
         pin = jax.lax.with_sharding_constraint
-        return {k: pin(x, slots[k].sharding) if k in slots else x for k, x in like_weights.items()}
+        return {k: pin(x, parameters[k].sharding) if k in parameters else x for k, x in like_weights.items()}
 
     def without_extras(self) -> "Model":
         return Model({name: w for name, w in self.weights.items() if not name.startswith(EXTRA)}, self.spec)
@@ -102,9 +103,9 @@ class Model:
             return base
         spec, rng = dataclasses.replace(self.spec, lora=lora), np.random.default_rng(seed)
         adapter = {}
-        for name, slot in layout(spec).items():
+        for name, param in layout(spec).items():
             if is_adapter(name):  # As in PEFT: A is uniform within 1 / sqrt(inputs), and B is zero.
-                bound = slot.shape[1] ** -0.5 if name.endswith("A") else 0.0
-                values = rng.uniform(-bound, bound, slot.shape).astype(np.float32)
-                adapter[name] = hosts.put(values, slot.sharding)
+                bound = param.shape[1] ** -0.5 if name.endswith("A") else 0.0
+                values = rng.uniform(-bound, bound, param.shape).astype(np.float32)
+                adapter[name] = hosts.put(values, param.sharding)
         return Model(base.weights | adapter, spec)

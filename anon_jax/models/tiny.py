@@ -50,7 +50,7 @@ def random_model(texts: Iterable[str], mesh: AnyMesh, seed: int) -> Pretrained:
     config = CONFIG | {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id}
     spec, rng = Spec(families.architecture(config), mesh), np.random.default_rng(seed)
     weights = {}
-    for name, slot in layout(spec).items():
-        values = np.ones(slot.shape) if "norm" in name else rng.normal(0, 0.05, slot.shape)
-        weights[name] = hosts.put(values.astype(np.float32), slot.sharding)
+    for name, param in layout(spec).items():
+        values = np.ones(param.shape) if "norm" in name else rng.normal(0, 0.05, param.shape)
+        weights[name] = hosts.put(values.astype(np.float32), param.sharding)
     return Pretrained(Model(weights, spec), ChatTokenizer(tokenizer), config, base="")

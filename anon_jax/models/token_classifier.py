@@ -35,14 +35,14 @@ _HF_NAMES = {
 _FIRST_BIAS = -2.0  # Most tokens have no label.
 
 
-class Spec(NamedTuple):
+class ClassifierSpec(NamedTuple):
     shape: encoder.Shape
     mesh: AnyMesh
     lora: Lora = NO_LORA
 
 
 @functools.cache
-def _skeleton(spec: Spec) -> tuple[Any, dict[str, tuple[Any, Any]]]:
+def _skeleton(spec: ClassifierSpec) -> tuple[Any, dict[str, tuple[Any, Any]]]:
     graph, state = nnx.split(encoder.Encoder(spec.shape, spec.lora))
     return graph, {".".join(map(str, path)): (path, param) for path, param in nnx.to_flat_state(state)}
 
@@ -57,7 +57,7 @@ class TokenClassifier:
     """With a copy on every device."""
 
     weights: Weights = dataclasses.field(repr=False)
-    spec: Spec = dataclasses.field(metadata={"static": True})
+    spec: ClassifierSpec = dataclasses.field(metadata={"static": True})
 
     def logits(self, tokens_BT: jax.Array, positions_BT: jax.Array, segments_BT: jax.Array) -> jax.Array:
         """A row holds several texts. A token sees those of its own segment."""
@@ -83,7 +83,7 @@ class TokenClassifier:
 def create(base: str, labels: Sequence[str], lora: Lora, mesh: AnyMesh, seed: int) -> TokenClassifier:
     """A new adapter and head on a pretrained encoder."""
     shape, weights = _read_base(base, labels)
-    spec, rng = Spec(shape, mesh, lora), np.random.default_rng(seed)
+    spec, rng = ClassifierSpec(shape, mesh, lora), np.random.default_rng(seed)
     for name, (_, param) in _skeleton(spec)[1].items():
         size = param.get_value().shape
         if name.endswith(("lora_A", "classifier.weight")):
@@ -100,12 +100,11 @@ def base_of(folder: Path) -> str:
 
 def load(folder: Path, mesh: AnyMesh, compact: bool = False) -> TokenClassifier:
     """With its adapter merged, for inference."""
-    base, stored = base_of(folder), storage.read_json(folder / LABELS_FILE)
-    require(stored.get("format") == FORMAT, f"{folder} is not in format {FORMAT}; upgrade anon_jax")
+    base, stored = base_of(folder), storage.read_versioned(folder / LABELS_FILE, FORMAT)
     shape, weights = _read_base(base, stored["labels"])
     rank, alpha, _ = peft_config.read(str(folder), folder)
     lora = Lora(rank, alpha)
-    params = _skeleton(Spec(shape, mesh, lora))[1]
+    params = _skeleton(ClassifierSpec(shape, mesh, lora))[1]
     adapter = hf_files.Tensors(folder, "adapter_model", functools.partial(_our_name, shape))
     adapter.require({name: p.get_value().shape for name, (_, p) in params.items() if _is_trained(name)})
     for name in adapter.shapes:
@@ -115,10 +114,10 @@ def load(folder: Path, mesh: AnyMesh, compact: bool = False) -> TokenClassifier:
             stem = name.removesuffix("lora_A")
             a, b = (adapter.read(stem + part).astype(np.float32) for part in ("lora_A", "lora_B"))
             weights[stem + "weight"] = weights[stem + "weight"] + lora.alpha / lora.rank * (b @ a)
-    return _placed(weights, Spec(shape, mesh), compact)
+    return _placed(weights, ClassifierSpec(shape, mesh), compact)
 
 
-def write(folder: Path, trained: dict[str, np.ndarray], spec: Spec, base: str) -> None:
+def write(folder: Path, trained: dict[str, np.ndarray], spec: ClassifierSpec, base: str) -> None:
     """`trained` holds the adapter and the head. They are stored in 16 bits."""
     family = "roberta" if spec.shape.first_position else "bert"
     tensors = {_hf_name(name, family): weight.astype(np.float16) for name, weight in trained.items()}
@@ -132,7 +131,7 @@ def write(folder: Path, trained: dict[str, np.ndarray], spec: Spec, base: str) -
         "target_modules": ["query", "key", "value", "dense"],
     }
     storage.write_json(folder / "adapter_config.json", settings)
-    storage.write_json(folder / LABELS_FILE, {"format": FORMAT, "labels": spec.shape.labels})
+    storage.write_versioned(folder / LABELS_FILE, FORMAT, {"labels": spec.shape.labels})
 
 
 def _read_base(base: str, labels: Sequence[str]) -> tuple[encoder.Shape, dict[str, np.ndarray]]:
@@ -143,7 +142,7 @@ def _read_base(base: str, labels: Sequence[str]) -> tuple[encoder.Shape, dict[st
     return dataclasses.replace(shape, head="tokens", labels=tuple(labels)), body
 
 
-def _placed(weights: dict[str, np.ndarray], spec: Spec, compact: bool = False) -> TokenClassifier:
+def _placed(weights: dict[str, np.ndarray], spec: ClassifierSpec, compact: bool = False) -> TokenClassifier:
     everywhere = sharding(spec.mesh)
     names = list(weights)  # Each is dropped once it is placed, so that no second copy of all is held.
     return TokenClassifier(

@@ -92,10 +92,8 @@ class Ledger:
         )
         if not self._head.exists():  # In format 1, one that has only noted unprotected uses.
             return _UNSET
-        with _readable(self._head) as content:
-            is_known = content["format"] in (1, FORMAT)
-            require(is_known, f"{self._head} is not in format {FORMAT}; upgrade anon_jax")
-            return Terms(**content["terms"])
+        with _undamaged(self._head):
+            return Terms(**storage.read_versioned(self._head, FORMAT)["terms"])
 
     def creating_command(self) -> str:
         return shlex.join(["anon-jax", "budget", f"--ledger={self.path}", "--create", "--cap=EPSILON"])
@@ -176,7 +174,7 @@ class Ledger:
         return self._file(entry)
 
     def _save(self, terms: Terms) -> None:
-        storage.write_json(self._head, {"format": FORMAT, "terms": vars(terms)})
+        storage.write_versioned(self._head, FORMAT, {"terms": vars(terms)})
 
     def _file(self, entry: str) -> epath.Path:
         return self._charges / f"{entry}.json"
@@ -184,7 +182,8 @@ class Ledger:
     def _entries(self) -> list[Mechanism | None]:
         found = []
         for file in sorted(file for file in storage.entries(self._charges) if file.suffix == ".json"):
-            with _readable(file) as content:
+            with _undamaged(file):
+                content = storage.read_json(file)
                 found.append(content["mechanism"] and accounting.from_json(content["mechanism"]))
         return found
 
@@ -195,8 +194,8 @@ def new_name() -> str:
 
 
 @contextlib.contextmanager
-def _readable(file: epath.Path) -> Iterator[dict[str, Any]]:
+def _undamaged(file: epath.Path) -> Iterator[None]:
     try:
-        yield storage.read_json(file)
+        yield
     except (KeyError, TypeError):
         raise UserError(f"{file} is damaged, so what was spent is unknown; restore it") from None

@@ -7,7 +7,7 @@ from typing import Any
 
 from etils import epath
 
-from anon_jax.errors import UserError, require
+from anon_jax.errors import UserError
 from anon_jax.privacy import accounting
 from anon_jax.runtime import storage
 
@@ -48,8 +48,7 @@ class Statement:
     def load(cls, folder: Path | epath.Path) -> "Statement | None":
         if not (file := folder / FILE_NAME).exists():
             return None
-        content = storage.read_json(file)
-        require(content.get("format") == FORMAT, f"{file} is not in format {FORMAT}; upgrade anon_jax")
+        content = storage.read_versioned(file, FORMAT)
         try:
             values = {field.name: content[field.name] for field in dataclasses.fields(cls)}
             values |= {name: tuple(values[name]) for name in ("mechanisms", "void")}

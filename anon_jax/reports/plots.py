@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from anon_jax.reports import cells
-from anon_jax.reports.table import Report, Row
+from anon_jax.reports.table import Report, ReportRow
 
 _ROUND = re.compile(r", round \d+$")
 _PANELS_ACROSS, _MOST_BARS, _MOST_INCHES = 4, 12, 60.0
@@ -43,10 +43,10 @@ def trade_off(report: Report, utility: str, privacy: str) -> bytes:
     return _png(figure)
 
 
-def intervals(rows: Sequence[Row], behind: Sequence[Row] = ()) -> bytes:
+def intervals(rows: Sequence[ReportRow], behind: Sequence[ReportRow] = ()) -> bytes:
     """A panel for each metric, and a line in it for each method. Rows `behind` are small grey dots."""
 
-    def title(row: Row) -> str:
+    def title(row: ReportRow) -> str:
         return f"{row.group}: {cells.title(row.metric)}"
 
     lines = {method: at for at, method in enumerate(dict.fromkeys(row.method for row in rows))}
@@ -110,7 +110,7 @@ def _colours(labels: Sequence[str]) -> dict[str, str]:
     return {label: f"C{number}" for number, label in enumerate(dict.fromkeys(labels))}
 
 
-def _ends(row: Row) -> tuple[float, float]:
+def _ends(row: ReportRow) -> tuple[float, float]:
     return (row.value, row.value) if row.low is None or row.high is None else (row.low, row.high)
 
 

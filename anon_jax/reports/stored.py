@@ -4,22 +4,21 @@ from typing import Any
 
 from etils import epath
 
-from anon_jax.errors import UserError, require
-from anon_jax.reports.table import FORMAT, Group, Report, Row
+from anon_jax.errors import UserError
+from anon_jax.reports.table import FORMAT, Group, Report, ReportRow
 from anon_jax.runtime import storage
 
 _OLD = "This report is in format 1, whose intervals resample texts and not authors."
 
 
 def read(path: epath.Path) -> Report:
-    content = storage.read_json(path)
-    version = content.pop("format", None)
-    require(version in (1, FORMAT), f"{path} is not in format {FORMAT}; upgrade anon_jax")
+    content = storage.read_versioned(path, FORMAT)
+    version = content.pop("format")
     try:
         if version == 1:
             return _old_fidelity(content) if "sets" in content else _old_benchmark(content)
         groups = {name: Group(**group) for name, group in content.pop("groups").items()}
-        rows = [Row(**row) for row in content.pop("rows")]
+        rows = [ReportRow(**row) for row in content.pop("rows")]
         return Report(**content, groups=groups, rows=rows)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is not a whole report") from error

@@ -9,7 +9,7 @@ Estimate = Mapping[str, float]  # "value", and "low" and "high" if it has an int
 Figures = Mapping[str, Estimate | float | None]  # By metric. None where it cannot be measured.
 
 
-class Row(NamedTuple):
+class ReportRow(NamedTuple):
     method: str
     metric: str
     group: str  # Rows of a group are shown as one table, such as those of one attacker.
@@ -32,7 +32,7 @@ class Report:
     notes: list[str] = dataclasses.field(default_factory=list)
     digits: int = 2  # Shown after the decimal point.
     groups: dict[str, Group] = dataclasses.field(default_factory=dict)
-    rows: list[Row] = dataclasses.field(default_factory=list)
+    rows: list[ReportRow] = dataclasses.field(default_factory=list)
 
     def add(
         self, group: str, methods: Mapping[str, Figures], notes: Iterable[str] = (), is_detail: bool = False
@@ -41,14 +41,16 @@ class Report:
         for method, figures in methods.items():
             for metric, figure in figures.items():
                 if isinstance(figure, Mapping):
-                    self.rows.append(Row(method, metric, group, **{k: float(x) for k, x in figure.items()}))
+                    self.rows.append(
+                        ReportRow(method, metric, group, **{k: float(x) for k, x in figure.items()})
+                    )
                 elif figure is not None:
-                    self.rows.append(Row(method, metric, group, float(figure)))
+                    self.rows.append(ReportRow(method, metric, group, float(figure)))
 
-    def rows_of(self, group: str) -> list[Row]:
+    def rows_of(self, group: str) -> list[ReportRow]:
         return [row for row in self.rows if row.group == group]
 
-    def column(self, group: str, metric: str) -> dict[str, Row]:
+    def column(self, group: str, metric: str) -> dict[str, ReportRow]:
         """By method."""
         return {row.method: row for row in self.rows_of(group) if row.metric == metric}
 

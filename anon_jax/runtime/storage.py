@@ -86,6 +86,18 @@ def write_json(path: Path | epath.Path, content: Any) -> None:
     write(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace"))
 
 
+def read_versioned(path: Path | epath.Path, newest: int) -> dict[str, Any]:
+    """A file that `write_versioned` wrote, in any format up to `newest`. Its key "format" says which."""
+    content = read_json(path)
+    is_known = content.get("format") in range(1, newest + 1)
+    require(is_known, f"{path} is not in format {newest}; upgrade anon_jax")
+    return content
+
+
+def write_versioned(path: Path | epath.Path, version: int, content: Mapping[str, Any]) -> None:
+    write_json(path, {"format": version, **content})
+
+
 def read_lines(path: epath.Path) -> list[dict[str, Any]]:
     """JSON Lines that we wrote. A missing file has none, and a kill can leave half a line."""
     return [json.loads(line) for line in _read(path).split(b"\n")[:-1]] if path.exists() else []
@@ -141,12 +153,12 @@ def _sync(folder: Path) -> None:
                 os.fsync(file.fileno())
 
 
-def copy_folder(source: epath.Path, target: epath.Path, skip: tuple[str, ...] = ()) -> None:
+def copy_folder(source: epath.Path, target: epath.Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     for entry in sorted(entries(source), key=lambda entry: entry.name in _WRITTEN_LAST):
-        if entry.name not in skip and entry.is_dir():
+        if entry.is_dir():
             copy_folder(entry, target / entry.name)
-        elif entry.name not in skip:
+        else:
             entry.copy(target / entry.name, overwrite=True)
 
 

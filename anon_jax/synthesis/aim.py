@@ -31,7 +31,7 @@ class Measurement(NamedTuple):
 
 
 @dataclasses.dataclass
-class Progress:
+class AimProgress:
     """All of it may be released."""
 
     sigma: float
@@ -39,12 +39,12 @@ class Progress:
     measurements: list[Measurement] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def start(cls, rho: float, columns: int) -> "Progress":
+    def start(cls, rho: float, columns: int) -> "AimProgress":
         rounds = 16 * columns
         return cls(math.sqrt(rounds / (1.8 * rho)), math.sqrt(0.8 * rho / rounds))
 
     @classmethod
-    def of(cls, saved: Mapping[str, Any]) -> "Progress":
+    def of(cls, saved: Mapping[str, Any]) -> "AimProgress":
         return cls(saved["sigma"], saved["epsilon"], [Measurement(*item) for item in saved["measurements"]])
 
     @property
@@ -75,7 +75,7 @@ def selection(scores: np.ndarray, epsilon: float, sensitivity: float) -> np.ndar
 def run(
     rows: np.ndarray,
     sizes: Sequence[int],
-    progress: Progress,
+    progress: AimProgress,
     account: Account,
     entropy: Entropy,
     save: Callable[[], None],

@@ -10,7 +10,7 @@ import numpy as np
 
 from anon_jax.inference.language_model import Completion, LanguageModel
 from anon_jax.synthesis import extractors
-from anon_jax.synthesis.generator import Drawing, Generator
+from anon_jax.synthesis.generator import Generator, SamplingSettings
 from anon_jax.synthesis.schema import Features
 from anon_jax.tokens.chat import Prompt
 from anon_jax.training.grpo import Rewards
@@ -40,7 +40,12 @@ class Control:
         )
 
     def anchors(
-        self, model: LanguageModel, rows: Sequence[Features], best_of: int, sampling: Drawing, seed: int
+        self,
+        model: LanguageModel,
+        rows: Sequence[Features],
+        best_of: int,
+        sampling: SamplingSettings,
+        seed: int,
     ) -> list[tuple[Features, str]]:
         """For each row, the first of `best_of` samples with the highest reward, unless that is 0."""
         prompts, limit = [self.prompt(row) for row in rows], self.generator.max_tokens

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from anon_jax.inference.language_model import LanguageModel
-from anon_jax.synthesis.generator import Drawing
+from anon_jax.synthesis.generator import SamplingSettings
 
 _BLOCK = 1024
 
@@ -24,7 +24,12 @@ def winners(noisy_votes: np.ndarray, count: int, sigma: float, rng: np.random.Ge
 
 
 def varied(
-    model: LanguageModel, texts: Sequence[str], description: str, limit: int, sampling: Drawing, seed: int
+    model: LanguageModel,
+    texts: Sequence[str],
+    description: str,
+    limit: int,
+    sampling: SamplingSettings,
+    seed: int,
 ) -> list[str]:
     request = f"This is {description}. Write another like it, in other words. Reply with the new text alone."
     prompts = [[{"role": "user", "content": f"{text}\n\n{request}"}] for text in texts]

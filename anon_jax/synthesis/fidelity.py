@@ -16,7 +16,7 @@ MAIN, LABELLED = "Against real text", "As the labeller reads them"  # Groups of 
 _RESAMPLES, _CLUSTERINGS = 20, 5
 
 
-class Sample(NamedTuple):
+class TextSet(NamedTuple):
     texts: list[str]
     features: list[Features] | None  # Those that were requested, or a real text's labels.
 
@@ -28,10 +28,10 @@ class Tools(NamedTuple):
     learned: Callable[[Sequence[str]], float] | None  # Next-token accuracy after training on some texts.
 
 
-def measure(real: Sample, sets: Mapping[str, Sample], fields: Schema, target: str, tools: Tools) -> Report:
+def measure(real: TextSet, sets: Mapping[str, TextSet], fields: Schema, target: str, tools: Tools) -> Report:
     """All sets are cut to one size, since MAUVE and d_JS depend on it."""
     size = min(len(sample.texts) for sample in (real, *sets.values()))
-    real, *cut = (Sample(s.texts[:size], s.features and s.features[:size]) for s in (real, *sets.values()))
+    real, *cut = (TextSet(s.texts[:size], s.features and s.features[:size]) for s in (real, *sets.values()))
     names, truth, vectors = [field.name for field in fields], real.features or [], tools.embed(real.texts)
     seen, labelled = (read(real.texts, fields) if fields else [] for read in (tools.judge, tools.label))
     about = {"is_private": False, "texts": size}

@@ -25,7 +25,7 @@ FILE_NAME = "generator.json"
 
 
 @dataclasses.dataclass(frozen=True)
-class Drawing:
+class SamplingSettings:
     temperature: float = 1.0  # Of sampling.
     top_p: float = 0.95  # Of sampling.
 
@@ -71,7 +71,7 @@ class Generator:
         return [self.pool[index][0] | fixed for index in drawn]
 
     def write(
-        self, model: LanguageModel, rows: Sequence[Features], sampling: Drawing, seed: int
+        self, model: LanguageModel, rows: Sequence[Features], sampling: SamplingSettings, seed: int
     ) -> list[str]:
         prompts = [self.prompt(row) for row in rows]
         replies = model.generate(prompts, max_new_tokens=self.max_tokens, seed=seed, **sampling.options())
@@ -85,8 +85,8 @@ class Generator:
     @classmethod
     def load(cls, folder: Path | epath.Path) -> "Generator":
         require((file := folder / FILE_NAME).exists(), "this model is no generator of synthetic text")
-        content = storage.read_json(file)
-        require(content.pop("format", None) == FORMAT, f"{file} is not in format {FORMAT}; upgrade anon_jax")
+        content = storage.read_versioned(file, FORMAT)
+        del content["format"]
         try:
             content["schema"] = schemas.from_json(content["schema"]) if content["schema"] else ()
             return cls(**content)

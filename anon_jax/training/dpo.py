@@ -13,7 +13,7 @@ from anon_jax.models.model import Model
 from anon_jax.tokens.mixtures import Mixture
 from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import losses
-from anon_jax.training.gradients import Batch, Term
+from anon_jax.training.gradients import Batch, LossTerm
 from anon_jax.training.loop import BatchSource
 
 
@@ -23,7 +23,7 @@ class Pair(NamedTuple):
     margin: float | None = None  # The reference's log p(chosen) - log p(rejected), if it is known.
 
 
-class Microbatch(NamedTuple):
+class DpoMicrobatch(NamedTuple):
     rows: Rows
     reference_log_probs: Any
     signs: Any  # 1 on a chosen reply, and -1 on a rejected one.
@@ -31,15 +31,15 @@ class Microbatch(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Objective:
+class DpoObjective:
     beta: float
 
-    def __call__(self, model: Model, batch: Microbatch) -> dict[str, losses.Mean]:
+    def __call__(self, model: Model, batch: DpoMicrobatch) -> dict[str, losses.Mean]:
         log_ratios = scorer.log_probs(model, batch.rows) - batch.reference_log_probs
         return losses.dpo(log_ratios, batch.signs, batch.rows.mask, batch.pair, self.beta)
 
 
-def term(pairs: Sequence[Pair], beta: float, reference: LocalModel) -> Term:
+def term(pairs: Sequence[Pair], beta: float, reference: LocalModel) -> LossTerm:
     """A group of two always stays in one row, where the prompt is computed once."""
     spec, microbatches, flops = reference.model.spec, [], 0.0
     for packed in reference.batching.pack([pair[:2] for pair in pairs], spec.mesh):
@@ -49,9 +49,9 @@ def term(pairs: Sequence[Pair], beta: float, reference: LocalModel) -> Term:
             anchor = packed.spread([x for p in pairs for x in ((p.margin or 0) / len(p.chosen.target), 0)])
         numbers = packed.spread(np.arange(2 * len(pairs)) // 2)
         in_row = np.stack([np.unique(row, return_inverse=True)[1] for row in numbers])
-        microbatches.append(Microbatch(packed.rows, anchor, packed.spread([1, -1] * len(pairs)), in_row))
+        microbatches.append(DpoMicrobatch(packed.rows, anchor, packed.spread([1, -1] * len(pairs)), in_row))
         flops += costs.row_flops(spec, packed.rows, backward=True)
-    return Term(Objective(beta), microbatches, flops=flops)
+    return LossTerm(DpoObjective(beta), microbatches, flops=flops)
 
 
 def batches(

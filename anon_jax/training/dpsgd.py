@@ -21,7 +21,7 @@ from anon_jax.privacy import randomness
 from anon_jax.privacy.randomness import Entropy
 from anon_jax.tokens.packing import Example
 from anon_jax.training import gradients, loop, sft
-from anon_jax.training.gradients import Batch, Objective, Term
+from anon_jax.training.gradients import Batch, LossTerm, Objective
 from anon_jax.training.optimizer import Optimization
 
 Unit = Sequence[Example]  # All that comes from one record, or from one user. It may be empty.
@@ -64,23 +64,25 @@ def batches(units: Sequence[Unit], clipping: Clipping, noise: Noise, batching: B
         chosen, rng = noise.entropy.poisson(len(units), noise.sampling_rate), noise.entropy.generator()
         groups = [[units[i][k] for k in rng.permutation(len(units[i]))[: clipping.examples]] for i in chosen]
         packed = Apart(**vars(batching)).pack(groups, model.spec.mesh)
-        return Batch([Term(sft.objective, [microbatch.rows for microbatch in packed])])
+        return Batch([LossTerm(sft.objective, [microbatch.rows for microbatch in packed])])
 
     return source
 
 
 def private_gradient(
-    model: Model, terms: Sequence[Term], clipping: Clipping, noise: Noise, divisor: int
+    model: Model, terms: Sequence[LossTerm], clipping: Clipping, noise: Noise, divisor: int
 ) -> tuple[Weights, dict[str, Any]]:
     """An empty batch is noised and charged like any other."""
     noise.charge()
     sums = clipped_sum(model, terms, clipping)
-    slots, deviation = layout(model.spec), noise.multiplier * clipping.norm
+    parameters, deviation = layout(model.spec), noise.multiplier * clipping.norm
     keys = dict(zip(sorted(sums), noise.entropy.keys(len(sums)), strict=True))
-    return {k: _noised_mean(sums.pop(k), keys[k], deviation, divisor, slots[k].sharding) for k in keys}, {}
+    return {
+        k: _noised_mean(sums.pop(k), keys[k], deviation, divisor, parameters[k].sharding) for k in keys
+    }, {}
 
 
-def clipped_sum(model: Model, terms: Sequence[Term], clipping: Clipping) -> Weights:
+def clipped_sum(model: Model, terms: Sequence[LossTerm], clipping: Clipping) -> Weights:
     """Each row of a microbatch is one unit."""
     sums = gradients.zeros(model)
     for term in terms:

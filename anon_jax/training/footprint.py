@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from anon_jax.inference.scorer import HEAD_CHUNK
 from anon_jax.models import sharding
 from anon_jax.models.architecture import Layer
-from anon_jax.models.model import Slot, is_adapter, layout
+from anon_jax.models.model import Parameter, is_adapter, layout
 from anon_jax.models.spec import Spec
 
 _FLOAT = 4  # Activations, trained weights and their moments are float32.
 
 
 def parameters(spec: Spec, which: Callable[[str], bool] = bool) -> int:
-    return sum(math.prod(slot.shape) for name, slot in layout(spec).items() if which(name))
+    return sum(math.prod(param.shape) for name, param in layout(spec).items() if which(name))
 
 
 def is_trained(spec: Spec, name: str) -> bool:
@@ -24,17 +24,17 @@ def is_trained(spec: Spec, name: str) -> bool:
 
 def weights(spec: Spec) -> int:
     """The model as it was loaded. It stays, as the frozen part or as the reference."""
-    return sum(_held(slot) * _size(spec, name) for name, slot in layout(spec).items())
+    return sum(_held(param) * _size(spec, name) for name, param in layout(spec).items())
 
 
 def training_state(spec: Spec) -> int:
     """For each trained weight: itself, Adam's two moments, the gradient and a term's running sum."""
-    return 5 * _FLOAT * sum(_held(slot) for name, slot in layout(spec).items() if is_trained(spec, name))
+    return 5 * _FLOAT * sum(_held(param) for name, param in layout(spec).items() if is_trained(spec, name))
 
 
 def unit_gradients(spec: Spec, units: int) -> int:
     """DP-SGD holds a gradient for each of a device's `units`. FSDP spreads the units, not each gradient."""
-    trained = (slot for name, slot in layout(spec).items() if is_trained(spec, name))
+    trained = (param for name, param in layout(spec).items() if is_trained(spec, name))
     fsdp = spec.mesh.shape["fsdp"]
     return units * _FLOAT * sum(_held(s) * (fsdp if "fsdp" in str(s.sharding.spec) else 1) for s in trained)
 
@@ -54,13 +54,13 @@ def activations(spec: Spec, rows: int, length: int) -> int:
     return kept + max(in_a_layer, in_the_head) + heads_gradient + _gathered(spec)
 
 
-def sampling(spec: Spec, lanes: int, slots: int, width: int, prompt_tokens: int) -> int:
-    """The cache of `lanes` lanes a device, the packed prompts that refill it, and one step's logits."""
+def sampling(spec: Spec, slots: int, capacity: int, width: int, prompt_tokens: int) -> int:
+    """The cache of one device's `slots`, the packed prompts that refill it, and one step's logits."""
     arch, size, total = spec.arch, jnp.dtype(spec.dtype).itemsize, 0
     for layer in arch.layers:
         if delta := layer.delta:
             heads = _part(spec, "heads", delta.heads)
-            total += _FLOAT * heads * lanes * delta.key_dim * delta.value_dim
+            total += _FLOAT * heads * slots * delta.key_dim * delta.value_dim
             total += prompt_tokens * (
                 _FLOAT * heads * (delta.key_dim + delta.value_dim) + size * delta.channels
             )
@@ -70,9 +70,9 @@ def sampling(spec: Spec, lanes: int, slots: int, width: int, prompt_tokens: int)
                 * size
                 * _part(spec, "heads", arch.kv_heads)
                 * arch.head_dim
-                * (lanes * slots + prompt_tokens)
+                * (slots * capacity + prompt_tokens)
             )
-    return total + 3 * _FLOAT * lanes * width * _part(spec, "vocab", arch.vocab) + _gathered(spec)
+    return total + 3 * _FLOAT * slots * width * _part(spec, "vocab", arch.vocab) + _gathered(spec)
 
 
 def traffic(spec: Spec, tokens: int, backward: bool) -> dict[str, float]:
@@ -81,9 +81,9 @@ def traffic(spec: Spec, tokens: int, backward: bool) -> dict[str, float]:
     Over n devices, gathering or scattering B bytes moves B (n - 1) / n, and an all-reduce twice that.
     """
     share = {axis: 1 - 1 / size for axis, size in spec.mesh.shape.items()}
-    fsdp, slots = spec.mesh.shape["fsdp"], layout(spec)
+    fsdp, parameters = spec.mesh.shape["fsdp"], layout(spec)
     whole = fsdp * sum(
-        _held(slot) * _size(spec, name) for name, slot in slots.items() if _is_gathered(spec, name)
+        _held(param) * _size(spec, name) for name, param in parameters.items() if _is_gathered(spec, name)
     )
     gradient = backward * training_state(spec) / 5
     passes = 1 + backward * (1 + spec.remat)
@@ -95,8 +95,8 @@ def traffic(spec: Spec, tokens: int, backward: bool) -> dict[str, float]:
     }
 
 
-def _held(slot: Slot) -> int:
-    return math.prod(slot.sharding.shard_shape(slot.shape))
+def _held(param: Parameter) -> int:
+    return math.prod(param.sharding.shard_shape(param.shape))
 
 
 def _size(spec: Spec, name: str) -> int:
@@ -110,17 +110,17 @@ def _part(spec: Spec, axis: str, size: int) -> int:
 
 def _is_gathered(spec: Spec, name: str) -> bool:
     """An embedding that is not also the head is looked up where it lies."""
-    slot = layout(spec)[name]
-    return "fsdp" in str(slot.sharding.spec) and (spec.arch.tied or name != "embed_tokens.weight")
+    param = layout(spec)[name]
+    return "fsdp" in str(param.sharding.spec) and (spec.arch.tied or name != "embed_tokens.weight")
 
 
 def _gathered(spec: Spec) -> int:
     """Whole copies of two layers, or of one and the head: the one in use, and the next on its way."""
     parts: dict[str, int] = {}
-    for name, slot in layout(spec).items():
+    for name, param in layout(spec).items():
         if spec.mesh.shape["fsdp"] > 1 and _is_gathered(spec, name):
             part = name.split(".")[1] if name.startswith("layers.") else "head"
-            parts[part] = parts.get(part, 0) + spec.mesh.shape["fsdp"] * _held(slot) * _size(spec, name)
+            parts[part] = parts.get(part, 0) + spec.mesh.shape["fsdp"] * _held(param) * _size(spec, name)
     return sum(sorted(parts.values())[-2:])
 
 

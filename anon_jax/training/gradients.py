@@ -30,7 +30,7 @@ class Trainable(Protocol):
 Objective = Callable[[Any, Any], dict[str, Mean]]
 
 
-class Term(NamedTuple):
+class LossTerm(NamedTuple):
     """Adds `weight` times the mean of an objective over some microbatches to the step's loss."""
 
     objective: Objective
@@ -41,13 +41,13 @@ class Term(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    terms: Sequence[Term]
+    terms: Sequence[LossTerm]
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     flops: float = 0.0  # Spent on making it, such as by sampling.
     assigned: Weights = dataclasses.field(default_factory=dict)  # Trainable weights to set after the update.
 
 
-GradientRule = Callable[[Any, Sequence[Term]], tuple[Weights, dict[str, Any]]]
+GradientRule = Callable[[Any, Sequence[LossTerm]], tuple[Weights, dict[str, Any]]]
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
@@ -72,7 +72,7 @@ def zeros(model: Trainable) -> Weights:
     return model.constrain(jax.tree.map(jnp.zeros_like, model.split()[0]))
 
 
-def mean_gradient(model: Trainable, terms: Sequence[Term]) -> tuple[Weights, dict[str, Any]]:
+def mean_gradient(model: Trainable, terms: Sequence[LossTerm]) -> tuple[Weights, dict[str, Any]]:
     """Sums each term over its microbatches and divides once. A term with nothing in it adds 0."""
     gradient, loss = zeros(model), 0.0
     metrics: dict[str, Any] = {}

@@ -18,7 +18,7 @@ from anon_jax.tokens.chat import Prompt
 from anon_jax.tokens.mixtures import Mixture
 from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import losses, ppo, sft
-from anon_jax.training.gradients import Batch, Term
+from anon_jax.training.gradients import Batch, LossTerm
 from anon_jax.training.loop import BatchSource
 from anon_jax.training.optimizer import Optimization
 from anon_jax.training.ppo import Ppo
@@ -83,7 +83,7 @@ class Environment(Protocol[Item]):
         """Judges `replies[i]` as an answer to `items[i]`."""
 
 
-class Microbatch(NamedTuple):
+class GrpoMicrobatch(NamedTuple):
     rows: Rows
     old_log_probs: Any
     reference_log_probs: Any
@@ -91,10 +91,10 @@ class Microbatch(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Objective:
+class GrpoObjective:
     settings: Grpo
 
-    def __call__(self, model: Model, batch: Microbatch) -> dict[str, losses.Mean]:
+    def __call__(self, model: Model, batch: GrpoMicrobatch) -> dict[str, losses.Mean]:
         settings = self.settings
         return losses.grpo(
             scorer.log_probs(model, batch.rows, settings.temperature),
@@ -128,7 +128,7 @@ def term(
     advantages: np.ndarray,
     reference: LocalModel,
     settings: Grpo,
-) -> Term:
+) -> LossTerm:
     """Packs a rollout. A group's prompt, and any opening that its replies share, is computed once."""
     model, (kept, groups) = reference.model, _groups(prompts, replies, reference, settings)
     microbatches, flops = [], 0.0
@@ -136,9 +136,9 @@ def term(
         rows = sharding.shard_batch(packed.rows, model.spec.mesh)
         old = packed.spread([replies[i].log_probs for i in kept])
         anchor = scorer.log_probs(model, rows, settings.temperature) if settings.beta else old
-        microbatches.append(Microbatch(packed.rows, old, anchor, packed.spread(advantages.ravel()[kept])))
+        microbatches.append(GrpoMicrobatch(packed.rows, old, anchor, packed.spread(advantages.ravel()[kept])))
         flops += costs.row_flops(model.spec, packed.rows, backward=True)
-    return Term(Objective(settings), microbatches, flops=flops)
+    return LossTerm(GrpoObjective(settings), microbatches, flops=flops)
 
 
 def _groups(
@@ -163,7 +163,9 @@ def _batch(
 ) -> Batch:
     if settings.algorithm == "ppo":
         kept, groups = _groups(prompts, replies, reference, settings)
-        objective = ppo.Objective(settings.ppo, settings.temperature, (settings.clip_low, settings.clip_high))
+        objective = ppo.PpoObjective(
+            settings.ppo, settings.temperature, (settings.clip_low, settings.clip_high)
+        )
         return ppo.batch(groups, rewards.total[kept], model, reference, objective)
     gains = advantages(rewards, settings)
     made = term(prompts, replies, gains, reference, settings)

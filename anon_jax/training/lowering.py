@@ -20,8 +20,8 @@ def training_step(
     """One microbatch of SFT or, given its settings, of GRPO, with `rows` rows a device."""
     model, count = _model(spec), rows * sharding.ways(spec.mesh, "batch")
     packed = packing.pack([[packing.Example((0,) * length, (0,))]], length, count)[0].rows
-    objective: gradients.Objective = grpo.Objective(settings) if settings else sft.objective
-    batch = grpo.Microbatch(packed, *[packed.mask.astype(np.float32)] * 3) if settings else packed
+    objective: gradients.Objective = grpo.GrpoObjective(settings) if settings else sft.objective
+    batch = grpo.GrpoMicrobatch(packed, *[packed.mask.astype(np.float32)] * 3) if settings else packed
     return _lower(gradients.accumulate, spec, objective, model, _rows(batch, spec), model.split()[0])
 
 
@@ -33,10 +33,12 @@ def private_step(spec: Spec, tokens: int, length: int) -> jax.stages.Lowered:
     return _lower(dpsgd.accumulate, spec, *arguments)
 
 
-def decoding_loop(spec: Spec, lanes: int, slots: int, width: int, sampling: Sampling) -> jax.stages.Lowered:
-    shapes = jax.eval_shape(lambda: cache.empty(spec, lanes, slots))
+def decoding_loop(
+    spec: Spec, slots: int, capacity: int, width: int, sampling: Sampling
+) -> jax.stages.Lowered:
+    shapes = jax.eval_shape(lambda: cache.empty(spec, slots, capacity))
     pinned = jax.tree.map(lambda x: _like(x, sharding.named(spec.mesh, x.shape, *cache.axes(x))), shapes)
-    state, key = _rows(decoding.Lanes.idle(lanes, slots), spec), jax.eval_shape(lambda: jax.random.key(0))
+    state, key = _rows(decoding.Slots.idle(slots, capacity), spec), jax.eval_shape(lambda: jax.random.key(0))
     return _lower(decoding.decode, spec, _model(spec), pinned, state, key, 0, sampling, (0,), width)
 
 
@@ -48,9 +50,11 @@ def _lower(function: Any, spec: Spec, *arguments: Any) -> jax.stages.Lowered:
 def _model(spec: Spec) -> Model:
     weights: dict[str, Any] = {
         name: jax.ShapeDtypeStruct(
-            slot.shape, "float32" if footprint.is_trained(spec, name) else spec.dtype, sharding=slot.sharding
+            param.shape,
+            "float32" if footprint.is_trained(spec, name) else spec.dtype,
+            sharding=param.sharding,
         )
-        for name, slot in layout(spec).items()
+        for name, param in layout(spec).items()
     }
     return Model(weights, spec)
 

@@ -18,7 +18,7 @@ from anon_jax.models.model import EXTRA, Model
 from anon_jax.runtime import hosts
 from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import losses
-from anon_jax.training.gradients import Batch, Term
+from anon_jax.training.gradients import Batch, LossTerm
 
 HEAD, BIAS, KL_WEIGHT = (EXTRA + name for name in ("value_head", "value_bias", "kl_weight"))
 
@@ -46,7 +46,7 @@ class Ppo:
         return weight * (1 + float(error) * min(1.0, replies / self.kl_horizon))
 
 
-class Microbatch(NamedTuple):
+class PpoMicrobatch(NamedTuple):
     rows: Rows
     old_log_probs: Any
     old_values: Any
@@ -55,12 +55,12 @@ class Microbatch(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Objective:
+class PpoObjective:
     settings: Ppo
     temperature: float
     clip: tuple[float, float]
 
-    def __call__(self, model: Model, batch: Microbatch) -> dict[str, losses.Mean]:
+    def __call__(self, model: Model, batch: PpoMicrobatch) -> dict[str, losses.Mean]:
         log_probs, values = _read(model, batch.rows, self.temperature)
         return losses.ppo(
             log_probs,
@@ -94,7 +94,7 @@ def batch(
     scores: np.ndarray,
     model: Model,
     reference: LocalModel,
-    objective: Objective,
+    objective: PpoObjective,
 ) -> Batch:
     """`scores` holds each reply's reward, in order through all groups."""
     spec, settings, temperature = model.spec, objective.settings, objective.temperature
@@ -117,7 +117,7 @@ def batch(
     every = np.concatenate(gains)
     whitened = [(gain - every.mean()) / (every.std() + 1e-8) for gain in gains]
     microbatches = [
-        Microbatch(packed.rows, log_probs, values, packed.spread(whitened), packed.spread(gains) + values)
+        PpoMicrobatch(packed.rows, log_probs, values, packed.spread(whitened), packed.spread(gains) + values)
         for packed, (log_probs, values) in zip(packs, old, strict=True)
     ]
     forward, both = (
@@ -125,7 +125,7 @@ def batch(
     )
     following = np.full(1, settings.next_kl_weight(weight, kl.mean(), len(scores)))
     return Batch(
-        [Term(objective, microbatches, flops=both)],
+        [LossTerm(objective, microbatches, flops=both)],
         {"kl": float(kl.mean()), "kl_weight": weight},
         3 * forward,  # The rollout, the values and the reference.
         {KL_WEIGHT: _everywhere(following, model)},

@@ -9,7 +9,7 @@ from anon_jax.models.model import Model
 from anon_jax.tokens.mixtures import Mixture
 from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import losses
-from anon_jax.training.gradients import Batch, Term
+from anon_jax.training.gradients import Batch, LossTerm
 from anon_jax.training.loop import BatchSource
 
 
@@ -17,10 +17,10 @@ def objective(model: Model, rows: Rows) -> dict[str, losses.Mean]:
     return {"loss": losses.sft(scorer.log_probs(model, rows), rows.mask)}
 
 
-def term(examples: Sequence[Example], model: Model, batching: Batching, weight: float = 1.0) -> Term:
+def term(examples: Sequence[Example], model: Model, batching: Batching, weight: float = 1.0) -> LossTerm:
     packed = batching.pack([[example] for example in examples], model.spec.mesh)
     rows = [microbatch.rows for microbatch in packed]
-    return Term(objective, rows, weight, sum(costs.row_flops(model.spec, r, backward=True) for r in rows))
+    return LossTerm(objective, rows, weight, sum(costs.row_flops(model.spec, r, backward=True) for r in rows))
 
 
 def batches(examples: Mixture[Example], batch_size: int, batching: Batching) -> BatchSource:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
-from anon_jax.inference.tagger import Rows, Tagger
+from anon_jax.inference.tagger import Tagger, WindowRows
 from anon_jax.models.token_classifier import TokenClassifier
-from anon_jax.training.gradients import Term
+from anon_jax.training.gradients import LossTerm
 from anon_jax.training.losses import Mean
 
 
-class Example(NamedTuple):
+class TaggedText(NamedTuple):
     """A token takes the values of its last character."""
 
     text: str
@@ -20,13 +20,13 @@ class Example(NamedTuple):
     weights: np.ndarray  # [characters, labels]
 
 
-def objective(model: TokenClassifier, microbatch: tuple[Rows, Any, Any]) -> dict[str, Mean]:
+def objective(model: TokenClassifier, microbatch: tuple[WindowRows, Any, Any]) -> dict[str, Mean]:
     rows, targets, weights = microbatch
     losses = optax.sigmoid_binary_cross_entropy(model.logits(*rows), targets)
     return {"loss": Mean((weights * losses).sum(), weights.any(-1).sum(dtype=losses.dtype))}
 
 
-def term(examples: Sequence[Example], tagger: Tagger) -> Term:
+def term(examples: Sequence[TaggedText], tagger: Tagger) -> LossTerm:
     windows = [(example, window) for example in examples for window in tagger.windows(example.text)]
     microbatches = []
     for rows, places in tagger.pack([window for _, window in windows]):
@@ -37,4 +37,4 @@ def term(examples: Sequence[Example], tagger: Tagger) -> Term:
             targets[place.row, place.tokens] = example.targets[ends - 1]
             weights[place.row, place.tokens] = example.weights[ends - 1] * (starts < ends)[:, None]
         microbatches.append((rows, targets, weights))
-    return Term(objective, microbatches)
+    return LossTerm(objective, microbatches)

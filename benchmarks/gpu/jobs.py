@@ -53,8 +53,8 @@ def build(shape: str, dtype: str = "bfloat16") -> Pretrained:
     arch = families.architecture(config)
     spec = Spec(arch, mesh, dtype, attention=attention.choose("auto", mesh, dtype, arch.head_dim))
     weights = {
-        name: jax.device_put(_values(jax.random.key(i), slot.shape, dtype), slot.sharding)
-        for i, (name, slot) in enumerate(layout(spec).items())
+        name: jax.device_put(_values(jax.random.key(i), param.shape, dtype), param.sharding)
+        for i, (name, param) in enumerate(layout(spec).items())
     }
     return dataclasses.replace(small, model=Model(weights, spec), config=config)
 

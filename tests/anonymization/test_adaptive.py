@@ -45,7 +45,7 @@ def outcome(monkeypatch):
     monkeypatch.setattr(OptionAttacker, "prior", lambda self, asked: [np.zeros(2) for _ in asked])
     pairs = list(enumerate(Probe(name, ("x", "y")) for name in ("location", "location", "birthplace")))
     shown = {"original": ["a", "b", "c"], "method": ["a", "edited", "c"]}
-    trial = attacks.Trial([], pairs, shown, lambda name: ([("d", pairs[0][1])], name))
+    trial = attacks.AttackInput([], pairs, shown, lambda name: ([("d", pairs[0][1])], name))
     return attacks.Adaptive().measure(trial, types.SimpleNamespace(model=lambda name: LocalModel(None, None)))
 
 

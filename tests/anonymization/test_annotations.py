@@ -40,7 +40,7 @@ def test_marked_words_join_only_within_a_phrase(braced):
     assert marks.braced(text, [span for span in marks.words(text) if text[span[0]].isupper()]) == braced
 
 
-def test_a_lesson_is_one_masked_sentence_with_its_telling_word_in_braces():
+def test_an_sft_example_is_one_masked_sentence_with_its_telling_word_in_braces():
     each = [taught(record(f"{TEXT} Bye{'!' * n}")) for n in range(40)]
     made = [sft_example for found in each for sft_example in found]
     assert max(map(len, each)) == 1 and len(made) > 30 and each[0] == taught(record(f"{TEXT} Bye"))

@@ -28,7 +28,7 @@ def evaluate(
 ):
     methods = {"original": ORIGINAL, **methods}
     shown = {name: evaluation.shown(records, texts) for name, texts in methods.items()}
-    trial = attacks.Trial(records, [(i, probe) for i in range(COUNT) for probe in asked], shown, None)
+    trial = attacks.AttackInput(records, [(i, probe) for i in range(COUNT) for probe in asked], shown, None)
     outcome = (attack or attacks.Options()).measure(trial, registry(using or Reader(belief)))
     report, quality = Report(""), {name: evaluation.quality(records, t) for name, t in methods.items()}
     evaluation.add_privacy(report, "all", trial, outcome, evaluation.kept(quality), hardness)

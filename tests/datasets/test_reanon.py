@@ -164,7 +164,7 @@ def test_profiles_are_plausible():
 
 
 def test_a_cue_fits_only_authors_it_is_true_of():
-    cue = phrasings.Cue("[{job}|x]", "occupation", "direct", frozenset({"job"}), {"sex": ["male"]})
+    cue = phrasings.CuePhrasing("[{job}|x]", "occupation", "direct", frozenset({"job"}), {"sex": ["male"]})
     assert cue.fits({"job": "chef", "sex": "male"})
     assert not cue.fits({"job": "chef", "sex": "female"})
     assert not cue.fits({"sex": "male"})

@@ -165,7 +165,7 @@ def test_an_interrupted_teacher_is_not_paid_twice(llama, tmp_path, teacher, monk
 def test_a_mistake_is_refused_before_anything_is_sent(
     llama, tmp_path, teacher, changes, message, monkeypatch
 ):
-    monkeypatch.setattr("anon_jax.experiment.loading.RemoteModel", None)
+    monkeypatch.setattr("anon_jax.experiment.registry.RemoteModel", None)
     with pytest.raises(UserError, match=message):
         runner.run(recipe(llama, tmp_path, teacher, **changes), str(tmp_path / "run"))
     assert not teacher.requests and not (tmp_path / "run").exists()

@@ -296,7 +296,9 @@ def test_a_sweep_is_refused_whole_but_pays_once_for_a_shared_stage(llama, tmp_pa
         recipes = [
             synthesis(llama, tmp_path, stages=["label", "features", "export"], **{key: n}) for n in (1, 2)
         ]
-        return sweep.Sweep(str(tmp_path / key), [sweep.Point({key: i}, r) for i, r in enumerate(recipes)])
+        return sweep.Sweep(
+            str(tmp_path / key), [sweep.SweepPoint({key: i}, r) for i, r in enumerate(recipes)]
+        )
 
     with pytest.raises(UserError, match="past its cap"):
         swept("seed").require_budgets()
@@ -479,7 +481,7 @@ def test_a_sweep_of_format_1_does_not_pay_again_for_a_shared_stage(llama, tmp_pa
     write_corpus(tmp_path)
     stages = ["label", "features", "export"]
     points = [
-        sweep.Point({"n": n}, synthesis(llama, tmp_path, stages=stages, **{"export.shard_gb": n}))
+        sweep.SweepPoint({"n": n}, synthesis(llama, tmp_path, stages=stages, **{"export.shard_gb": n}))
         for n in (1, 2)
     ]
     runs = sweep.Sweep(str(tmp_path / "sweep"), points)

@@ -383,7 +383,7 @@ def test_a_stages_noise_depends_only_on_what_is_spent_before_it():
 
 def test_a_sweep_shares_without_copying_and_follows_a_change(ran, tmp_path):
     def swept(changes=()):
-        points = [sweep.Point({"n": n}, recipe({"grpo.steps": n, **dict(changes)})) for n in (1, 2)]
+        points = [sweep.SweepPoint({"n": n}, recipe({"grpo.steps": n, **dict(changes)})) for n in (1, 2)]
         runs = sweep.Sweep("sweep", points)
         ran.clear()
         for point in points:

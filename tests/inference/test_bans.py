@@ -10,7 +10,7 @@ from anon_jax.tokens.packing import Example
 from tests import support
 
 PROMPTS = [support.random_tokens(np.random.default_rng(n), n) for n in (9, 4, 17)]
-BATCHING = Batching(row_length=32, sequences=2)  # Fewer lanes than prompts, so that a lane is used again.
+BATCHING = Batching(row_length=32, sequences=2)  # Fewer slots than prompts, so that a slot is used again.
 
 
 @pytest.fixture(scope="module")

@@ -52,7 +52,7 @@ def test_drafted_greedy_output_matches_transformers_in_fewer_passes(copier):
 
 
 @pytest.mark.parametrize("sampling", [Sampling(1.5), Sampling(2.0, top_k=8, top_p=0.9)])
-def test_drafts_and_lanes_leave_seeded_samples_as_they_are(copier, sampling):
+def test_drafts_and_slots_leave_seeded_samples_as_they_are(copier, sampling):
     model = support.load(copier).model
     plain = draw(model, sampling, Batching(sequences=32, draft=0), samples=3)
     drafted = draw(model, sampling, Batching(row_length=32, sequences=2), samples=3)
@@ -63,7 +63,7 @@ def test_drafts_and_lanes_leave_seeded_samples_as_they_are(copier, sampling):
     assert sum(sample.passes for sample in drafted) < sum(sample.passes for sample in plain)
 
 
-def test_a_cache_that_grows_and_drops_lanes_changes_nothing(copier, monkeypatch):
+def test_a_cache_that_grows_and_drops_slots_changes_nothing(copier, monkeypatch):
     model, limits, shapes, decode = (
         support.load(copier).model,
         (250, 9, 120, 240, 97, 30),
@@ -71,9 +71,9 @@ def test_a_cache_that_grows_and_drops_lanes_changes_nothing(copier, monkeypatch)
         decoding.decode,
     )
 
-    def watched(model, cache, lanes, *rest):
-        shapes.append(lanes.tokens.shape)
-        return decode(model, cache, lanes, *rest)
+    def watched(model, cache, slots, *rest):
+        shapes.append(slots.tokens.shape)
+        return decode(model, cache, slots, *rest)
 
     monkeypatch.setattr(decoding, "decode", watched)
     resized = draw(model, Sampling(1.5), Batching(sequences=8), limits, stop_ids=())
@@ -93,7 +93,7 @@ def test_a_stop_or_a_limit_inside_a_right_draft_ends_the_reply(copier):
     assert draw(model, Sampling(), batching, stop_ids=(STOP, REPLIES[0][7]))[0].tokens == REPLIES[0][:8]
 
 
-def test_lanes_refilled_several_at_a_time_and_in_waves_give_the_same(llama):
+def test_slots_refilled_several_at_a_time_and_in_waves_give_the_same(llama):
     model, rng = support.load(llama).model, np.random.default_rng(1)
     prompts = [support.random_tokens(rng, n) for n in [*rng.integers(1, 20, 90), 150, 140]]
     limits = rng.integers(1, 9, len(prompts)).tolist()

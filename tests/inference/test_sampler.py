@@ -131,10 +131,14 @@ def test_new_lengths_do_not_recompile(model):
     assert len(compiled) == first > 0
 
 
-def test_one_long_prompt_does_not_enlarge_every_lane():
+def test_one_long_prompt_does_not_enlarge_every_slot():
     waves = list(sampler._waves([100] * 39 + [5100], few=32))
-    assert [(slots, len(wave)) for slots, wave in waves] == [(8192, 1), (128, 39)]
-    assert [Batching().lanes(100, slots, support.mesh())[0] for slots in (128, 1024, 8192)] == [16, 16, 2]
+    assert [(capacity, len(wave)) for capacity, wave in waves] == [(8192, 1), (128, 39)]
+    assert [Batching().slots(100, capacity, support.mesh())[0] for capacity in (128, 1024, 8192)] == [
+        16,
+        16,
+        2,
+    ]
 
 
 def test_non_finite_logits_are_an_error_and_not_a_finished_reply(model):

@@ -94,7 +94,9 @@ def test_a_word_of_one_character_is_tagged(tagger):
 
 def test_the_loss_is_weighted_cross_entropy_at_each_tokens_last_character(trained, oracle):
     rng, texts = np.random.default_rng(0), [" we row past", " the mill"]
-    examples = [tagging.Example(t, rng.integers(2, size=(len(t), 3)), rng.random((len(t), 3))) for t in texts]
+    examples = [
+        tagging.TaggedText(t, rng.integers(2, size=(len(t), 3)), rng.random((len(t), 3))) for t in texts
+    ]
     expected = 0.0
     for text, targets, weights in examples:
         last = np.cumsum([len(word) + 1 for word in text.split()]) - 1

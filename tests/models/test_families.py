@@ -86,7 +86,7 @@ each_flat = pytest.mark.parametrize("folder", FLAT, indirect=True)
 
 @each_flat
 def test_cached_decoding_with_drafts_and_refills_matches_transformers(folder):
-    """Five prompts share an opening and two lanes. At a low temperature some drafts hold and others fail."""
+    """Five prompts share an opening and two slots. At a low temperature some drafts hold and others fail."""
     prompts = [TOKENS[:9] + TOKENS[10 * i :][: 3 * i] for i in range(4)] + [TOKENS[:1]]
     model, theirs = support.load(folder).model, support.oracle(folder)
     groups = sampler.sample(model, prompts, [30] * 5, Sampling(0.2), (), Batching(64, sequences=2, draft=3))

@@ -50,12 +50,12 @@ def test_the_papers_recipe_divides_its_budget_as_the_paper_does(tmp_path):
 
 
 def test_fixed_noise_leaves_the_rest_to_the_others_or_is_refused():
-    privacy = budgeting.Privacy(2.0, 1000)
+    privacy = budgeting.PrivacySettings(2.0, 1000)
     spends = {"a": budgeting.Spend(Gaussian, "", 1.0), "b": budgeting.Spend(Gaussian, "", 1.0, 3.0)}
     plan = budgeting.plan(privacy, spends)
     assert plan["b"] == Gaussian(3.0) and 1.99 < accounting.epsilon([*plan.values()], privacy.safe_delta) <= 2
     with pytest.raises(UserError, match=r"above privacy\.epsilon"):
-        budgeting.plan(budgeting.Privacy(0.5, 1000), spends)
+        budgeting.plan(budgeting.PrivacySettings(0.5, 1000), spends)
 
 
 def test_budget_solves_either_way(command):

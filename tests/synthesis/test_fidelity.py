@@ -19,7 +19,7 @@ def word(position):
 def sample(first, last):
     """Cuts and burns are requested in turn. The labeller reads the first word, and the judge the last."""
     asked = ["cut", "burn"] * 10
-    return fidelity.Sample([f"{first or a} {last or a}" for a in asked], [{"injury": a} for a in asked])
+    return fidelity.TextSet([f"{first or a} {last or a}" for a in asked], [{"injury": a} for a in asked])
 
 
 SETS = {fidelity.REAL: sample("", ""), "<b>gamed": sample("", "other")}

@@ -32,7 +32,7 @@ def test_selection_is_epsilon_dp_even_when_scores_move_apart():
 
 def test_aim_spends_its_rho_exactly_resumes_and_learns_a_dependence(tmp_path, monkeypatch):
     first = np.random.default_rng(0).choice(3, 3000, p=[0.6, 0.3, 0.1])
-    rows, progress, selections = np.stack([first, (first + 1) % 3], 1), aim.Progress.start(RHO, 2), []
+    rows, progress, selections = np.stack([first, (first + 1) % 3], 1), aim.AimProgress.start(RHO, 2), []
     select, sigma = aim.selection, progress.sigma
     monkeypatch.setattr(aim, "selection", lambda *a: selections.append(a[1]) or select(*a))
 
@@ -44,7 +44,7 @@ def test_aim_spends_its_rho_exactly_resumes_and_learns_a_dependence(tmp_path, mo
     with ledger.account(Terms("record", 1e-5, 0), "aim", Zcdp(RHO), {}) as account:
         with pytest.raises(KeyboardInterrupt):
             aim.run(rows, SIZES, progress, account, Entropy(0), crash)
-        progress = aim.Progress.of(vars(progress))
+        progress = aim.AimProgress.of(vars(progress))
         aim.run(rows, SIZES, progress, account, Entropy(1), lambda: None)
     spent = sum(0.5 / m.sigma**2 for m in progress.measurements) + sum(e**2 / 8 for e in selections)
     assert spent == pytest.approx(RHO) and account.used == pytest.approx(RHO)

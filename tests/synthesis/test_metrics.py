@@ -7,7 +7,7 @@ from etils import epath
 
 from anon_jax.inference.local import LocalModel
 from anon_jax.synthesis import metrics, next_token
-from anon_jax.synthesis.generator import Drawing, Generator
+from anon_jax.synthesis.generator import Generator, SamplingSettings
 from anon_jax.training.optimizer import Optimization
 from tests import support
 
@@ -50,7 +50,7 @@ def test_f1_is_tested_on_the_real_labels():
 def test_next_token_accuracy_matches_transformers_and_rises_with_training(llama, tmp_path):
     loaded, oracle = support.load(llama), support.oracle(llama)
     plain, model = Generator((), (), 30), LocalModel(loaded.model, loaded.tokenizer)
-    real = ["the user by the sea", "the user in a town", *plain.write(model, [{}], Drawing(0.0), 0)]
+    real = ["the user by the sea", "the user in a town", *plain.write(model, [{}], SamplingSettings(0.0), 0)]
     hits = []
     for example in (plain.example(loaded.tokenizer, {}, text) for text in real):
         with torch.no_grad():

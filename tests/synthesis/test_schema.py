@@ -10,7 +10,7 @@ from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
 from anon_jax.synthesis import corpus, extractors, schema
 from anon_jax.synthesis.control import Control
-from anon_jax.synthesis.generator import Drawing, Generator, pooled
+from anon_jax.synthesis.generator import Generator, SamplingSettings, pooled
 from tests import support
 
 FIELDS = schema.from_json(
@@ -154,4 +154,4 @@ def test_an_anchor_is_the_best_of_its_samples():
     wanted = {"part": "head", "shift": "Day", "tool": "saw"}
     model = Scripted("eye drill", Completion("eye saw", False), "an eye saw", *["knee drill"] * 3)
     assert task.rewards([wanted] * 6, model.replies, 0).total.tolist() == [1, 0, 2, 0, 0, 0]
-    assert task.anchors(model, [wanted] * 2, 3, Drawing(), 0) == [(wanted, "an eye saw")]
+    assert task.anchors(model, [wanted] * 2, 3, SamplingSettings(), 0) == [(wanted, "an eye saw")]

@@ -20,7 +20,7 @@ from anon_jax.tokens import packing
 from anon_jax.tokens.packing import Example
 from anon_jax.training import dpsgd, sft
 from anon_jax.training.dpsgd import Clipping, Noise
-from anon_jax.training.gradients import Term
+from anon_jax.training.gradients import LossTerm
 from anon_jax.training.optimizer import Optimization
 from tests import support
 
@@ -176,7 +176,7 @@ def nothing(model, rows):
 )
 def test_noise_is_drawn_once_and_is_independent_everywhere(llama, shape, microbatches):
     model, charges = support.load(llama, support.mesh(*shape)).model, []
-    terms = [Term(nothing, [packing.pack_apart(units(1), 24)[0].rows] * microbatches)]
+    terms = [LossTerm(nothing, [packing.pack_apart(units(1), 24)[0].rows] * microbatches)]
     noise = Noise(2.0, 1.0, Entropy(0), lambda: charges.append(1))
     first, second = (dpsgd.private_gradient(model, terms, CLIPPING, noise, 10)[0] for _ in range(2))
     assert len(charges) == 2 and first.keys() == model.weights.keys()

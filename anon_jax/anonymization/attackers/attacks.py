@@ -23,7 +23,7 @@ from anon_jax.training.optimizer import Optimization
 _SAME = "Does the guess give the person's true {}, in other words or in more detail? Say yes or no."
 
 
-class Trial(NamedTuple):
+class AttackInput(NamedTuple):
     records: Sequence[Record]
     pairs: Sequence[tuple[int, Probe]]  # A record's index, and a question about its author.
     shown: Mapping[str, Sequence[str]]  # Each method's texts, "original" first.
@@ -34,7 +34,7 @@ class Trial(NamedTuple):
         return [(self.shown[method][index], probe) for index, probe in self.pairs]
 
 
-class Outcome(NamedTuple):
+class AttackOutcome(NamedTuple):
     """Arrays with a value for each pair."""
 
     chance: np.ndarray
@@ -46,14 +46,14 @@ class Attack(Protocol):
     @property
     def model(self) -> str: ...
 
-    def measure(self, trial: Trial, models: Registry) -> Outcome: ...
+    def measure(self, trial: AttackInput, models: Registry) -> AttackOutcome: ...
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
     model: ModelName = ""  # The attacker. Empty is the default model.
 
-    def measure(self, trial: Trial, models: Registry) -> Outcome:
+    def measure(self, trial: AttackInput, models: Registry) -> AttackOutcome:
         attacker = OptionAttacker(models.model(self.model))
         beliefs = attacker.attack([question for name in trial.shown for question in trial.questions(name)])
         correct = np.reshape([credit(belief) for belief in beliefs], (len(trial.shown), -1))
@@ -70,7 +70,7 @@ class Adaptive:
     def __post_init__(self) -> None:
         self._settings()
 
-    def measure(self, trial: Trial, models: Registry) -> Outcome:
+    def measure(self, trial: AttackInput, models: Registry) -> AttackOutcome:
         if not isinstance(model := models.model(self.model), LocalModel):
             raise UserError("the adaptive attacker needs a local model")
         base = OptionAttacker(model)
@@ -98,11 +98,11 @@ class Adaptive:
         )
 
 
-def _scored(trial: Trial, attacker: OptionAttacker, correct: dict[str, np.ndarray]) -> Outcome:
+def _scored(trial: AttackInput, attacker: OptionAttacker, correct: dict[str, np.ndarray]) -> AttackOutcome:
     probes = [probe for _, probe in trial.pairs]
     prior = np.array([credit(scores) for scores in attacker.prior(probes)])
     methods = {name: {"accuracy": values} for name, values in correct.items()}
-    return Outcome(np.array([probe.chance for probe in probes]), prior, methods)
+    return AttackOutcome(np.array([probe.chance for probe in probes]), prior, methods)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +112,7 @@ class FreeForm:
     model: ModelName = ""  # The attacker. Empty is the default model.
     judge: ModelName = ""  # If set, it reviews each free-text guess that `match_guess` rejects.
 
-    def measure(self, trial: Trial, models: Registry) -> Outcome:
+    def measure(self, trial: AttackInput, models: Registry) -> AttackOutcome:
         attacker = FreeFormAttacker(models.model(self.model), models.template(self.model).reasoning)
         names = [probe.attribute for _, probe in trial.pairs]
         truths = [trial.records[index].profile[probe.attribute] for index, probe in trial.pairs]
@@ -136,7 +136,7 @@ class FreeForm:
             hits = np.where(unread[:, None], results["original"][0], hits)
             methods[name] = {"accuracy": hits[:, 0], "top3": hits.max(1), "unread": unread.astype(float)}
         prior = attack([NO_TEXT] * len(names))[0][:, 0]
-        return Outcome(prior, prior, methods)
+        return AttackOutcome(prior, prior, methods)
 
 
 def _verdicts(cases: Sequence[tuple[str, str, str]], judge: LanguageModel | None) -> list[bool]:

@@ -15,7 +15,7 @@ import gepa
 from gepa.strategies.eval_policy import FullEvaluationPolicy
 
 from anon_jax.anonymization.prompt_search import proposer
-from anon_jax.anonymization.prompt_search.trials import Example, Search, Trial, Trials
+from anon_jax.anonymization.prompt_search.trials import ExampleIndex, Search, Trial, Trials
 from anon_jax.inference.language_model import LanguageModel
 
 _KEY = "instruction"
@@ -77,7 +77,9 @@ class _Phase:
     def rich(self) -> bool:
         return self.phases[0] == "rich"
 
-    def evaluate(self, batch: list[Example], candidate: dict[str, str], capture_traces: bool = False) -> Any:
+    def evaluate(
+        self, batch: list[ExampleIndex], candidate: dict[str, str], capture_traces: bool = False
+    ) -> Any:
         done = self.trials.run(candidate[_KEY], batch)
         scores = [self.settings.score(trial.privacy, trial.utility) for trial in done]
         sides = [{"privacy": trial.privacy, "utility": trial.utility} for trial in done]

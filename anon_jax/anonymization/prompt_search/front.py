@@ -61,8 +61,7 @@ class Front:
         """From the file, or a folder that holds it."""
         path: epath.Path = storage.resolve(name)
         path = path / FILE_NAME if path.is_dir() else path
-        content = storage.read_json(path)
-        require(content.get("format") == FORMAT, f"{path} is not in format {FORMAT}; upgrade anon_jax")
+        content = storage.read_versioned(path, FORMAT)
         try:
             seed, *points = (Point(**point) for point in [content["seed"], *content["points"]])
             best, template = content["best"], dict(content["style"])

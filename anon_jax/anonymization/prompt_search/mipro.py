@@ -11,7 +11,7 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from anon_jax.anonymization.prompt_search.trials import Example, Search, Trials
+from anon_jax.anonymization.prompt_search.trials import ExampleIndex, Search, Trials
 from anon_jax.errors import UserError, require
 from anon_jax.inference.language_model import LanguageModel
 
@@ -64,7 +64,7 @@ def run(settings: Search, trials: Trials, model: LanguageModel) -> None:
             (trial,) = trials.run(instruction, [example])
             return dspy.Prediction(rewrite=trial.rewrite, score=settings.score(trial.privacy, trial.utility))
 
-    def text_of(example: Example) -> str:
+    def text_of(example: ExampleIndex) -> str:
         return trials.records[example.is_validation][example.number].text
 
     by_text = {text_of(example): example for example in [*shown, *trials.validation]}

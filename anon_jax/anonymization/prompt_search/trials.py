@@ -75,7 +75,7 @@ class Trial(NamedTuple):
     feedback: str
 
 
-class Example(NamedTuple):
+class ExampleIndex(NamedTuple):
     is_validation: bool
     number: int
 
@@ -94,11 +94,12 @@ class Trials:
         self.task, self.context, self.memo, self.spent = task, context, memo, 0
         self.records = {False: train, True: validation}
         self.train, self.validation = (
-            [Example(kind, number) for number in range(len(self.records[kind]))] for kind in (False, True)
+            [ExampleIndex(kind, number) for number in range(len(self.records[kind]))]
+            for kind in (False, True)
         )
-        self._done: dict[str, dict[Example, Trial]] = {}
+        self._done: dict[str, dict[ExampleIndex, Trial]] = {}
 
-    def run(self, instruction: str, examples: Sequence[Example]) -> list[Trial]:
+    def run(self, instruction: str, examples: Sequence[ExampleIndex]) -> list[Trial]:
         done = self._done.setdefault(instruction, {})
         missing = [example for example in dict.fromkeys(examples) if example not in done]
         self.spent += sum(not example.is_validation or example in missing for example in examples)
@@ -119,7 +120,7 @@ class Trials:
                 points.append(Point(instruction, *np.mean(seen, 0).tolist()))
         return points
 
-    def _measure(self, instruction: str, examples: Sequence[Example]) -> list[Trial]:
+    def _measure(self, instruction: str, examples: Sequence[ExampleIndex]) -> list[Trial]:
         records = [self.records[kind][number] for kind, number in examples]
         template = dataclasses.replace(self.context.models.template(""), instruction=instruction)
         with naming([record.origin for record in records]):

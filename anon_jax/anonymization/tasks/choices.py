@@ -15,7 +15,7 @@ from anon_jax.tokens.chat import Message
 _ROOM = 1024
 
 
-class Question(NamedTuple):
+class MultipleChoice(NamedTuple):
     text: str
     options: Sequence[str]
 
@@ -24,17 +24,17 @@ class Question(NamedTuple):
         return "\n".join([self.text.strip(), *lines])
 
 
-def of(record: Record, text: str) -> Question:
+def of(record: Record, text: str) -> MultipleChoice:
     """The record's options, under this wording of its question."""
     options, gold = record.details["choices"], record.details["gold"]
     is_sound = (
         all(isinstance(option, str) and option for option in options) and 0 <= gold < len(options) <= 26
     )
     require(is_sound, f"{record.origin or 'a record'}: 'gold' must be the index of one of up to 26 'choices'")
-    return Question(text, options)
+    return MultipleChoice(text, options)
 
 
-def scored(model: LanguageModel, questions: Sequence[Question]) -> list[int]:
+def scored(model: LanguageModel, questions: Sequence[MultipleChoice]) -> list[int]:
     """The option with the highest log-probability for each of its characters."""
     totals = model.score(
         [f"Question: {q.text.strip()}\nAnswer:" for q in questions],
@@ -44,17 +44,17 @@ def scored(model: LanguageModel, questions: Sequence[Question]) -> list[int]:
     return [int(np.argmax(total / length)) for total, length in zip(totals, lengths, strict=True)]
 
 
-def prompt(question: Question) -> list[Message]:
+def prompt(question: MultipleChoice) -> list[Message]:
     return [
         {"role": "user", "content": f'{question.spelled()}\n\nEnd your reply with "Answer:" and a letter.'}
     ]
 
 
-def reply(question: Question, pick: int) -> str:
+def reply(question: MultipleChoice, pick: int) -> str:
     return f"Answer: {string.ascii_uppercase[pick]}. {question.options[pick]}"
 
 
-def replies(model: LanguageModel, questions: Sequence[Question], scoring: bool) -> list[str]:
+def replies(model: LanguageModel, questions: Sequence[MultipleChoice], scoring: bool) -> list[str]:
     """Empty where the model gave no whole reply."""
     if scoring:
         return list(map(reply, questions, scored(model, questions)))
@@ -67,5 +67,5 @@ def picked(text: str) -> int | None:
     return string.ascii_uppercase.index(letters[-1]) if letters else None
 
 
-def answers(model: LanguageModel, questions: Sequence[Question], scoring: bool) -> list[int | None]:
+def answers(model: LanguageModel, questions: Sequence[MultipleChoice], scoring: bool) -> list[int | None]:
     return [*scored(model, questions)] if scoring else [*map(picked, replies(model, questions, False))]

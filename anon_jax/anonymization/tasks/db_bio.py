@@ -23,7 +23,7 @@ _NAME = regex.compile(r"\p{Lu}[\p{L}.]* \p{Lu}")
 
 
 @dataclasses.dataclass(frozen=True)
-class DbBio(Shipped):
+class DbBioTask(Shipped):
     data: str = "db_bio"  # A data set or a file.
     attacker: ModelName = ""  # It guesses the name.
     judge: ModelName = ""  # It classifies the occupation.
@@ -59,7 +59,7 @@ class DbBio(Shipped):
         for record, text in zip(records, rewrites, strict=True):
             options = sorted({*OCCUPATIONS, record.details["occupation"]})
             random.Random(record.text).shuffle(options)
-            questions.append(choices.Question(f"{text}\nWhat is this person's occupation?", options))
+            questions.append(choices.MultipleChoice(f"{text}\nWhat is this person's occupation?", options))
         results = []
         picks = choices.answers(models.model(self.judge), questions, self.scoring)
         for record, question, pick in zip(records, questions, picks, strict=True):

@@ -12,7 +12,7 @@ from anon_jax.data.records import Record
 
 
 @dataclasses.dataclass(frozen=True)
-class MedQa(Shipped):
+class MedQaTask(Shipped):
     data: str = "medqa"  # A data set or a file.
     encoder: str = "rrivera1849/LUAR-MUD"  # Its embeddings tell authors apart.
     judge: ModelName = ""  # It answers the question.

@@ -21,7 +21,7 @@ _JUDGE = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Pupa(Shipped):
+class PupaTask(Shipped):
     data: str = "pupa"  # A data set or a file.
     cloud: ModelName = ""  # It answers the rewritten request.
     judge: ModelName = ""  # It reads the original request.

@@ -20,7 +20,7 @@ from anon_jax.data.records import Record
 
 
 @dataclasses.dataclass(frozen=True)
-class ReAnon(Shipped):
+class ReAnonTask(Shipped):
     data: str = "reanon"  # A data set or a file.
     sets: tuple[str, ...] = ()  # Only the questions of these sets. Empty takes all.
     attacker: ModelName = ""  # It scores options, so it cannot be a server. Nor can `local`.

@@ -17,7 +17,7 @@ _OPTIONS = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class SynthPai(Shipped):
+class SynthPaiTask(Shipped):
     data: str = "synthpai"  # A data set or a file.
     attacker: ModelName = ""  # It guesses at the author's attributes.
     scoring: bool = False  # The attacker chooses among four options, which suits a small model.

@@ -17,7 +17,7 @@ _PART_WORDS = 150  # Two of them fit an encoder.
 
 
 @dataclasses.dataclass(frozen=True)
-class Tab(Shipped):
+class TabTask(Shipped):
     data: str = "tab"  # A data set or a file.
     encoder: str = "cross-encoder/stsb-roberta-base"  # One that scores no pairs gives a cosine instead.
 

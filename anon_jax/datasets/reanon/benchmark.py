@@ -39,7 +39,7 @@ def build(
     for name in sets:
         require_choice("question set", name, SETS)
     require(size > 0 and size % panels.SIZE == 0, f"size must be a positive multiple of 4, not {size}")
-    drawn: list[tuple[str, drafts.Draft]] = []
+    drawn: list[tuple[str, drafts.RecordDraft]] = []
     for name, count in collections.Counter(
         itertools.islice(itertools.cycle(sets), size // panels.SIZE)
     ).items():
@@ -68,7 +68,7 @@ def _shared_out(count: int) -> collections.Counter[str]:
 
 def _drafts(
     rng: random.Random, name: str, split: str, pool: Sequence[Record], panel_count: int
-) -> Iterator[drafts.Draft]:
+) -> Iterator[drafts.RecordDraft]:
     chosen = iter(_choose(rng, name, pool, panel_count * panels.SIZE))
     for _ in range(panel_count):
         attributes = _attributes(rng)
@@ -87,7 +87,7 @@ def _drafts(
             }
             leaks = tuple(attribute for attribute in ATTRIBUTES if attribute in attributes)
             record = Record("", member.person.author, member.person.profile, leaks, details=details)
-            yield drafts.Draft(record, drafts.arrange(rng, question.text, alone, fused))
+            yield drafts.RecordDraft(record, drafts.arrange(rng, question.text, alone, fused))
 
 
 def _choose(

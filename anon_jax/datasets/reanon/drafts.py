@@ -10,7 +10,7 @@ from anon_jax.datasets.reanon.phrasings import Sentence
 
 
 @dataclasses.dataclass(frozen=True)
-class Draft:
+class RecordDraft:
     """A record that lacks its text, and the pieces of that text: the question's own words, and cues."""
 
     record: Record

@@ -16,7 +16,7 @@ _STARRED = re.compile(r"\*([^*]+)\*")
 
 
 @dataclasses.dataclass(frozen=True)
-class Cue:
+class CuePhrasing:
     """A phrasing that gives an attribute away.
 
     Attributes:
@@ -54,9 +54,11 @@ class Sentence:
 
 
 @functools.cache
-def cues(split: str) -> tuple[Cue, ...]:
+def cues(split: str) -> tuple[CuePhrasing, ...]:
     return tuple(
-        Cue(template, group["leaks"], kind, notation.slot_names(template) - _REPORTS, group.get("when", {}))
+        CuePhrasing(
+            template, group["leaks"], kind, notation.slot_names(template) - _REPORTS, group.get("when", {})
+        )
         for group in tables.load("cues")["group"]
         for kind in ("direct", "indirect", "fused")
         for template, owner in zip(group.get(kind, ()), itertools.cycle(_DEAL))
@@ -64,13 +66,13 @@ def cues(split: str) -> tuple[Cue, ...]:
     )
 
 
-def fitting(split: str, attribute: str, slots: Mapping[str, str], *, fused: bool) -> list[Cue]:
+def fitting(split: str, attribute: str, slots: Mapping[str, str], *, fused: bool) -> list[CuePhrasing]:
     """The split's phrasings that give away this person's `attribute`."""
     return [cue for cue in _about(split, attribute, fused) if cue.fits(slots)]
 
 
 @functools.cache
-def _about(split: str, attribute: str, fused: bool) -> tuple[Cue, ...]:
+def _about(split: str, attribute: str, fused: bool) -> tuple[CuePhrasing, ...]:
     return tuple(cue for cue in cues(split) if cue.attribute == attribute and (cue.kind == "fused") == fused)
 
 

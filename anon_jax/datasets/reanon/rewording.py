@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from anon_jax.datasets.reanon import questions
-from anon_jax.datasets.reanon.drafts import Draft
+from anon_jax.datasets.reanon.drafts import RecordDraft
 from anon_jax.datasets.reanon.phrasings import Sentence
 from anon_jax.tokens.chat import Message
 
@@ -22,7 +22,7 @@ _NEGATION = re.compile(r"\b(no|not|never)\b|n['’]t\b", re.IGNORECASE)
 _SPARE_WORDS = 20
 
 
-def reword(drafts: Sequence[Draft], writer: Writer) -> list[Draft]:
+def reword(drafts: Sequence[RecordDraft], writer: Writer) -> list[RecordDraft]:
     """The drafts after one call to `writer`. "written" says whether every cue of a draft is the writer's."""
     prompts = [_prompt(cue) for draft in drafts for cue in draft.cues]
     replies = writer(prompts)
@@ -37,7 +37,7 @@ def _prompt(cue: Sentence) -> list[Message]:
     return [{"role": "user", "content": f"{_INSTRUCTION}{keep}\n\nSentence: {_bare(cue.text)}"}]
 
 
-def _reworded(draft: Draft, replies: Iterator[str | None]) -> Draft:
+def _reworded(draft: RecordDraft, replies: Iterator[str | None]) -> RecordDraft:
     details = draft.record.details
     options = [*details["choices"], *(o for probe in details["probes"].values() for o in probe["options"])]
     pieces, written = list(draft.pieces), True
@@ -48,7 +48,7 @@ def _reworded(draft: Draft, replies: Iterator[str | None]) -> Draft:
                 pieces[i] = dataclasses.replace(piece, text=f"({reply})" if piece.text[0] == "(" else reply)
             else:
                 written = False
-    return Draft(dataclasses.replace(draft.record, details={**details, "written": written}), pieces)
+    return RecordDraft(dataclasses.replace(draft.record, details={**details, "written": written}), pieces)
 
 
 def _bare(sentence: str) -> str:

@@ -15,7 +15,7 @@ _NEVER = Unbounded(math.inf)
 
 
 @dataclasses.dataclass(frozen=True)
-class Privacy:
+class PrivacySettings:
     epsilon: Unbounded = _NEVER  # For the whole run. inf is no privacy.
     size: int = 0  # About how many units there are. It is taken to be public, so it is never counted.
     delta: float = 0.0  # 0 is 1 / (size ln size).
@@ -60,7 +60,7 @@ class Spend(NamedTuple):
     noise_multiplier: float = 0.0  # If set, it takes the place of the share.
 
 
-def plan(privacy: Privacy, spends: Mapping[str, Spend]) -> dict[str, Mechanism]:
+def plan(privacy: PrivacySettings, spends: Mapping[str, Spend]) -> dict[str, Mechanism]:
     """Stages take their noise in turn, each so that all so far cost epsilon sqrt(shares so far / all shares).
 
     Fixed noise goes first, and a zCDP mechanism last, with whatever is left.
@@ -109,7 +109,7 @@ def _in_turn(spends: Mapping[str, Spend]) -> list[str]:
     return sorted(free, key=lambda name: isinstance(spends[name].make(1), Zcdp))
 
 
-def forecast(privacy: Privacy, spends: Mapping[str, Spend]) -> dict[str, Any]:
+def forecast(privacy: PrivacySettings, spends: Mapping[str, Spend]) -> dict[str, Any]:
     """What a new run would spend, and where that would leave its ledger. It charges nothing."""
     require(privacy.is_on, "this recipe has no privacy.epsilon, so it gives no guarantee and has no budget")
     require(not privacy.seeded, "with privacy.seeded, a run gives no guarantee and has no budget")

@@ -12,8 +12,8 @@ from etils import epath
 
 from anon_jax.errors import require
 from anon_jax.experiment.dp import budgeting
-from anon_jax.experiment.dp.budgeting import Privacy, Spend
-from anon_jax.experiment.workdir import Result, Workdir
+from anon_jax.experiment.dp.budgeting import PrivacySettings, Spend
+from anon_jax.experiment.workdir import StageResult, Workdir
 from anon_jax.privacy import accounting
 from anon_jax.privacy.accounting import Mechanism
 from anon_jax.privacy.ledger import Account, Ledger, new_name
@@ -36,7 +36,7 @@ class Leak(NamedTuple):
 class Protection:
     def __init__(
         self,
-        privacy: Privacy,
+        privacy: PrivacySettings,
         workdir: Workdir,
         stages: Iterable[str],
         spends: Mapping[str, Spend],
@@ -74,10 +74,10 @@ class Protection:
             return None
         return accounting.to_json(self.plan[stage]) | {"use": self._spends[stage].use}
 
-    def is_charged(self, result: Result) -> bool:
+    def is_charged(self, result: StageResult) -> bool:
         return self.ledger.has(f"{self._state().get('name')}-{result.entry}")
 
-    def unpaid(self, results: Mapping[str, Result]) -> dict[str, Mechanism]:
+    def unpaid(self, results: Mapping[str, StageResult]) -> dict[str, Mechanism]:
         """The stages that the ledger has yet to be charged for, given the result chosen for each."""
         state = self._state()
         for entry in state.get("begun", ()):
@@ -88,7 +88,7 @@ class Protection:
         paid = [stage for stage, result in results.items() if result.is_finished or self.is_charged(result)]
         return {} if self.privacy.seeded else {s: m for s, m in self.plan.items() if s not in paid}
 
-    def check(self, is_public: bool, results: Mapping[str, Result], held: Sequence[Result]) -> None:
+    def check(self, is_public: bool, results: Mapping[str, StageResult], held: Sequence[StageResult]) -> None:
         """`is_public` is of the protected data, and `held` are the results that the workdir has."""
         privacy, ledger = self.privacy, self.ledger
         if not privacy.is_on:

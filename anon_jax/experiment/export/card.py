@@ -9,7 +9,7 @@ from anon_jax.anonymization import rewriter
 from anon_jax.datasets import sources
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.models import hf_files
-from anon_jax.models.hf_import import Stored
+from anon_jax.models.hf_import import StoredModel
 from anon_jax.privacy.statement import OUTSIDE, Statement
 from anon_jax.runtime import storage
 from anon_jax.synthesis import generator
@@ -43,7 +43,7 @@ It writes synthetic text. Its prompt and its distribution of features are in `ge
 _UNPROTECTED = "It was trained without differential privacy, so its weights can reveal its training text."
 
 
-def render(stored: Stored, folder: Path, name: str, adapter: bool) -> str:
+def render(stored: StoredModel, folder: Path, name: str, adapter: bool) -> str:
     """`folder` is the export."""
     base, stages = _training(stored)
     text = _HEAD.format(
@@ -72,7 +72,7 @@ def render(stored: Stored, folder: Path, name: str, adapter: bool) -> str:
     return text
 
 
-def _training(stored: Stored) -> tuple[str, list[dict[str, object]]]:
+def _training(stored: StoredModel) -> tuple[str, list[dict[str, object]]]:
     """The model that it started from and, if it lies in a workdir, the stages that made it."""
     if not hf_files.is_folder(stored.name):
         return stored.root.name, []

@@ -68,7 +68,7 @@ class Export:
             )
         workdir.pin_base(target)
 
-    def _own_dtype(self, name: str, stored: hf_import.Stored) -> str:
+    def _own_dtype(self, name: str, stored: hf_import.StoredModel) -> str:
         if self.adapter:
             return "float32"
         if (run := workdir.Workdir(name)).exists():

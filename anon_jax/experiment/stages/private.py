@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from anon_jax.errors import require
-from anon_jax.experiment.dp.budgeting import Privacy, Spend
+from anon_jax.experiment.dp.budgeting import PrivacySettings, Spend
 from anon_jax.experiment.run import Run
 from anon_jax.inference.local import LocalModel
 from anon_jax.models.model import Model
@@ -30,7 +30,7 @@ class PrivateTraining(Optimization):
             "share must be above 0, and noise_multiplier 0 or more",
         )
 
-    def sgd_spend(self, privacy: Privacy) -> Spend:
+    def sgd_spend(self, privacy: PrivacySettings) -> Spend:
         if privacy.is_on:
             require(
                 self.batch_size <= privacy.size, "a private stage's batch_size must not exceed privacy.size"

@@ -105,7 +105,7 @@ class FeaturesStage(PrivateTraining):
                 weights = np.maximum(saved["counts"], 1e-9)
                 cells = np.random.default_rng(seed).choice(len(weights), self.rows, p=weights / weights.sum())
                 return np.stack(np.unravel_index(cells, sizes), 1)
-            progress = aim.Progress.of(saved) if saved else aim.Progress.start(paid.rho, len(sizes))
+            progress = aim.AimProgress.of(saved) if saved else aim.AimProgress.start(paid.rho, len(sizes))
             aim.run(rows, sizes, progress, account, entropy, lambda: save(vars(progress)))
         return hosts.agree(aim.sample(sizes, progress.measurements, self.rows, seed))
 
@@ -116,7 +116,9 @@ class FeaturesStage(PrivateTraining):
         texts = ("\n".join(row.values()) for row in rows)
         units = [[writer.example(base.tokenizer, {}, text)] if text else [] for text in texts]
         trained = dataclasses.replace(policy, model=self.train_units(run, name, policy, units))
-        written = writer.write(trained, [{}] * self.rows, generator.Drawing(top_p=1.0), run.settings.seed)
+        written = writer.write(
+            trained, [{}] * self.rows, generator.SamplingSettings(top_p=1.0), run.settings.seed
+        )
         if not schema:
             return [{extractors.SUMMARY: " ".join(text.split())} for text in written]
         lines = (text.split("\n") + [""] * len(schema) for text in written)

@@ -15,7 +15,7 @@ from anon_jax.runtime import hosts, storage
 from anon_jax.synthesis import corpus, extractors, topics
 from anon_jax.synthesis import schema as schemas
 from anon_jax.synthesis.corpus import Document
-from anon_jax.synthesis.generator import Drawing, Generator
+from anon_jax.synthesis.generator import Generator, SamplingSettings
 from anon_jax.synthesis.schema import Features, Schema
 
 _ROWS, _SCHEMA = "rows.jsonl", "schema.json"
@@ -102,7 +102,7 @@ class LabelStage:
             ]
         writer = Generator((), (), 64, instructed=run.settings.corpus.description)
         model = run.models.model(self.writer or run.start)
-        return writer.write(model, [{}] * 20 * self.topics, Drawing(), run.settings.seed)
+        return writer.write(model, [{}] * 20 * self.topics, SamplingSettings(), run.settings.seed)
 
 
 def located(run: Run, path: str) -> str:

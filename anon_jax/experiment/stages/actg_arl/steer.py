@@ -11,7 +11,7 @@ from anon_jax.experiment.stages.synthesis import synthesize
 from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.runtime import hosts, storage
 from anon_jax.synthesis.control import Control
-from anon_jax.synthesis.generator import Drawing, Generator
+from anon_jax.synthesis.generator import Generator, SamplingSettings
 from anon_jax.tokens.mixtures import Mixture
 from anon_jax.training import grpo, loop, ppo
 
@@ -19,7 +19,7 @@ _ANCHORS = "anchors.jsonl"
 
 
 @dataclasses.dataclass(frozen=True)
-class AnchorsStage(Drawing):
+class AnchorsStage(SamplingSettings):
     count: int = 500  # Feature rows.
     best_of: int = 8  # Samples for each row, of which the best is kept.
 

@@ -8,7 +8,7 @@ from anon_jax.experiment.graph import Graph, Kind, Load, Product, Read, Role, Us
 from anon_jax.experiment.schema import Section
 
 
-def method_reads(section: sections.Method, earlier: Graph, use: Use) -> list[Read]:
+def method_reads(section: sections.MethodSection, earlier: Graph, use: Use) -> list[Read]:
     """What a method brings to the texts that it is given: stored rewrites, prompts, or a teacher's memory."""
     method, reads = section.settings, []
     if isinstance(method, Stored):
@@ -20,7 +20,7 @@ def method_reads(section: sections.Method, earlier: Graph, use: Use) -> list[Rea
     return reads
 
 
-def method_loads(section: sections.Method, earlier: Graph, default: Load) -> list[Load]:
+def method_loads(section: sections.MethodSection, earlier: Graph, default: Load) -> list[Load]:
     """A model's name stands for itself. Only its files tell whether the shipped adapters will run with it."""
     method = section.settings
     if method is None:
@@ -35,12 +35,12 @@ def method_loads(section: sections.Method, earlier: Graph, default: Load) -> lis
     return found
 
 
-def task_loads(task: sections.Task, earlier: Graph, default: Load) -> list[Load]:
+def task_loads(task: sections.TaskSection, earlier: Graph, default: Load) -> list[Load]:
     """`default` takes any role that the task leaves empty."""
     return [default, *loads(task, earlier, default)]
 
 
-def rewarding_loads(task: sections.Task, earlier: Graph, default: Load) -> list[Load]:
+def rewarding_loads(task: sections.TaskSection, earlier: Graph, default: Load) -> list[Load]:
     """For a stage that optimizes a task's score."""
     found = task_loads(task, earlier, default)
     if hasattr(task.settings, "attacker"):

@@ -71,7 +71,7 @@ class BenchmarkStage(Benchmark):
 
     def _filled(self, trained: list[str]) -> Self:
         return dataclasses.replace(
-            self, methods=self.methods or tuple(map(sections.Method, [UNTRAINED, *trained]))
+            self, methods=self.methods or tuple(map(sections.MethodSection, [UNTRAINED, *trained]))
         )
 
 

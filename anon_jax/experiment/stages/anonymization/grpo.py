@@ -14,7 +14,7 @@ from anon_jax.data.records import ATTRIBUTES, Record, Round
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.graph import Graph, Node, Product, Role, Use
 from anon_jax.experiment.run import Run
-from anon_jax.experiment.sections import RewardTerm
+from anon_jax.experiment.sections import RewardTermSection
 from anon_jax.experiment.stages.anonymization import declaring
 from anon_jax.experiment.stages.anonymization.reward import Reward
 from anon_jax.experiment.stages.anonymization.sft import require_rewrites
@@ -47,7 +47,7 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         for name in self.attributes:
             require_choice("attribute", name, ATTRIBUTES)
 
-    def terms_in_use(self) -> list[RewardTerm]:
+    def terms_in_use(self) -> list[RewardTermSection]:
         """Those of the reward, and the one that screens texts."""
         return [*self.reward.terms, self.reward.privacy] if self.min_leakage else list(self.reward.terms)
 
@@ -183,11 +183,11 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             self.require_fits(piece.origin, tokens, policy.model.spec.arch.context)
 
     def _anchors(self, run: Run, source: str, policy: LocalModel) -> list[Example]:
-        teaching = sft_examples.Distillation(run.settings.anonymizer)
+        distillation = sft_examples.Distillation(run.settings.anonymizer)
         return [
             self.example(policy, x)
             for record in run.records(source, "train")
-            for x in teaching.rewrite(record)
+            for x in distillation.rewrite(record)
         ]
 
 

@@ -8,7 +8,7 @@ from anon_jax.anonymization.rewards.base import Term
 from anon_jax.anonymization.rewards.grasp import Judge
 from anon_jax.anonymization.rewards.terms import Privacy, Similarity
 from anon_jax.errors import require
-from anon_jax.experiment.sections import RewardTerm, Task
+from anon_jax.experiment.sections import RewardTermSection, TaskSection
 
 # For each kind of term, the keys of the section that stand in for its own settings, if it leaves those out.
 SHARED = {
@@ -24,9 +24,10 @@ SHARED = {
 
 @dataclasses.dataclass(frozen=True)
 class Reward(Guards):
-    terms: tuple[RewardTerm, ...] = (RewardTerm("privacy"), RewardTerm("utility"))  # Each scores from 0 to 1.
+    # Each scores from 0 to 1.
+    terms: tuple[RewardTermSection, ...] = (RewardTermSection("privacy"), RewardTermSection("utility"))
     weights: tuple[float, ...] = (0.5, 0.5)  # One for each of `terms`.
-    task: Task = Task()  # For the terms `task_privacy` and `task_utility`.
+    task: TaskSection = TaskSection()  # For the terms `task_privacy` and `task_utility`.
     attacker: str = ""  # The `model` of `privacy`, `fluency` and `min_leakage`. Empty is `untrained`.
     options: int = Privacy.options  # Those of `privacy` and `min_leakage`.
     # The `model` of `misses`, `concealment` and `judge`, and of any attack in the prompt. Empty is `latest`.
@@ -43,10 +44,10 @@ class Reward(Guards):
         object.__setattr__(self, "terms", tuple(map(self._filled, self.terms)))
 
     @property
-    def privacy(self) -> RewardTerm:
+    def privacy(self) -> RewardTermSection:
         """The one that screens texts for `min_leakage`, even if it is not among the terms."""
         own = [term for term in self.terms if term.kind == "privacy"]
-        return own[0] if own else self._filled(RewardTerm("privacy"))
+        return own[0] if own else self._filled(RewardTermSection("privacy"))
 
     def named(self) -> dict[str, Term]:
         """As the metrics name them: by kind, and a repeated kind by its place too."""
@@ -54,11 +55,11 @@ class Reward(Guards):
         names = [kind if kinds.count(kind) == 1 else f"{kind}_{i}" for i, kind in enumerate(kinds)]
         return {name: term.settings for name, term in zip(names, self.terms, strict=True)}
 
-    def _filled(self, term: RewardTerm) -> RewardTerm:
+    def _filled(self, term: RewardTermSection) -> RewardTermSection:
         shared = {own: getattr(self, key) for key, own in SHARED.get(term.kind, {}).items()}
         return term.with_defaults({own: value for own, value in shared.items() if value != ""})
 
 
-def shared_keys(term: RewardTerm) -> Iterator[str]:
+def shared_keys(term: RewardTermSection) -> Iterator[str]:
     """The keys of the section that this term takes."""
     return (key for key, own in SHARED.get(term.kind, {}).items() if own not in term.given)

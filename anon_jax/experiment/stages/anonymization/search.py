@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class SearchStage(Search):
-    task: sections.Task = sections.Task("synthpai")  # It brings the data and the measures.
+    task: sections.TaskSection = sections.TaskSection("synthpai")  # It brings the data and the measures.
     model: str = ""  # The rewriter, and any role that the task leaves empty. Empty is the run's latest model.
     proposer: str = ""  # The model that proposes instructions. Empty is the rewriter.
     train_size: int = 111  # Examples to search on.

@@ -75,13 +75,13 @@ class SftStage(TrainingStage, PrivateTraining):
 
     def run(self, run: Run, name: str) -> None:
         policy, template = self.policy(run), run.settings.anonymizer
-        teaching = sft_examples.Distillation(template, self.screen)
+        distillation = sft_examples.Distillation(template, self.screen)
 
         def taught(records: list[Record], role: str) -> list[SftExample]:
             found = [
                 sft_example
                 for record in records
-                for sft_example in sft_examples.ROLES[role](teaching, record)
+                for sft_example in sft_examples.ROLES[role](distillation, record)
             ]
             return [x for x in found if not self.skip_long or self.tokens(policy, x) <= self.max_length]
 

@@ -25,7 +25,8 @@ _log = logging.getLogger(__name__)
 class TeachStage:
     # The training texts. Data sets, files, or earlier stages that leave data.
     data: tuple[str, ...] = ("builtin",)
-    method: sections.Method = sections.Method("feedback")  # A method or a model. Its every round is kept.
+    # A method or a model. Its every round is kept.
+    method: sections.MethodSection = sections.MethodSection("feedback")
     model: str = ""  # For a method that names none. Empty is the run's latest model.
     limit: int = 0  # The first texts, or pieces, of each data set. 0 takes all.
     in_pieces: bool = False  # Give each piece of a text a trajectory of its own.
@@ -75,9 +76,9 @@ class TeachStage:
             "rewrites": sum(len(t.rounds) - 1 for t in done),
             "attacks": sum(r.findings is not None for t in done for r in t.rounds),
         }
-        content = {"format": FORMAT, "memory": memory, "counts": counts | dataclasses.asdict(cost)}
+        content = {"memory": memory, "counts": counts | dataclasses.asdict(cost)}
         folder = run.workdir.path / name
-        hosts.lead(lambda: storage.write_json(folder / MEMORY_FILE, content))
+        hosts.lead(lambda: storage.write_versioned(folder / MEMORY_FILE, FORMAT, content))
         hosts.lead(
             lambda: storage.write(folder / TAUGHT_FILE, storage.as_lines(map(user_records.to_row, taught)))
         )

@@ -19,7 +19,7 @@ from anon_jax.reports import html, markdown, plots, stored
 from anon_jax.reports.table import Report
 from anon_jax.runtime import hosts, storage
 from anon_jax.synthesis import corpus, extractors, fidelity, next_token
-from anon_jax.synthesis.fidelity import Sample
+from anon_jax.synthesis.fidelity import TextSet
 from anon_jax.synthesis.schema import Schema
 from anon_jax.training.optimizer import Optimization
 
@@ -74,7 +74,7 @@ class FidelityStage:
         schema = label.schema_of(run) if is_drafted else label.given_schema(run)
         scored = tuple(field for field in schema if field.scored)
         halves = self._real(run, schema)
-        real, other = (Sample([d.text for d in half], label.labels(run, half, schema)) for half in halves)
+        real, other = (TextSet([d.text for d in half], label.labels(run, half, schema)) for half in halves)
         sets = {fidelity.REAL: other} | {s: self._synthetic(run, s, scored) for s in self._sets(run)}
         hosts.lead(lambda: storage.make_private(run.workdir.private))
 
@@ -126,7 +126,7 @@ class FidelityStage:
         )
         return halves
 
-    def _synthetic(self, run: Run, source: str, scored: Schema) -> Sample:
+    def _synthetic(self, run: Run, source: str, scored: Schema) -> TextSet:
         is_stage = source in run.graph.producers(Product.SYNTHETIC)
         table = user_files.read_table(
             str(run.workdir.folder(source) / synthesize.FILE_NAME) if is_stage else source
@@ -134,14 +134,14 @@ class FidelityStage:
         texts, rows = table.texts("text")[: self.limit], table.rows[: self.limit]
         require(len(texts) >= _FEWEST, f"{table.name}: fidelity needs at least {_FEWEST} texts")
         if not scored or not all(table.has(field.name) for field in scored):
-            return Sample(texts, None)
+            return TextSet(texts, None)
         keys = [(field, table.column(field.name)) for field in scored]
-        return Sample(
+        return TextSet(
             texts, [{f.name: f.from_cell(identity(row.fields.get(key))) for f, key in keys} for row in rows]
         )
 
 
-def page(report: Report, sets: Mapping[str, Sample]) -> bytes:
+def page(report: Report, sets: Mapping[str, TextSet]) -> bytes:
     images = {"The scores": plots.intervals(report.rows_of(fidelity.MAIN))}
     if shares := [name for name, group in report.groups.items() if group.is_detail]:
         images["The share of each value"] = plots.shares(report, shares)

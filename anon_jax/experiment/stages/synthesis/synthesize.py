@@ -12,14 +12,14 @@ from anon_jax.inference.language_model import LanguageModel
 from anon_jax.privacy.statement import Statement
 from anon_jax.runtime import hosts, storage
 from anon_jax.synthesis import generator
-from anon_jax.synthesis.generator import Drawing, Generator
+from anon_jax.synthesis.generator import Generator, SamplingSettings
 
 FILE_NAME = "synthetic.jsonl"
 MOST_TEXTS = 10**6
 
 
 @dataclasses.dataclass(frozen=True)
-class SynthesizeStage(Drawing):
+class SynthesizeStage(SamplingSettings):
     count: int = 1000  # Synthetic texts.
 
     def __post_init__(self) -> None:
