@@ -5,4 +5,4 @@ source "$(dirname "$0")/environment.sh"
 
 environment "$root/.venv-test" --editable "$root[test]"
 cd "$root"
-"$root/.venv-test/bin/pytest" --numprocesses=2 --dist=loadfile -m "not slow" "$@"
+"$root/.venv-test/bin/pytest" --numprocesses=2 --dist=loadfile --no-loadscope-reorder -m "not slow" "$@"

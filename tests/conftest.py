@@ -1,12 +1,14 @@
-"""Tests run on four CPU devices, and never look for an accelerator or a cluster."""
+"""Tests have four CPU devices, use one unless they name a mesh, and seek no accelerator or cluster."""
 
 import gc
 import json
+import math
 import os
 import shutil
 import sys
 from pathlib import Path
 
+import filelock
 import pytest
 
 CACHE = Path(__file__).parents[1] / ".pytest_cache"
@@ -20,35 +22,50 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "xla"))
 os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="4",
-    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
-    # Most of the tests' time is spent compiling. This spares LLVM, and leaves XLA's own passes as they are.
-    XLA_FLAGS="--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    # Most of the tests' time is spent compiling. These choose the quickest way to machine code.
+    XLA_FLAGS="--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
     HF_HUB_DISABLE_TELEMETRY="1",
     TRANSFORMERS_VERBOSITY="error",
 )
 
-# Files whose tests train, start processes or compile many programs.
+# Files whose tests train, start processes or compile many programs, from the longest to the shortest.
 SLOW_FILES = """
-    cli/test_evaluate cli/test_export cli/test_main cli/test_plan
-    experiment/test_finder_stage experiment/test_papers experiment/test_private experiment/test_search
-    experiment/test_sweep experiment/test_task_recipes
-    models/test_families privacy/test_audit runtime/test_hosts runtime/test_preemption
-    training/test_dpsgd training/test_footprint training/test_grpo training/test_loop training/test_ppo
-    test_benchmarks test_lowering test_released
+    runtime/test_hosts experiment/test_private models/test_families runtime/test_preemption
+    test_lowering test_benchmarks experiment/test_sweep training/test_dpsgd training/test_grpo
+    cli/test_evaluate cli/test_plan training/test_loop experiment/test_finder_stage cli/test_main
+    cli/test_export experiment/test_papers experiment/test_search experiment/test_task_recipes
+    privacy/test_audit training/test_ppo training/test_footprint test_released
 """
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slow tier is those files, and any test that needs real weights or a trained workdir."""
-    files = {Path(__file__).parent / f"{name}.py" for name in SLOW_FILES.split()}
+    files = [Path(__file__).parent / f"{name}.py" for name in SLOW_FILES.split()]
+    real = [item for item in items if item.get_closest_marker("real_weights")]
     for item in items:
-        if (
-            item.path in files
-            or item.get_closest_marker("real_weights")
-            or {"smoke", "short"} & {*item.fixturenames}
-        ):
+        if item.path in files or item in real or {"smoke", "short"} & {*item.fixturenames}:
             item.add_marker(pytest.mark.slow)
+    # The longest files start first, so that the workers end together.
+    ranks = {path: rank for rank, path in enumerate([*(item.path for item in real), *files])}
+    items.sort(key=lambda item: ranks.get(item.path, math.inf))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_device():
+    """The default mesh would take all four, and pad small batches to four times the work."""
+    import jax
+
+    from anon_jax.models.sharding import MeshShape
+
+    def build(shape, devices=None, build=MeshShape.build):
+        return build(shape, devices or (jax.devices()[:1] if shape == MeshShape() else None))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(MeshShape, "build", build)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -76,25 +93,29 @@ def llama(tmp_path_factory):
     return support.save_llama(tmp_path_factory.mktemp("llama"))
 
 
+def _shared_run(tmp_path_factory, name, overrides):
+    """The first worker to ask trains, and the others find the workdir finished."""
+    from anon_jax.experiment import config, runner
+
+    own = tmp_path_factory.getbasetemp()
+    workdir = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / name
+    with filelock.FileLock(f"{workdir}.lock"):
+        runner.run(config.load("smoke", overrides), str(workdir), show=lambda text: None)
+    return workdir
+
+
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
     """The workdir of a finished `smoke` run. Tests that change it work on a copy."""
-    from anon_jax.experiment import config, runner
-
-    workdir = tmp_path_factory.mktemp("smoke")
-    runner.run(config.load("smoke", {}), str(workdir), show=lambda text: None)
-    return workdir
+    return _shared_run(tmp_path_factory, "smoke", {})
 
 
 @pytest.fixture(scope="session")
 def short(tmp_path_factory):
-    """The workdir of `processes.TRAIN`, run in this process and never interrupted."""
-    from anon_jax.experiment import config, runner
+    """The workdir of `processes.TRAIN`, run in one process and never interrupted."""
     from tests import processes
 
-    workdir = tmp_path_factory.mktemp("short")
-    runner.run(config.load("smoke", processes.SHORT), str(workdir), show=lambda text: None)
-    return workdir
+    return _shared_run(tmp_path_factory, "short", processes.SHORT)
 
 
 @pytest.fixture(scope="session")

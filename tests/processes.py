@@ -19,10 +19,10 @@ SHORT = {
 }
 TRAIN = ["train", "--config=smoke", *(f"--config.{key}={value}" for key, value in SHORT.items())]
 
+PLAIN_INSTALL = {"PYTHONPATH": str(Path(__file__).with_name("plain_install"))}
+
 _MAIN = """
 from anon_jax.cli import main
-from benchmarks.contender import hide_torch
-hide_torch()
 main.main()
 """
 
@@ -30,7 +30,7 @@ main.main()
 def start(*arguments, prelude="", **environment):
     return subprocess.Popen(
         [sys.executable, "-c", prelude + _MAIN, *map(str, arguments)],
-        env=os.environ | environment,
+        env=os.environ | PLAIN_INSTALL | environment,
         cwd=Path(__file__).parents[1],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -74,8 +74,6 @@ def sigterm_at(step):
     """A prelude, with which the process gets SIGTERM as it builds this SFT step's batch."""
     return f"""
 import os, signal
-from benchmarks.contender import hide_torch
-hide_torch()
 from anon_jax.tokens.mixtures import Mixture
 batch = Mixture.batch
 def signalled(self, step, size):

@@ -6,6 +6,7 @@ import pytest
 
 from anon_jax.cli import main
 from benchmarks import scaling
+from tests import processes
 
 
 def test_help_imports_no_heavy_library():
@@ -49,9 +50,8 @@ def test_stray_text_is_not_echoed(refusal):
 
 
 def test_a_second_run_compiles_nothing(llama, tmp_path):
-    environment = {k: v for k, v in os.environ.items() if "_CACHE_" not in k} | {
-        "XDG_CACHE_HOME": str(tmp_path)
-    }
+    environment = {k: v for k, v in os.environ.items() if "_CACHE_" not in k} | processes.PLAIN_INSTALL
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_NUM_CPU_DEVICES": "1"}
     (tmp_path / "in.txt").write_text("I live by the sea.\n")
     arguments = ["generate", f"--model={llama}", f"--input={tmp_path}/in.txt", "--max_new_tokens=4"]
     assert [scaling.run(arguments, environment).compiled > 0 for _ in range(2)] == [True, False]

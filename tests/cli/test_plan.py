@@ -11,7 +11,7 @@ def test_a_pod_recipe_is_planned_without_weights(command):
 
 def test_this_machine_and_a_workdirs_model_are_planned_too(command, smoke):
     status, out, _ = command("plan", "--config=smoke", f"--config.model.source={smoke}", "--lower")
-    assert status == 0 and "4 x cpu" in out and "Lowered grpo: update" in out
+    assert status == 0 and "1 x cpu" in out and "Lowered grpo: update" in out
 
 
 def test_a_run_that_cannot_fit_is_shown_and_refused(command):

@@ -96,10 +96,10 @@ def statement(folder):
 
 @pytest.fixture(scope="module")
 def actg(llama, encoder, tmp_path_factory):
-    """A finished run, with every random word that it drew."""
+    """A finished run on four devices, with every random word that it drew."""
     write_corpus(folder := tmp_path_factory.mktemp("actg"))
     stages, words = ["label", "features", "generator", "synthesize", "fidelity", "export"], []
-    changes = {"stages": stages, "features.method": "aim", "corpus.hold_out": 0.6}
+    changes = {"stages": stages, "features.method": "aim", "corpus.hold_out": 0.6, "mesh.data": 4}
     with pytest.MonkeyPatch.context() as patch:
         draw = randomness.Entropy._words
         patch.setattr(randomness.Entropy, "_words", lambda *a: words.append(draw(*a)) or words[-1])

@@ -7,7 +7,7 @@ from anon_jax.experiment import config, runner, sweep
 from tests import processes
 
 BRIEF = {"stages": "sft,grpo", "sft.steps": "2", "sft.validate_every": "0", "grpo.steps": "1"}
-BRIEF |= {"grpo.validate_every": "0", "grpo.limit": "8", "mesh.fsdp": "2"}
+BRIEF |= {"grpo.validate_every": "0", "grpo.limit": "8"}
 BRIEF["grpo.weight_decay"] = "0.1"  # So that the learning rate shows even if all rewards are equal.
 
 
@@ -98,8 +98,9 @@ def test_points_share_a_stage_and_equal_lone_runs(command, tmp_path):
 def test_a_crash_or_a_bad_value_ends_only_its_own_point(tmp_path):
     (tmp_path / "terms.py").write_text("import os\n\ndef crash(*_):\n    os._exit(9)\n")
     overrides = BRIEF | {"grpo.reward.weights": "1", "sft.steps": "40"}  # Enough for a reply to be scored.
-    line = [*flags(tmp_path / "sweep", overrides), "--grid=grpo.reward.terms=terms:crash,nonsense,utility"]
-    ((status, out, err),) = processes.finish(processes.start(*line, PYTHONPATH=str(tmp_path)))
+    terms = f"{tmp_path}/terms.py:crash,nonsense,utility"
+    line = [*flags(tmp_path / "sweep", overrides), f"--grid=grpo.reward.terms={terms}"]
+    ((status, out, err),) = processes.finish(processes.start(*line, JAX_NUM_CPU_DEVICES="1"))
     assert status == 1 and "2 of 3 runs did not finish" in err, err
     assert [run["status"] for run in results(tmp_path / "sweep")] == ["failed", "failed", "finished"]
     assert "status 9" in out and "unknown reward term 'nonsense'" in out
