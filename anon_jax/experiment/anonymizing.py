@@ -6,8 +6,6 @@ import logging
 import re
 from collections.abc import Sequence
 
-import huggingface_hub
-
 from anon_jax.anonymization import language
 from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.methods.base import Method
@@ -166,6 +164,6 @@ def _instruction(hiding: Hiding) -> str:
 def _announce(names: Sequence[str]) -> None:
     for name in dict.fromkeys(loading.hub_model(name) for name in names if not is_server(name)):
         is_on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not hf_files.is_folder(name)
-        if is_on_hub and not huggingface_hub.try_to_load_from_cache(name, "config.json"):
+        if is_on_hub and not hf_files.is_cached(name):
             size = f" ({_SIZES[name]})" if name in _SIZES else ""
             _log.warning("Downloading %s%s from Hugging Face, once. Your text is not sent there.", name, size)

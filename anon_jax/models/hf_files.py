@@ -27,14 +27,15 @@ _FILES = (
     "vocab.txt",
 )
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "vocab.txt")
-# What `anonymize` uses by default. Once they are in the cache, the hub is not asked about them again.
-_SETTLED = (
-    "FacebookAI/roberta-base",
-    "dslim/bert-base-NER",
-    "cross-encoder/nli-MiniLM2-L6-H768",
-    "HuggingFaceTB/SmolLM2-360M-Instruct",
-)
-_SETTLED_FILES = ("config.json", "model.safetensors", "tokenizer_config.json")
+# The models that `anonymize`, `attack` and `ask` load by default. The hub's client keeps a commit's list of
+# files beside them, so it makes no request once they are all there.
+PINNED = {
+    "FacebookAI/roberta-base": "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",
+    "cross-encoder/nli-MiniLM2-L6-H768": "b95119ce93d3e065de6214e38cd4a97b0f2f2c6d",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
 _EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(\w+)\.weight")
 
 
@@ -63,18 +64,22 @@ def locate(source: str, weights: bool = True) -> Path:
     return _download(name, _FILES if weights else _CONFIGS)
 
 
+def is_cached(name: str) -> bool:
+    """Whether a hub model has been downloaded, with its weights."""
+    try:
+        huggingface_hub.snapshot_download(
+            name, revision=PINNED.get(name), allow_patterns=list(_FILES), local_files_only=True
+        )
+    except (OSError, ValueError):
+        return False
+    return True
+
+
 @functools.cache
 def _download(name: str, files: tuple[str, ...]) -> Path:
-    if name in _SETTLED:
-        cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in _SETTLED_FILES]
-        is_whole = all(isinstance(path, str) for path in cached)
-        if is_whole and any(
-            Path(str(cached[0])).with_name(file).exists() for file in ("tokenizer.json", "vocab.txt")
-        ):
-            return Path(str(cached[0])).parent
     try:
         folder = huggingface_hub.snapshot_download(
-            name, revision=_commit(name), allow_patterns=list(files), tqdm_class=_Progress
+            name, revision=PINNED.get(name) or _commit(name), allow_patterns=list(files), tqdm_class=_Progress
         )
         return Path(folder)
     except huggingface_hub.errors.GatedRepoError as error:
