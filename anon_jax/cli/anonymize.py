@@ -46,7 +46,7 @@ def define(values: flags.FlagValues) -> None:
     own = Flags(values, __name__)
     own.files()
     own.add("format", "", "The input's, where its name does not say: text, csv, tsv, jsonl and so on.")
-    own.add("encoding", "", "The input's, such as cp1252, if it is not UTF-8 or UTF-16.")
+    own.add("encoding", "", "The input's, such as cp1250, if it is not UTF-8, UTF-16 or cp1252.")
     own.add("document", False, "Take a plain-text file as one text, instead of one text a line.")
     own.repeated("text_column", "A field that holds text; repeat it for several. Without it, that is `text`.")
     own.add(
@@ -94,6 +94,8 @@ def choices(values: flags.FlagValues) -> "Choices":
     for name in ("always_mask", "never_mask"):
         require(given[name] != "-", f"--{name} takes a file, not standard input")
         given[name] = user_files.read_text(given[name]).splitlines() if given[name] else []
+        if getattr(values, name) and not "".join(given[name]).strip():
+            _log.warning("The file of --%s holds no word.", name)
     given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
     return Choices(**given)
 
@@ -157,7 +159,7 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
         pipeline = chosen.build()
         for notice in table.notices(added):
             _log.warning("%s", notice)
-        source = [table.content.digest(), table.content.encoding, table.format, table.text_keys, author]
+        source = [table.content.digest(), values.encoding, table.format, table.text_keys, author]
         with (
             progress.opened(values.output, [*source, chosen.identity()]) as done,
             _numbering(values, table) as numbers,

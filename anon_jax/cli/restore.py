@@ -27,7 +27,7 @@ def define(values: flags.FlagValues) -> None:
     own.add("mapping", None, "The file that `anonymize --mapping` saved.")
     own.files()
     own.add("format", "", "The input's, where its name does not say: text, csv, tsv, jsonl and so on.")
-    own.add("encoding", "", "The input's, such as cp1252, if it is not UTF-8 or UTF-16.")
+    own.add("encoding", "", "The input's, such as cp1250, if it is not UTF-8, UTF-16 or cp1252.")
     own.repeated("text_column", "A table's field to restore; repeat it for several. Without it, `text`.")
 
 

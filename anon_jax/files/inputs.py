@@ -2,9 +2,11 @@
 
 import codecs
 import contextlib
+import functools
 import hashlib
 import io
 import json
+import logging
 import os
 import re
 import stat
@@ -23,6 +25,9 @@ LINE_END = re.compile(r"\r\n|\r|\n")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_TEXT = re.compile("[\0\udc80]")
+# In a file read as UTF-8: a character that did decode, a NUL, or a word in another script.
+_NOT_WESTERN = re.compile("[^\x01-\x7f\udc80]|\udc80{4}")
+_log = logging.getLogger(__name__)
 codecs.register_error("anon_jax.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
 
 
@@ -31,9 +36,24 @@ class Content:
 
     def __init__(self, name: str, stream: Callable[[], IO[bytes]], limit: int, encoding: str = "") -> None:
         self.name, self.stream, self.limit = name, stream, limit
-        self.encoding = encoding or json.detect_encoding(self.head(4))  # UTF-8, UTF-16 or UTF-32.
-        with refusing(f"{name}: cannot be read as {self.encoding!r}; check --encoding"):
-            self.decoded().read(1)
+        if encoding:
+            self.encoding = encoding
+            with refusing(f"{name}: cannot be read as {encoding!r}; check --encoding"):
+                self.decoded().read(1)
+
+    @functools.cached_property
+    def encoding(self) -> str:
+        """UTF-8, UTF-16 or UTF-32, or else what Excel saves on Windows in the Americas and Western Europe."""
+        unicode, is_ascii = json.detect_encoding(self.head(4)), True
+        text = io.TextIOWrapper(self.stream(), unicode, "anon_jax.mark")
+        while unicode == "utf-8" and (piece := text.read(CHUNK)):
+            if _NOT_WESTERN.search(piece):
+                return unicode
+            is_ascii = is_ascii and piece.isascii()
+        if is_ascii:
+            return unicode
+        _log.warning("%s: not UTF-8, so it is read as cp1252; anonymize --encoding names another", self.name)
+        return "cp1252"
 
     def head(self, size: int) -> bytes:
         return self.stream().read(size)
@@ -47,7 +67,17 @@ class Content:
 
     def encoder(self) -> Callable[[str], bytes]:
         """Encodes the pieces of a new file as this one is, with its byte order mark before the first."""
-        return codecs.getincrementalencoder(self.encoding)("replace").encode
+        encoder = codecs.getincrementalencoder(self.encoding)()
+
+        def encode(text: str) -> bytes:
+            try:
+                return encoder.encode(text)
+            except UnicodeEncodeError:
+                _log.warning("%s: characters that %s lacks are written as '?'", self.name, self.encoding)
+                encoder.errors = "replace"
+                return encoder.encode(text)
+
+        return encode
 
     def check(self, text: str, line: int) -> None:
         """Refuses a piece of `decoded` that is no text. It starts on `line`."""
@@ -57,7 +87,7 @@ class Content:
             line += text.count("\n", 0, found.start())
             raise UserError(
                 f"{self.name}, line {line}: {cause}; save the file as UTF-8, or give anonymize its encoding,"
-                " such as --encoding=cp1252 for a CSV file from Excel on Windows"
+                " such as --encoding=cp1252 or cp1251 for a CSV file from Excel on Windows"
             )
 
     def lines(self) -> Iterator[str]:

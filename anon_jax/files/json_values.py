@@ -39,7 +39,8 @@ def load(text: str, where: str, hint: str) -> Any:
     try:
         return DECODER.decode(text)
     except json.JSONDecodeError as error:
-        why = f"invalid JSON at character {error.colno} ({cause(error)})"
+        line = f"line {error.lineno}, " if error.lineno > 1 else ""
+        why = f"invalid JSON at {line}character {error.colno} ({cause(error)})"
     except FAULTS as error:
         why = cause(error)
     # The decoder's error holds the whole text, and `raise ... from None` would keep it in `__context__`.

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 
 from anon_jax.errors import require
-from anon_jax.files import inputs, outputs, user_files
+from anon_jax.files import inputs, json_values, outputs, user_files
 
 FORMAT = 1
 
@@ -30,9 +30,13 @@ def write(path: str, originals: Iterable[tuple[str, str]]) -> None:
 
 
 def read(path: str) -> dict[str, str]:
-    unfit = f"{inputs.name_of(path)} is not a mapping that `anonymize --mapping` wrote"
-    with inputs.opened(path, user_files.MAX_STREAMED_BYTES) as content, inputs.refusing(unfit):
-        saved = json.load(content.stream())
+    hint = "it must be a mapping that `anonymize --mapping` wrote"
+    with inputs.opened(path, user_files.MAX_STREAMED_BYTES) as content:
+        saved = json_values.load("".join(content.lines()), content.name, hint)
+    unfit = f"{content.name} is not a mapping that `anonymize --mapping` wrote"
+    with inputs.refusing(unfit):
+        require(isinstance(saved["format"], int), f"{unfit}: its `format` is no whole number")
         require(saved["format"] == FORMAT, f"{content.name} is not in format {FORMAT}; upgrade anon_jax")
-        require(all(isinstance(original, str) for original in saved["originals"].values()), unfit)
+        is_text = all(isinstance(original, str) for original in saved["originals"].values())
+        require(is_text, f"{unfit}: an original is no string")
         return saved["originals"]

@@ -1,11 +1,15 @@
 """Plain text. Every line is a row, blank ones too, so that output lines align with input lines."""
 
+import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
 from anon_jax.files.copies import Copies
 from anon_jax.files.inputs import LINE_END
 from anon_jax.files.tables import Added, Cell, Change, Row, Table
+
+_WRAPPED_NUMBER = re.compile(r"\d[ )-]*\n *\d")
 
 
 class Plain(Table):
@@ -15,6 +19,16 @@ class Plain(Table):
     def __iter__(self) -> Iterator[Row]:
         for number, line in enumerate(self.content.lines(), 1):
             yield Row(number, {self.text_columns[0]: line.rstrip("\r\n")})
+
+    def check(self) -> None:
+        super().check()
+        for row, following in itertools.pairwise(self):
+            if _WRAPPED_NUMBER.search("\n".join([*row.fields.values(), *following.fields.values()])):
+                self.doubts.append(
+                    f"a number may go on from line {row.line} to the next, and its parts may stay, as each line"
+                    " is a text; --document reads the file as one"
+                )
+                return
 
     def _write(self, file: IO[bytes], changes: Iterable[Change], added: Added, copies: Copies) -> None:
         end, encode = "\n", self.content.encoder()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from anon_jax.errors import UserError
-from anon_jax.files import user_files
+from anon_jax.files import mappings, user_files
 from anon_jax.runtime import storage
 
 
@@ -75,7 +75,9 @@ def test_format_without_an_extension(read, monkeypatch, data, format):
         ("%PDF-1.7 secret", "in", "this is a PDF"),
         (b"\xd0\xcf\x11\xe0secret", "in.xlsx", "with a password"),
         (b"PK\x03\x04secret", "in.csv", "not csv but a zip archive"),
-        (b"text\nsecret \xe9", "in.csv", "line 2: not valid UTF-8; .* --encoding=cp1252"),
+        (b"text\nsecret \xe9\nth\xc3\xa9", "in.csv", "line 2: not valid UTF-8; .* --encoding=cp1252"),
+        ("text\nsecret Ирина".encode("cp1251"), "in.csv", "line 2: not valid UTF-8; .* cp1251"),
+        ("text\nsecret 田中さん".encode("shift_jis"), "in.csv", "line 2: not valid"),
     ],
 )
 def test_refusals_name_the_cause_and_hold_no_text(read, data, name, message):
@@ -240,3 +242,35 @@ def test_reading_files_imports_no_heavy_library():
     heavy = {"jax", "tensorflow_datasets", "openpyxl", "pyarrow"}
     code = f"import sys, anon_jax.datasets.sources; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("data", "line"),
+    [("Hi.\nCall 020 7946\n0001 at noon.\n", 2), ("Call 555-\r\n0134.", 1), ("I am 41.\n3 cats\n", 0)],
+)
+def test_a_number_that_may_wrap_over_two_texts_is_pointed_out(tmp_path, rewrite, data, line):
+    (path := tmp_path / "in.txt").write_bytes(data.encode())
+    notices = rewrite(path)[1]
+    assert f"from line {line} to the next" in notices if line else not notices
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_mapping_that_an_editor_saved_again(tmp_path, encoding):
+    (path := tmp_path / "map.json").write_text('{"format": 1, "originals": {"[PERSON_1]": "Zoë"}}', encoding)
+    assert mappings.read(str(path)) == {"[PERSON_1]": "Zoë"}
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ('{"format": 1, "originals": {\n"[ID_1]": "secret",\n}}', "invalid JSON at line [23]"),
+        ('{"format": 1, "originals": {"[ID_1]": "secret", "[ID_1]": "b"}}', "duplicate key"),
+        ('{"format": "1", "originals": {"[ID_1]": "secret"}}', "no whole number"),
+        ('{"format": 1, "originals": {"[ID_1]": null}}', "no string"),
+    ],
+)
+def test_a_mapping_that_was_edited_wrongly(tmp_path, data, cause):
+    (path := tmp_path / "map.json").write_text(data)
+    with pytest.raises(UserError, match=cause) as caught:
+        mappings.read(str(path))
+    assert "secret" not in str(caught.value)

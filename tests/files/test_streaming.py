@@ -197,7 +197,9 @@ def test_no_copy_stays_in_a_nested_value(tmp_path, rewrite, format):
     assert load(rewrite(path)[0]) == [{"text": "plain", "quoted": {"text": ["plain"], "n": 1}}]
 
 
-@pytest.mark.parametrize(("encoding", "named"), [("utf-16", ""), ("utf-16-be", ""), ("cp1252", "cp1252")])
+@pytest.mark.parametrize(
+    ("encoding", "named"), [("utf-16", ""), ("utf-16-be", ""), ("cp1252", ""), ("cp858", "cp858")]
+)
 @pytest.mark.parametrize(("name", "data"), [("in.txt", "café\r\n"), ("in.csv", "n;text\r\n€;café\r\n")])
 def test_the_output_keeps_the_encoding(tmp_path, encoding, named, name, data):
     (tmp_path / name).write_bytes(data.encode(encoding))
@@ -205,6 +207,26 @@ def test_the_output_keeps_the_encoding(tmp_path, encoding, named, name, data):
         assert source.texts("text") == ["café"]
         source.write(str(tmp_path / "out"), [{"text": "thé"}], {})
     assert (tmp_path / "out").read_bytes() == data.replace("café", "thé").encode(encoding)
+
+
+@pytest.mark.parametrize(("encoding", "warnings"), [("utf-8", 0), ("cp1252", 1)])
+def test_only_cp1252_is_announced_however_late_its_first_accent(tmp_path, caplog, encoding, warnings):
+    texts = ["a" * (inputs.CHUNK - 2), "é – it’s"]  # In UTF-8, the accent's bytes lie in two chunks.
+    (path := tmp_path / "in.txt").write_bytes("\n".join(texts).encode(encoding))
+    with user_files.opened(str(path)) as source:
+        assert source.texts("text") == texts
+    assert caplog.text.count("read as cp1252") == warnings
+
+
+def test_letters_of_another_code_page_come_out_as_they_went_in(tmp_path, rewrite):
+    (path := tmp_path / "in.csv").write_bytes("town,text\nŁęczna,secret żubr\n".encode("cp1250"))
+    assert rewrite(path)[0].read_bytes() == "town,text\nŁęczna,plain żubr\n".encode("cp1250")
+
+
+def test_a_letter_that_the_encoding_lacks_is_not_lost_in_silence(tmp_path, rewrite, caplog):
+    (path := tmp_path / "in.txt").write_bytes("é\né\n".encode("cp1252"))
+    assert rewrite(path, lambda text: f"Ł{text}")[0].read_bytes() == "?é\n?é\n".encode("cp1252")
+    assert caplog.text.count("written as '?'") == 1
 
 
 def test_an_input_that_is_edited_meanwhile(tmp_path):
