@@ -35,6 +35,7 @@ class Measured(NamedTuple):
     seconds: float
     compiled: int  # Programs.
     peak_gb: float
+    log: str
 
 
 def run(arguments: list[str], environment: Mapping[str, str]) -> Measured:
@@ -49,7 +50,7 @@ def run(arguments: list[str], environment: Mapping[str, str]) -> Measured:
     if done.returncode not in (0, 3):  # 3: a text was withheld.
         raise RuntimeError(done.stderr)
     compiled, peak = map(int, done.stdout.split()[-2:])
-    return Measured(time.perf_counter() - started, compiled, peak / 1e9)
+    return Measured(time.perf_counter() - started, compiled, peak / 1e9, done.stderr)
 
 
 def main() -> None:
@@ -66,7 +67,7 @@ def main() -> None:
         arguments += [f"--model={flags.model.resolve()}"] if flags.model else []
         for count in (1, flags.rows, 10 * flags.rows):
             user_files.write_table(f"{folder}/in.jsonl", "jsonl", texts[:count])
-            table += [(count, which, *run(arguments, environment)) for which in ("first", "second")]
+            table += [(count, which, *run(arguments, environment)[:3]) for which in ("first", "second")]
     headers = ("rows", "run", "seconds", "programs compiled", "peak GB")
     print(tabulate.tabulate(table, headers, tablefmt="github", floatfmt=("", "", ".1f", "", ".2f")))
 
