@@ -95,10 +95,14 @@ def figures(cases: list[Case], found: list[list[Span]]) -> dict[str, str]:
     total = sum((count(*pair) for pair in zip(cases, found, strict=True)), collections.Counter[str]())
     shares = [("cases", "passed"), *((group, "gone") for group in cases[0].gone)]
     return {
-        f"{name} {verb}": f"{total[f'{name} {verb}']}/{total[name]} ({total[f'{name} {verb}'] / total[name]:.1%})"
+        f"{name} {verb}": _share(total[f"{name} {verb}"], total[name])
         for name, verb in (*shares, ("other words", "masked"), ("stays", "lost"))
         if total[name]
     }
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part}/{whole} ({part / whole:.1%})"
 
 
 def removed(text: str, result: Result) -> list[Span]:

@@ -30,10 +30,10 @@ def write(path: str, originals: Iterable[tuple[str, str]]) -> None:
 
 
 def read(path: str) -> dict[str, str]:
-    hint = "it must be a mapping that `anonymize --mapping` wrote"
+    what = "not a mapping that `anonymize --mapping` wrote"
     with inputs.opened(path, user_files.MAX_STREAMED_BYTES) as content:
-        saved = json_values.load("".join(content.lines()), content.name, hint)
-    unfit = f"{content.name} is not a mapping that `anonymize --mapping` wrote"
+        saved = json_values.load("".join(content.lines()), content.name, f"this is {what}")
+    unfit = f"{content.name} is {what}"
     with inputs.refusing(unfit):
         require(isinstance(saved["format"], int), f"{unfit}: its `format` is no whole number")
         require(saved["format"] == FORMAT, f"{content.name} is not in format {FORMAT}; upgrade anon_jax")

@@ -25,8 +25,8 @@ class Plain(Table):
         for row, following in itertools.pairwise(self):
             if _WRAPPED_NUMBER.search("\n".join([*row.fields.values(), *following.fields.values()])):
                 self.doubts.append(
-                    f"a number may go on from line {row.line} to the next, and its parts may stay, as each line"
-                    " is a text; --document reads the file as one"
+                    f"a number may go on from line {row.line} to the next, and its parts may stay, as each"
+                    " line is a text; --document reads the file as one"
                 )
                 return
 
