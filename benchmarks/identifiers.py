@@ -83,7 +83,7 @@ def count(case: Case, found: Sequence[Span]) -> collections.Counter[str]:
         counts["stays lost"] += not any(masked.isdisjoint(range(*span)) for span in places)
     first = next(iter(case.gone))
     counts["cases"] = 1
-    counts["cases passed"] = counts[f"{first} gone"] == counts[first] and not counts["stays lost"]
+    counts["cases passed"] += counts[f"{first} gone"] == counts[first] and not counts["stays lost"]
     return counts
 
 
