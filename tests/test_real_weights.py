@@ -6,6 +6,7 @@ import numpy as np
 import peft
 import pytest
 import torch
+import transformers
 
 from anon_jax.inference.local import LocalModel
 from tests import support
@@ -38,8 +39,9 @@ def test_greedy_output_matches_in_a_batch_of_uneven_prompts(ours):
         support.oracle(NAME),
         LocalModel(ours.model, ours.tokenizer).generate(CHATS, max_new_tokens=24),
     )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
     for chat, reply in zip(CHATS, replies, strict=True):
-        ids = ours.tokenizer.hf.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+        ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
         expected = theirs.generate(torch.tensor([ids]), max_new_tokens=24, do_sample=False)[0, len(ids) :]
         assert list(reply.tokens) == expected.tolist()
     assert {reply.finished for reply in replies} == {True, False}

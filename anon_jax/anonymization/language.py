@@ -53,7 +53,7 @@ def mostly_foreign(text: str, languages: Sequence[str] = ("en",)) -> bool:
 def require_known(languages: Sequence[str]) -> None:
     """Codes are those of ISO 639, such as en and de."""
     require(languages and not isinstance(languages, str), "languages must be a list of codes, such as ['en']")
-    for code in languages:
+    for code in (code for code in languages if code != "en"):  # Plain English never waits for the model.
         require_choice("language", code, [label for label in _model().labels if label != _NO_LANGUAGE])
 
 

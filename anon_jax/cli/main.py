@@ -3,6 +3,8 @@
 A command imports JAX inside `run`, so that `--help` and a mistyped flag answer at once.
 """
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -103,6 +105,8 @@ def _on_sigterm(*_: object) -> None:
 
 def _prepare_process() -> None:
     signal.signal(signal.SIGTERM, _on_sigterm)
+    gc.set_threshold(50_000)  # Imports and tracing make many objects that last, and little garbage.
+    atexit.register(gc.freeze)  # Python would search them all once more as it ends.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "anon_jax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "xla"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -5,6 +5,7 @@ sequence's keys are copied from there into its slot. The host is needed only to 
 """
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from anon_jax.tokens.chat import Tokens
 _MIN_CAPACITY = 128
 _FIRST_TOKENS = 48  # The room for a reply that a new cache has.
 _REFILL_SHARE = 8  # The loop returns to the host once one slot in this many has finished.
+_SHORT_ROW = 64  # Tokens. A lone sentence would otherwise wait mostly for padding.
 _PACKED_TOGETHER = 64  # Prompts, at least. Packing many at once fills rows better, and takes quadratic time.
 
 _empty_cache = jax.jit(cache.empty, static_argnums=(0, 1, 2))
@@ -119,6 +121,8 @@ def _prefill(
 ) -> Iterator[_Job]:
     """Computes a microbatch of prompts only when a slot wants one of them."""
     size = max(_PACKED_TOGETHER, 2 * slots)
+    if not batching.row_length and len(prompts) == 1 and len(prompts[0]) <= _SHORT_ROW:
+        batching = dataclasses.replace(batching, row_length=_SHORT_ROW * 2)  # Half a row is the shortest.
     for start in range(0, len(wave), size):
         chosen = wave[start : start + size]
         microbatches = batching.pack([[packing.Example(prompts[i], ())] for i in chosen], model.spec.mesh)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import tokenizers
 
-from anon_jax.models import hf_files, sharding, token_classifier
+from anon_jax.models import hf_files, plain_tokenizer, sharding, token_classifier
 from anon_jax.models.token_classifier import TokenClassifier
 from anon_jax.runtime import hosts
 
@@ -47,7 +47,7 @@ class Tagger:
 
     @classmethod
     def over(cls, model: TokenClassifier, base: str) -> "Tagger":
-        tokenizer = hf_files.tokenizer(hf_files.locate(base)).backend_tokenizer
+        tokenizer = plain_tokenizer.backend(hf_files.locate(base))
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # A text that spells </s> stays text.

@@ -8,13 +8,13 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.special
+import scipy  # Its `special` loads on first use.
 import tokenizers
 
 from anon_jax.data.entities import Entity
 from anon_jax.errors import require
 from anon_jax.inference.batching import Batching
-from anon_jax.models import encoder, hf_files, sharding
+from anon_jax.models import encoder, hf_files, plain_tokenizer, sharding
 from anon_jax.runtime import hosts, storage
 from anon_jax.tokens import packing
 
@@ -38,7 +38,7 @@ class TextEncoder:
         def optional(name: str) -> dict[str, Any]:
             return storage.read_json(folder / name) if (folder / name).exists() else {}
 
-        model, tokenizer = encoder.load(folder, mesh, compact), hf_files.tokenizer(folder).backend_tokenizer
+        model, tokenizer = encoder.load(folder, mesh, compact), plain_tokenizer.backend(folder)
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # A text that spells [SEP] stays text.
         most = model.shape.positions - model.shape.first_position

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.experimental.scheduling_groups import xla_metadata_call
 
 from anon_jax.errors import require, require_choice
 from anon_jax.models import attention, families, hf_files, layers
@@ -95,6 +96,11 @@ class EncoderBlock(nnx.Module):
         return self.mlp_norm(x + self.down(layers.ACTIVATIONS[self.shape.activation](self.up(x))))
 
 
+# One block is traced for all. If 16-bit blocks were inlined, XLA would widen all their weights at once.
+_run_block = jax.jit(EncoderBlock.__call__)
+_run_compact_block = jax.jit(xla_metadata_call(EncoderBlock.__call__, inlineable="false"))
+
+
 class Encoder(nnx.Module):
     def __init__(self, shape: Shape, lora: Lora = NO_LORA):
         self.shape = shape
@@ -121,7 +127,8 @@ class Encoder(nnx.Module):
         x += self.token_type_embeddings.weight[...][types_BT]
         x = self.norm(x + self.position_embeddings.weight[...][positions])
         for block in self.layers:
-            x = block(x, visible_BTT)
+            run = _run_compact_block if block.up.weight[...].dtype == jnp.float16 else _run_block
+            x = run(block, x, visible_BTT)
         return x
 
     def logits(self, hidden_BTW: jax.Array) -> jax.Array:
@@ -166,13 +173,15 @@ def load(folder: Path, mesh: AnyMesh, compact: bool = False) -> Encoder:
     encoder = Encoder(shape_of(storage.read_json(folder / "config.json")))
     weights = read_weights(folder, encoder.shape)
     for name, param in _params(encoder).items():
-        param.set_value(hosts.put(held(weights.pop(name), compact), sharding(mesh)))
+        param.set_value(placed(weights.pop(name), mesh, compact))
     return encoder
 
 
-def held(weight: np.ndarray, compact: bool) -> np.ndarray:
+def placed(weight: np.ndarray, mesh: AnyMesh, compact: bool) -> jax.Array:
     """With `compact`, a matrix is held in half the memory. Products are float32 either way."""
-    return np.asarray(weight, np.float16 if compact and weight.ndim > 1 else np.float32)
+    whole = hosts.put(np.asarray(weight, np.float32), sharding(mesh))
+    # NumPy's cast takes fifteen times as long. Waiting frees each whole matrix before the next is placed.
+    return whole.astype(jnp.float16).block_until_ready() if compact and weight.ndim > 1 else whole
 
 
 def read_weights(folder: Path, shape: Shape) -> dict[str, np.ndarray]:

@@ -2,10 +2,9 @@
 
 import copy
 import dataclasses
+import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-
-import transformers
 
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.models.architecture import Architecture, DeltaShape, ExpertShape, Layer, Rope
@@ -50,6 +49,20 @@ FAMILIES = {
 # Models that also see images. Only the language model inside is used.
 NESTED = {"gemma3": "gemma3_text", "mistral3": "mistral", "qwen3_5": "qwen3_5_text"}
 
+# What we read from a config.json of these kinds, with its type.
+_SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+_COMMON = dict.fromkeys([*_SIZES, "max_position_embeddings"], int) | {"hidden_act": str}
+_ENCODER = _COMMON | {
+    "architectures": list,
+    "layer_norm_eps": float,
+    "pad_token_id": int,
+    "type_vocab_size": int,
+}
+_LLAMA = _COMMON | {"num_key_value_heads": int, "rms_norm_eps": float, "rope_theta": int}
+_LLAMA |= dict.fromkeys(["attention_bias", "mlp_bias", "tie_word_embeddings"], bool)
+_FIELDS = {"bert": _ENCODER, "roberta": _ENCODER, "llama": _LLAMA}
+_INTERPRETED = ("rope_scaling", "rope_parameters", "partial_rotary_factor", "num_labels", "layer_types")
+
 
 def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:
     """The `config.json` of the language model alone."""
@@ -64,7 +77,19 @@ def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parse(raw: Mapping[str, Any]) -> Any:
-    """transformers' own reading, which fills in the family's defaults and takes both RoPE spellings."""
+    """transformers' own reading, which fills in the family's defaults and takes both RoPE spellings.
+
+    Importing it takes seconds, so a config that leaves it nothing to do is taken as it stands.
+    """
+    fields = _FIELDS.get(str(raw.get("model_type")), {})
+    is_whole = fields and all(type(raw.get(name)) is kind for name, kind in fields.items())
+    if is_whole and not any(map(raw.get, _INTERPRETED)):
+        labels = raw.get("id2label") or {0: "LABEL_0", 1: "LABEL_1"}
+        rope = {"rope_theta": raw.get("rope_theta"), "rope_type": "default"}
+        filled = {"id2label": {int(i): label for i, label in labels.items()}, "rope_parameters": rope}
+        return types.SimpleNamespace(**{**raw, **filled})
+    import transformers
+
     try:
         return transformers.AutoConfig.for_model(**copy.deepcopy(raw))
     except Exception as error:  # Its validators share no narrower base class.

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import huggingface_hub.errors
+import huggingface_hub.utils
 import numpy as np
 import safetensors
-import transformers
 
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.models import presets
@@ -107,6 +107,8 @@ class _Progress(huggingface_hub.utils.tqdm):
 
 
 def tokenizer(folder: Path) -> Any:
+    import transformers
+
     require(any((folder / name).exists() for name in _TOKENIZERS), f"{folder} holds no tokenizer")
     try:
         found = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

@@ -14,7 +14,7 @@ import numpy as np
 from etils import epath
 
 from anon_jax.errors import require, require_choice
-from anon_jax.models import attention, families, fingerprints, hf_files, peft_config
+from anon_jax.models import attention, families, fingerprints, hf_files, peft_config, plain_tokenizer
 from anon_jax.models.architecture import NO_LORA, Architecture, Lora
 from anon_jax.models.model import Model, is_adapter, layout
 from anon_jax.models.sharding import AnyMesh, MeshShape
@@ -23,6 +23,7 @@ from anon_jax.runtime import storage
 from anon_jax.tokens.chat import ChatTokenizer
 
 DTYPES = ("float32", "bfloat16")
+_ALIGNMENT = 64  # Bytes.
 _PREFIXES = re.compile(r"^(?:(?:base_model|model|language_model)\.)+")
 _IGNORED = re.compile(r"(?:vision_tower|visual|multi_modal_projector|mtp)\..*|.*rotary_emb\.inv_freq")
 
@@ -64,7 +65,15 @@ class StoredModel:
         return weight.astype(np.float32) + self.lora.alpha / self.lora.rank * (b @ a)
 
     def tokenizer(self) -> ChatTokenizer:
-        return ChatTokenizer(self._hf_tokenizer(), self._stop_ids())
+        hf = plain_tokenizer.PlainTokenizer(self.root.folder) if self._is_plain() else self._hf_tokenizer()
+        return ChatTokenizer(hf, self._stop_ids())
+
+    def _is_plain(self) -> bool:
+        """Whether its tokenizer is a pinned model's, which no adapter changes."""
+        if not self.under:
+            return plain_tokenizer.reads(self.folder)
+        has_own = hf_files.has_whole_tokenizer(self.folder) or hf_files.chat_template(self.folder)
+        return not has_own and self.under._is_plain()
 
     def _hf_tokenizer(self) -> Any:
         """An adapter's own tokenizer and chat template come before those of the model under it."""
@@ -141,6 +150,15 @@ def _our_name(key: str) -> str | None:
     return None if _IGNORED.fullmatch(name) else re.sub(r"(lora_[AB])\.weight$", r"\1", name)
 
 
+def _aligned(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Cast into memory that a CPU device takes over. It would copy an array at any other address."""
+    size = values.size * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    cast = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(values.shape)
+    cast[...] = values
+    return cast
+
+
 def load(
     source: str,
     mesh: AnyMesh,
@@ -156,9 +174,7 @@ def load(
     spec = Spec(stored.arch, mesh, dtype, remat, stored.lora, chosen)
 
     def read(name: str, index: Any) -> np.ndarray:
-        return stored.tensors.read(name, index).astype(
-            jnp.dtype("float32" if stored.under else dtype), copy=False
-        )
+        return _aligned(stored.tensors.read(name, index), jnp.dtype("float32" if stored.under else dtype))
 
     def place(name: str) -> jax.Array:
         return jax.make_array_from_callback(

@@ -20,7 +20,7 @@ from anon_jax.models import encoder, hf_files, hf_import, peft_config
 from anon_jax.models.architecture import NO_LORA, Lora
 from anon_jax.models.model import Weights, is_adapter
 from anon_jax.models.sharding import AnyMesh, sharding
-from anon_jax.runtime import hosts, storage
+from anon_jax.runtime import storage
 
 LABELS_FILE = "labels.json"
 FORMAT = 1
@@ -143,11 +143,8 @@ def _read_base(base: str, labels: Sequence[str]) -> tuple[encoder.Shape, dict[st
 
 
 def _placed(weights: dict[str, np.ndarray], spec: ClassifierSpec, compact: bool = False) -> TokenClassifier:
-    everywhere = sharding(spec.mesh)
     names = list(weights)  # Each is dropped once it is placed, so that no second copy of all is held.
-    return TokenClassifier(
-        {n: hosts.put(encoder.held(weights.pop(n), compact), everywhere) for n in names}, spec
-    )
+    return TokenClassifier({n: encoder.placed(weights.pop(n), spec.mesh, compact) for n in names}, spec)
 
 
 def _hf_name(name: str, family: str) -> str:

@@ -86,7 +86,7 @@ class ChatTokenizer:
 
     def _ids(self, text: str) -> Tokens:
         text = text.encode(errors="replace").decode()  # JSON can hold half a surrogate pair; UTF-8 cannot.
-        parts = self.hf(text.split(_CUT), add_special_tokens=False, verbose=False)["input_ids"]
+        parts = (self.hf.encode(part, add_special_tokens=False, verbose=False) for part in text.split(_CUT))
         return tuple(token for part in parts for token in part)
 
     def _render(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:

@@ -68,6 +68,18 @@ def test_packed_texts_match_peft_one_by_one_before_and_after_merging(trained, ta
     assert tagger.tag([]) == []
 
 
+def test_a_compact_tagger_only_rounds_its_matrices(folder, tagger):
+    compact = Tagger.load(str(folder), tagger.model.spec.mesh, compact=True)
+    halved = {
+        name: np.asarray(w).astype(np.float16) for name, w in tagger.model.weights.items() if w.ndim > 1
+    }
+    for name, weight in halved.items():
+        np.testing.assert_array_equal(compact.model.weights[name], weight, strict=True)
+    rounded = tagger.model.update({name: w.astype(np.float32) for name, w in halved.items()})
+    (found,), (expected,) = compact.tag(TEXTS[:1]), Tagger(rounded, tagger.tokenizer).tag(TEXTS[:1])
+    np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=1e-6)
+
+
 def test_a_long_text_is_read_in_windows_and_its_ends_as_if_alone(tagger, oracle):
     words = [f" {word}" for word in np.random.default_rng(0).choice(WORDS[:-1], 200)]
     text = "".join(words)

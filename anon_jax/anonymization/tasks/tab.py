@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
-import scipy.special
+import scipy  # Its `special` loads on first use.
 
 from anon_jax.anonymization.context import Registry
 from anon_jax.anonymization.tasks import spans

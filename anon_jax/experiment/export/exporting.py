@@ -3,7 +3,7 @@
 import dataclasses
 import shutil
 
-import huggingface_hub
+import huggingface_hub.utils
 
 from anon_jax.anonymization import rewriter
 from anon_jax.anonymization.prompt_search import front
