@@ -11,6 +11,7 @@ import tokenizers
 from anon_jax.models import hf_files, plain_tokenizer, sharding, token_classifier
 from anon_jax.models.token_classifier import TokenClassifier
 from anon_jax.runtime import hosts
+from anon_jax.tokens import packing
 
 ROW_LENGTH, _SHORT_ROW = 256, 64
 _OVERLAP = 64  # Tokens that a long text's windows share.
@@ -65,7 +66,7 @@ class Tagger:
         each = [self.windows(text) for text in texts]
         windows, mesh = [window for own in each for window in own], self.model.spec.mesh
         found: dict[int, np.ndarray] = {}
-        for rows, places in self.pack(windows):
+        for rows, places in pack(windows, mesh):
             values = hosts.fetch(_probabilities(self.model, sharding.shard_batch(rows, mesh)))
             found |= {place.window: values[place.row, place.tokens] for place in places}
         in_order = (found.pop(index) for index in range(len(windows)))
@@ -80,19 +81,6 @@ class Tagger:
         first = self.tokenizer.post_process(whole)
         return [first, *first.overflowing]
 
-    def pack(self, windows: Sequence[tokenizers.Encoding]) -> list[tuple[WindowRows, list[WindowPlace]]]:
-        """Microbatches of one row a device, filled by first fit, longest first."""
-        bins: list[list[int]] = []
-        room = np.full(len(windows), ROW_LENGTH)
-        for index in sorted(range(len(windows)), key=lambda index: -len(windows[index])):
-            row = int(np.argmax(room >= len(windows[index])))
-            if row == len(bins):
-                bins.append([])
-            bins[row].append(index)
-            room[row] -= len(windows[index])
-        size = sharding.ways(self.model.spec.mesh, "batch")
-        return [_lay_out(windows, bins[start : start + size], size) for start in range(0, len(bins), size)]
-
     def _joined(self, windows: list[tuple[tokenizers.Encoding, np.ndarray]]) -> Tagged:
         best: dict[tuple[int, int], tuple[int, np.ndarray]] = {}
         for window, values in windows:
@@ -105,11 +93,30 @@ class Tagger:
         return Tagged(np.array(spans, int).reshape(-1, 2), probabilities)
 
 
+def pack(
+    windows: Sequence[tokenizers.Encoding], mesh: sharding.AnyMesh
+) -> list[tuple[WindowRows, list[WindowPlace]]]:
+    """Microbatches of one row a device, filled by first fit, longest first."""
+    bins: list[list[int]] = []
+    length = packing.bucket(max(map(len, windows), default=0), ROW_LENGTH)
+    room = np.full(len(windows), length)
+    for index in sorted(range(len(windows)), key=lambda index: -len(windows[index])):
+        row = int(np.argmax(room >= len(windows[index])))
+        if row == len(bins):
+            bins.append([])
+        bins[row].append(index)
+        room[row] -= len(windows[index])
+    size = sharding.ways(mesh, "batch")
+    return [
+        _lay_out(windows, bins[start : start + size], size, length) for start in range(0, len(bins), size)
+    ]
+
+
 def _lay_out(
-    windows: Sequence[tokenizers.Encoding], bins: list[list[int]], size: int
+    windows: Sequence[tokenizers.Encoding], bins: list[list[int]], size: int, length: int
 ) -> tuple[WindowRows, list[WindowPlace]]:
     is_short = all(sum(len(windows[index]) for index in members) <= _SHORT_ROW for members in bins)
-    rows, places = WindowRows(*np.zeros((3, size, _SHORT_ROW if is_short else ROW_LENGTH), np.int32)), []
+    rows, places = WindowRows(*np.zeros((3, size, _SHORT_ROW if is_short else length), np.int32)), []
     for row, members in enumerate(bins):
         start = 0
         for segment, index in enumerate(members, 1):

@@ -13,6 +13,7 @@ import tokenizers
 
 from anon_jax.data.entities import Entity
 from anon_jax.errors import require
+from anon_jax.inference import tagger
 from anon_jax.inference.batching import Batching
 from anon_jax.models import encoder, hf_files, plain_tokenizer, sharding
 from anon_jax.runtime import hosts, storage
@@ -74,10 +75,14 @@ class TextEncoder:
         require(self.model.shape.head == "tokens", "tagging needs a token classification model")
         windows = [(i, w) for i, text in enumerate(texts) for w in self._windows(text, self.length // 4)]
         tokens: list[dict[tuple[int, ...], tuple[int, str]]] = [{} for _ in texts]
-        for (i, window), logits in zip(windows, self._run([w for _, w in windows], "logits"), strict=True):
+        likeliest: dict[int, np.ndarray] = {}
+        for rows, places in tagger.pack([window for _, window in windows], self.mesh):
+            values = hosts.fetch(_likeliest(self.model, sharding.shard_batch(rows, self.mesh)))
+            likeliest |= {place.window: values[place.row, place.tokens] for place in places}
+        for index, (i, window) in enumerate(windows):
             for at, (word, span) in enumerate(zip(window.word_ids, window.offsets, strict=True)):
                 if word is not None:
-                    vote = min(at, len(window) - at), self.model.shape.labels[logits[at].argmax()]
+                    vote = min(at, len(window) - at), self.labels[likeliest[index][at]]
                     tokens[i][word, *span] = max(vote, tokens[i].get((word, *span), vote))
         return [_join_tags(found) for found in tokens]
 
@@ -126,6 +131,13 @@ def _forward(
     if output == "mean":
         return (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdims=True).clip(1)
     return hidden[:, 0] if output == "first" else model.logits(hidden)
+
+
+@jax.jit
+def _likeliest(model: encoder.Encoder, rows: tagger.WindowRows) -> jax.Array:
+    """Each token's label. It sees the tokens of its own window."""
+    visible = rows.segments[:, :, None] == rows.segments[:, None, :]
+    return model.logits(model.encode(rows.tokens, 0 * rows.tokens, rows.positions, visible)).argmax(-1)
 
 
 def _encodable(text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
-from anon_jax.inference.tagger import Tagger, WindowRows
+from anon_jax.inference.tagger import Tagger, WindowRows, pack
 from anon_jax.models.token_classifier import TokenClassifier
 from anon_jax.training.gradients import LossTerm
 from anon_jax.training.losses import Mean
@@ -29,7 +29,7 @@ def objective(model: TokenClassifier, microbatch: tuple[WindowRows, Any, Any]) -
 def term(examples: Sequence[TaggedText], tagger: Tagger) -> LossTerm:
     windows = [(example, window) for example in examples for window in tagger.windows(example.text)]
     microbatches = []
-    for rows, places in tagger.pack([window for _, window in windows]):
+    for rows, places in pack([window for _, window in windows], tagger.model.spec.mesh):
         targets, weights = np.zeros((2, *rows.tokens.shape, len(tagger.labels)), np.float32)
         for place in places:
             example, window = windows[place.window]

@@ -77,6 +77,19 @@ def test_entailment_is_the_probability_of_the_label_of_that_name(tmp_path):
     assert not len(ours.entailment([]))
 
 
+@pytest.mark.parametrize("kind", ["bert", "roberta"])
+def test_short_texts_share_a_row_and_are_tagged_as_if_alone(tmp_path, monkeypatch, kind):
+    model, tokenizer = save(tmp_path, kind, transformers.AutoModelForTokenClassification)
+    texts, shapes = ["a b c d e f g h"[:size] for size in range(1, 16, 2)] + ["x y z q r s t u v"] * 4, []
+    real = text_encoder._likeliest
+    monkeypatch.setattr(text_encoder, "_likeliest", lambda m, r: shapes.append(r.tokens.shape) or real(m, r))
+    monkeypatch.setattr(text_encoder, "_join_tags", lambda found: [label for _, label in found.values()])
+    ours = TextEncoder.load(str(tmp_path), support.mesh())
+    alone = [model(**tokenizer(text, return_tensors="pt")).logits[0, 1:-1].argmax(-1) for text in texts]
+    assert ours.entities(texts) == [[ours.labels[i] for i in own] for own in alone]
+    assert shapes == [(1, 256)] and ours.entities([]) == []
+
+
 def test_the_end_of_a_long_text_counts(tmp_path):
     model, tokenizer = save(tmp_path, "bert", transformers.AutoModel)
     ours, parts = TextEncoder.load(str(tmp_path), support.mesh()), ["a b " * 32, "x y " * 32]
