@@ -93,6 +93,7 @@ def choices(values: flags.FlagValues) -> "Choices":
     given = {field.name: getattr(values, field.name) for field in dataclasses.fields(Choices)}
     for name in ("always_mask", "never_mask"):
         require(given[name] != "-", f"--{name} takes a file, not standard input")
+        require(values[name].present < 2, f"--{name} takes one file; join the lists")
         given[name] = user_files.read_text(given[name]).splitlines() if given[name] else []
         if getattr(values, name) and not "".join(given[name]).strip():
             _log.warning("The file of --%s holds no word.", name)
@@ -183,14 +184,16 @@ def _rows(values: flags.FlagValues) -> collections.Counter[str]:
 def _numbering(
     values: flags.FlagValues, table: Table
 ) -> contextlib.AbstractContextManager["Numbering | None"]:
-    """With a mapping, rows that share no placeholder still need numbers of their own."""
+    """With a mapping, rows that share no placeholder still need numbers of their own.
+
+    `restore` may meet any column, so none of their placeholders is given out, nor a name such as phone_1.
+    """
     from anon_jax.anonymizer.numbering import Numbering
 
     if values.placeholders == "row" and not values.mapping:
         return contextlib.nullcontext()
-    return Numbering.of(
-        (table.text(row, key) for row in table for key in table.text_keys), values.placeholders
-    )
+    parts = (str(part) for row in table for field in row.fields.items() for part in field)
+    return Numbering.of(parts, values.placeholders)
 
 
 def _numbered(table: Table, done: "Progress", numbers: "Numbering | None") -> Iterator["Result"]:
@@ -228,7 +231,7 @@ def _work(pipeline: "Pipeline", table: Table, author: str | None, done: "Progres
             if bar.disable and time.monotonic() - logged >= _LOG_SECONDS:
                 _log.info("%d of %d rows are done.", finished, table.count)
                 logged = time.monotonic()
-    while found := done.next_author(_AUTHOR_ROWS):
+    while pipeline.finder.hiding.hide and (found := done.next_author(_AUTHOR_ROWS)):
         done.settle(found, pipeline.together([*found.values()]))
 
 

@@ -36,15 +36,14 @@ def run(values: flags.FlagValues) -> None:
     for source in (values.input, values.mapping):
         user_files.check_output(values.output, source)
     originals, is_known = mappings.read(values.mapping), collections.Counter[bool]()
-    suffix = Path(values.input).suffix.lower()
+    suffix = (Path(values.input).suffix or Path(values.output).suffix).lower()
     format = (
         choice.named(values.input, values.format) if values.format else choice.SUFFIXES.get(suffix, suffix)
     )
     if values.text_column or format in ("csv", "tsv", *choice.BINARY):
         columns = values.text_column or ["text"]
-        with user_files.opened(
-            values.input, columns, format=values.format, encoding=values.encoding
-        ) as table:
+        named = format if format in ("csv", "tsv") else values.format
+        with user_files.opened(values.input, columns, format=named, encoding=values.encoding) as table:
             choice.check_name(values.output, table.format)
             outputs.check_filled(values.output, is_empty=not table.count)
             table.write(values.output, _changes(table, originals, is_known), {})
@@ -75,4 +74,4 @@ def _escaped(original: str, format: str) -> str:
     """In JSON and in a page, an original stays text."""
     if format in ("json", "jsonl"):
         return json.dumps(original, ensure_ascii=False)[1:-1]
-    return html.escape(original) if format in (".html", ".htm", ".xml", ".svg") else original
+    return html.escape(original) if format in (".html", ".htm", ".xhtml", ".xml", ".svg") else original

@@ -1,6 +1,6 @@
 import pytest
 
-from anon_jax.anonymization.pii import identifiers, rules
+from anon_jax.anonymization.pii import identifiers, restoring, rules
 from anon_jax.anonymization.pii.rules import Rules
 from anon_jax.data.entities import Entity
 from anon_jax.errors import UserError
@@ -67,6 +67,27 @@ def test_the_same_digits_in_other_groups_are_another_identifier():
     )
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Old password: Summer2024a new password: summer2024A",
+        "Not jo.hale@example.org but johale@example.org",
+        "Ring 202-555-0187 x12 or 202-555-0187 x34",
+        "See https://example.org/a?page=1, https://example.org/a and https://example.org",
+        "nos. 1234/05 and 12/3405",
+        "Racks T-1-23 and T-12-3",
+    ],
+)
+def test_identifiers_that_look_alike_each_come_back(text):
+    (mask,) = identifiers.mask_row([text], [[]], Rules.named(patterns=[r"T-\d+-\d+"]))
+    assert "_2]" in mask.text
+    assert restoring.restore(mask.text, identifiers.originals([text], [mask.found])) == text
+
+
+def test_a_match_without_its_named_group_goes_whole():
+    assert masked("T-7 in bed 4", patterns=[r"T-\d+|bed (?P<id>\d+)"]) == "[CUSTOM_1] in bed [ID_1]"
+
+
 def test_a_users_words_go_in_any_spelling_and_win_over_those_that_stay():
     assert masked("BLUE-HERON, blue\nhéron, blueherons", always=["Blue Heron"], never=["heron"]) == (
         "[CUSTOM_1], [CUSTOM_1], blueherons"
@@ -97,6 +118,9 @@ def test_a_pattern_without_an_end_is_refused(monkeypatch):
         ("PERSON", "Mr Okafor", "Mrs Okafor", False),
         ("PHONE", "020 7946 0958", "020-7946-0958", True),
         ("EMAIL", "a.nn@example.org", "an.n@example.org", False),
+        ("PHONE", "202-555-0187 x12", "202-555-0187 x34", False),
+        ("CUSTOM", "T-1-23", "T-12-3", False),
+        ("CUSTOM", "Blue Heron", "BLUE-HERON", True),
         ("SECRET", "Tulip9!", "tulip9", False),
     ],
 )

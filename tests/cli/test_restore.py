@@ -69,6 +69,20 @@ def test_the_way_back(command, refusal, masking, tmp_path, caplog):
     )
 
 
+def test_no_placeholder_is_given_out_that_another_column_holds_or_is_named(command, checking, tmp_path):
+    row = {"text": "Tomasz has +44 20 7946 0958", "title": "From [PERSON_1]", "phone_1": None}
+    (tmp_path / "in.jsonl").write_text(json.dumps(row))
+    mapping, output = f"--mapping={tmp_path}/map.json", tmp_path / "out.jsonl"
+    command("anonymize", "--hide=none", f"--input={tmp_path}/in.jsonl", f"--output={output}", mapping)
+    assert json.loads(output.read_text())["text"] == "[PERSON_2] has [PHONE_2]"
+    assert json.loads(command("restore", mapping, f"--input={output}")[1]).items() >= row.items()
+
+
+def test_a_second_list_of_words_is_not_dropped(refusal, masking, tmp_path):
+    (tmp_path / "words.txt").write_text("heron")
+    assert "one file" in refusal(*masking, "--always_mask=other.txt", "--always_mask=words.txt")
+
+
 def test_a_document_has_a_mapping(command, checking, tmp_path):
     (tmp_path / "in.txt").write_text("Tomasz left.\nSo did Ingrid Solheim.\n")
     command(
@@ -93,6 +107,9 @@ def test_an_original_stays_text(command, tmp_path, name, text, expected):
     (tmp_path / "map.json").write_text(json.dumps({"format": 1, "originals": {"[SECRET_1]": r'="<a>,\1'}}))
     (tmp_path / name).write_text(text)
     assert command("restore", f"--mapping={tmp_path}/map.json", f"--input={tmp_path / name}")[1] == expected
+    unnamed = (tmp_path / name).rename(tmp_path / "piped")
+    command("restore", f"--mapping={tmp_path}/map.json", f"--input={unnamed}", f"--output={tmp_path / name}")
+    assert (tmp_path / name).read_text() == expected
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,9 @@ _SHORTEST_TAIL = 7  # So many last digits of a number still stand for it.
 _MOST_PASSES = 8  # One replacement can uncover another. Real texts settle in two or three passes.
 _BETWEEN = f"\n{spelling.BLANK}\n"  # The texts of a row.
 _UNBLANKED = re.compile(rf"[^\s{spelling.BLANK}](?:[^{spelling.BLANK}]*[^\s{spelling.BLANK}])?")
-_GROUPED = ("IP", "DATE", "BIRTHDATE")  # 1.11.2020 is not 11.1.2020.
-_PUNCTUATED = (*_GROUPED, "EMAIL", "URL", "HANDLE", "ADDRESS", "COORDINATES")
+_GROUPED = ("IP", "DATE", "BIRTHDATE", "CASE", "CUSTOM")  # 1.11.2020 is not 11.1.2020.
+_PUNCTUATED = ("IP", "DATE", "BIRTHDATE", "EMAIL", "URL", "HANDLE", "ADDRESS", "COORDINATES")
+_SCHEME, _EXTENSION = r"^[a-z]+://(?:www\.)?|^www\.", r" ?(?:x|ext\.? ?)(\d+)$"
 _USUAL = Rules()
 
 
@@ -31,7 +32,7 @@ class _Thing(NamedTuple):
 
     kind: str
     key: str
-    groups: tuple[str, ...] = ()  # Of digits, where they tell two apart.
+    detail: str = ""  # What tells two of one key apart.
 
 
 _Owner = _Thing | person_names.Name
@@ -109,7 +110,9 @@ def signature(kind: str, original: str) -> str:
         return f"{kind} {name.words} {name.initials}"
     if kind == "SECRET" or not spelling.key(plain):
         return f"{kind} {original}"
-    return f"{kind} {' '.join(plain.casefold().split()) if kind in _PUNCTUATED else next(_keys(kind, plain))}"
+    if kind in _PUNCTUATED:
+        return f"{kind} {' '.join(plain.casefold().split())}"
+    return f"{kind} {next(_keys(kind, plain))} {_detail(kind, plain)}"
 
 
 def _fullness(kind: str, original: str) -> int:
@@ -149,7 +152,7 @@ def _replace(texts: Sequence[str], tagged: Sequence[Sequence[Entity]], earlier: 
     ]
     for index in range(_MOST_PASSES):
         found = _search(view, spans if index == 0 else [], spared, earlier, memory, learn=index == 0)
-        found += demanded if index == 0 else []
+        found = demanded + found if index == 0 else found
         if not found:
             break
         hits += found
@@ -270,15 +273,15 @@ def _remember_names(view: spelling.View, mentions: list[person_names.Mention], m
 def _remember(kind: str, written: str, earlier: _Memory, memory: _Memory) -> _Thing:
     key, *parts = _keys(kind, written)
     key = key or written  # A user's pattern may match signs alone.
-    groups = tuple(re.findall(r"\d+", written)) if kind in _GROUPED else ()
-    for known in (earlier, memory):
-        if thing := known.things.get(key):
-            return thing._replace(groups=groups) if (kind, key) == (thing.kind, thing.key) else thing
+    if thing := earlier.things.get(key):
+        return thing
+    if thing := memory.things.get(key):
+        return thing._replace(detail=_detail(kind, written)) if kind == thing.kind else thing
     if kind == "PHONE":  # A known number with its country code put in front.
         for national in (zero + key[size:] for size in (1, 2, 3) for zero in ("", "0")):
             if (thing := earlier.things.get(national)) and thing.key == national:
                 return thing
-    thing = memory.things[key] = _Thing(kind, key, groups)
+    thing = memory.things[key] = _Thing(kind, key, _detail(kind, written))
     for part in (key, *parts):
         if len(part) >= _SHORTEST_KEY or (kind == "HANDLE" and len(part) > 2):
             memory.things.setdefault(part, thing)
@@ -286,14 +289,25 @@ def _remember(kind: str, written: str, earlier: _Memory, memory: _Memory) -> _Th
     return thing
 
 
+def _detail(kind: str, written: str) -> str:
+    """What a key leaves out, though to lose it would restore another identifier."""
+    if kind in _GROUPED:
+        return " ".join(re.findall(r"\d+", written))
+    if kind == "PHONE":
+        return "".join(re.findall(_EXTENSION, written.lower()))
+    if kind in ("EMAIL", "URL"):
+        return re.sub(_SCHEME, "", written.lower()).rstrip("/")
+    return written if kind == "SECRET" else ""
+
+
 def _keys(kind: str, written: str) -> Iterator[str]:
     """Its key first, then the parts that identify alone."""
     bare = written.lower()
     if kind in ("EMAIL", "URL"):
         bare = re.sub(r"(?<=[ \[({<])at(?=[ \])}>])", "@", bare)
-        bare = re.sub(r"^[a-z]+://(?:www\.)?|^www\.|(?<=[ \[({<])(?:dot|underscore)(?=[ \])}>])", "", bare)
+        bare = re.sub(_SCHEME + r"|(?<=[ \[({<])(?:dot|underscore)(?=[ \])}>])", "", bare)
     elif kind == "PHONE":
-        bare = re.sub(r"\(0\)|^00| ?(?:x|ext\.? ?)\d+$", "", bare)
+        bare = re.sub(rf"\(0\)|^00|{_EXTENSION}", "", bare)
         bare = re.sub("[a-z]+", lambda word: spelling.DIGITS.get(word[0], "0"), bare)
     elif kind == "HANDLE":
         bare = re.sub("^/?u/", "", bare)

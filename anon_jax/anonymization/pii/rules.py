@@ -45,14 +45,14 @@ class Rules:
         return self.dates if kind == "DATE" else kind not in self.kept
 
     def own(self, text: str) -> Iterator[Entity]:
-        """What the user's patterns and words match. Of a pattern with named groups, only those go."""
+        """What the user's patterns and words match. Of a match with named groups, only those go."""
         for number, pattern in enumerate(self.patterns, 1):
             try:
                 matches = list(pattern.finditer(text, timeout=_PATTERN_SECONDS))
             except TimeoutError:
                 raise UserError(f"pattern {number} takes too long on a text; make it simpler") from None
-            kinds = {name: name.upper() for name in pattern.groupindex} or {0: _OWN}
             for match in matches:
+                kinds = {name: name.upper() for name in pattern.groupindex if match.spans(name)} or {0: _OWN}
                 for group, kind in kinds.items():
                     yield from (Entity(start, end, kind) for start, end in match.spans(group))
         yield from (Entity(*span, _OWN) for span in _listed(self.always, text))
