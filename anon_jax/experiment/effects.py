@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from anon_jax.anonymization.attackers import attacks
-from anon_jax.experiment import sections
+from anon_jax.errors import UserError
+from anon_jax.experiment import graph, sections
 from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages import ANONYMIZATION, SYNTHESIS, Stage
 from anon_jax.experiment.stages.actg_arl.features import FeaturesStage
@@ -35,18 +36,36 @@ def why_unused(key: str, settings: Settings, stages: Mapping[str, Stage]) -> str
     if section in stages:
         found = _in_stage(stages[section], settings)
     elif hasattr(settings, section):
-        found, rest = _at_top_level(stages), key
+        found, rest = _at_top_level(settings, stages), key
     else:
         return f"{section} is not in stages"
     return next((why for keys, why in found if any(f"{rest}.".startswith(f"{k}.") for k in keys)), "")
 
 
-def _at_top_level(stages: Mapping[str, Stage]) -> Unused:
+def _at_top_level(settings: Settings, stages: Mapping[str, Stage]) -> Unused:
     kinds = {type(stage) for stage in stages.values()}
     if kinds.isdisjoint(ANONYMIZATION.values()):
         yield ["anonymizer"], "no stage trains or runs an anonymizer"
     if kinds.isdisjoint(SYNTHESIS.values()):
         yield ["corpus"], "no stage is for synthetic text"
+    if not settings.privacy.is_on:  # A ledger still notes the run, and a starting model may bring a claim.
+        unused = ["size", "delta", "data", "cap"]
+        if kinds.isdisjoint(SYNTHESIS.values()):
+            unused += ["user_column", "seeded"]
+        yield [f"privacy.{key}" for key in unused], "privacy.epsilon is inf"
+    if not _may_load_language_model(settings, stages):
+        # A private workdir is tied to its starting model, even before a stage loads that.
+        unused = ["model.dtype", "model.remat", "model.attention"] if settings.privacy.is_on else ["model"]
+        yield unused, "no stage loads a language model"
+
+
+def _may_load_language_model(settings: Settings, stages: Mapping[str, Stage]) -> bool:
+    try:
+        nodes = graph.fold(settings, stages).nodes
+    except UserError:  # The run is refused for that, and says why.
+        return True
+    kinds = {load.kind for _, node in nodes for load in node.loads}
+    return not kinds.isdisjoint([graph.Kind.LANGUAGE_MODEL, graph.Kind.PLUGIN])
 
 
 def _in_stage(stage: Any, settings: Settings) -> Unused:

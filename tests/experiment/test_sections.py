@@ -135,6 +135,8 @@ def test_a_list_keeps_quoted_commas(text, items):
         ("actg", "evolve.rounds", "2", "evolve is not in stages"),
         ("actg", "features.steps", "2", "aim trains no model"),
         ("quickstart", "sft.clipping.norm", "2", "privacy.epsilon is inf"),
+        ("quickstart", "privacy.size", "9000", "privacy.epsilon is inf"),
+        ("quickstart", "privacy.user_column", "author", "privacy.epsilon is inf"),
         ("self_taught", "teach.model", "m", "needs none"),
     ],
 )
@@ -152,6 +154,21 @@ def test_in_a_sweep_a_key_needs_an_effect_at_one_point():
     assert len(sweep.points("smoke", {"grpo.ppo.gamma": "0.9"}, {"grpo.algorithm": ["grpo", "ppo"]}, [])) == 2
     with pytest.raises(UserError, match="gamma has no effect"):
         sweep.points("smoke", {}, {"grpo.ppo.gamma": ["0.9", "1"]}, [])
+
+
+def test_the_models_keys_need_a_stage_that_loads_one():
+    assert config.load("default", {"model.dtype": "bfloat16"})
+    with pytest.raises(UserError, match="no stage loads a language model"):
+        config.load("default", {"stages": "finder", "model.source": "smollm2-135m"})
+    labelling = {"stages": "label", "corpus.features": "none", "model.source": "smollm2-135m"}
+    assert config.load("actg", labelling)
+    with pytest.raises(UserError, match="no stage loads a language model"):
+        config.load("actg", labelling | {"model.remat": "true"})
+
+
+def test_with_no_epsilon_a_ledger_and_a_corpuss_users_still_count():
+    assert config.load("quickstart", {"privacy.ledger": "/ledger", "privacy.public_start": "true"})
+    assert config.load("actg", {"privacy.epsilon": "inf", "privacy.user_column": "who"})
 
 
 def test_a_shared_key_reaches_the_terms_that_leave_it_out():
