@@ -135,6 +135,11 @@ def test_a_claim_that_the_workdir_holds_is_voided_even_if_its_start_is_declared_
     assert claims(recipe(PRIVATE, privacy={"public": ["dp"]}, **{"model.source": "dp"})) == [False]
 
 
+def test_a_preset_is_not_downloaded_to_look_for_its_statement(monkeypatch):
+    monkeypatch.setattr("anon_jax.models.hf_files.locate", None)
+    assert claims(recipe(PRIVATE, **{"model.source": "llama-3.1-8b"})) == [True]
+
+
 def test_a_lost_claim_stays_lost(tmp_path):
     Statement("record", 100, 1e-5, void=("a model that has since been removed",)).save(tmp_path / "run")
     assert claims(recipe(PRIVATE)) == [False]

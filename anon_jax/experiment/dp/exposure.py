@@ -67,7 +67,7 @@ def protects_only_public_data(run: Run) -> bool:
 def starting_statement(run: Run) -> Statement | None:
     """A model that was trained without privacy may have read the very data that this run protects."""
     privacy, source = run.settings.privacy, run.settings.model.source
-    if source == RANDOM or _is_vouched_for(run.settings, source):
+    if source == RANDOM or presets.find(loading.canonical(source)) or _is_vouched_for(run.settings, source):
         return None
     found = Statement.load(loading.folder_of(source))
     if not found and privacy.is_on and not _is_pretrained(run.settings, source):
