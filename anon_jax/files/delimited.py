@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 from anon_jax.errors import UserError, require
 from anon_jax.files import headers, inputs, json_values
 from anon_jax.files.copies import Copies
-from anon_jax.files.headers import Record, extent
+from anon_jax.files.headers import SourceRow, extent
 from anon_jax.files.inputs import LINE_END
 from anon_jax.files.tables import Added, Change, Row, Table, fold
 
@@ -69,7 +69,7 @@ class Delimited(Table):
             fields = self._updated(dict(zip(self.names, record.cells, strict=False)), change, copies)
             file.write(encode(self._line(record, [fields[key] for key in keys]) + end))
 
-    def _line(self, old: Record, values: list[Any]) -> str:
+    def _line(self, old: SourceRow, values: list[Any]) -> str:
         """A cell keeps its quotes, and one that did not change is not guarded."""
         separator, cells, position = self._dialect.delimiter, [], 0
         for value, cell in itertools.zip_longest(values, old.cells[: len(self.names)]):
@@ -84,12 +84,12 @@ class Delimited(Table):
             cells.append(_quoted(text) if had_quotes else text if text == cell else _bare(text, separator))
         return separator.join(cells)
 
-    def _body(self) -> Iterator[Record]:
+    def _body(self) -> Iterator[SourceRow]:
         for record in self._records(self._header.last_line, self._dialect) if self.names else ():
             if not headers.is_repeated(self, self._header, record):
                 yield record
 
-    def _records(self, start: int, dialect: _Dialect) -> Iterator[Record]:
+    def _records(self, start: int, dialect: _Dialect) -> Iterator[SourceRow]:
         """The rows after the first `start` lines, but for empty ones."""
         lines, sources = itertools.tee(itertools.islice(self.content.lines(), start, None))
         reader, line = csv.reader(lines, **dialect._asdict()), start + 1
@@ -98,7 +98,7 @@ class Delimited(Table):
                 last = start + reader.line_num
                 source = "".join(itertools.islice(sources, last - line + 1))
                 if extent(found):
-                    yield Record(line, last, found, source)
+                    yield SourceRow(line, last, found, source)
                 line = last + 1
             return
         except csv.Error as error:
@@ -111,7 +111,7 @@ class Delimited(Table):
             f"{self.name}, line {line}: {cause}; put the cell in quotes, and double each quote inside it"
         )
 
-    def _find_header(self, start: int, separators: list[str]) -> tuple[str, list[Record]]:
+    def _find_header(self, start: int, separators: list[str]) -> tuple[str, list[SourceRow]]:
         """The separator under which a row names a text column soonest, and the rows down to that one."""
         lenient = (_Dialect(separator, skipinitialspace=True, strict=False) for separator in separators)
         heads = {d.delimiter: headers.down_to_header(self, self._records(start, d)) for d in lenient}
@@ -120,7 +120,7 @@ class Delimited(Table):
         require(found, f"{headers.missing(self)}, with a {between} between names")
         return min(found, key=lambda pair: (pair[1][-1].line, -len(pair[1][-1].cells)))
 
-    def _find_dialect(self, header: Record, separator: str, separators: list[str]) -> _Dialect:
+    def _find_dialect(self, header: SourceRow, separator: str, separators: list[str]) -> _Dialect:
         """The first that fits the whole file, where the header leaves a choice."""
         dialects = [_Dialect(separator, self._is_padded(header, separator))]
         if len(header.cells) == 1:  # It shows no separator.
@@ -139,7 +139,7 @@ class Delimited(Table):
                 )
         return chosen
 
-    def _fits(self, header: Record, dialect: _Dialect) -> bool:
+    def _fits(self, header: SourceRow, dialect: _Dialect) -> bool:
         """Whether every row has the header's cells."""
         width = extent(header.cells)
         try:
@@ -150,7 +150,7 @@ class Delimited(Table):
         except UserError:
             return False
 
-    def _is_padded(self, header: Record, separator: str) -> bool:
+    def _is_padded(self, header: SourceRow, separator: str) -> bool:
         """Whether the file is typed as `1, "a, b"`, so that the spaces before a cell are no part of it."""
         head = itertools.islice(self._records(header.line - 1, _Dialect(separator, strict=False)), 20)
         names, *rows = ([cell.startswith(" ") for cell in record.cells] for record in head)
@@ -171,7 +171,7 @@ class Delimited(Table):
         count = sum(1 for _ in next(runs)[1])
         return 0 if next(runs, None) else count
 
-    def _check_width(self, record: Record) -> None:
+    def _check_width(self, record: SourceRow) -> None:
         """Refuses a row that an unquoted separator or line break may have split."""
         where, found = f"{self.name}, line {record.line}", record.cells
         named, separator = len(self.names), _NAMES[self._dialect.delimiter]

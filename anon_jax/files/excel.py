@@ -15,7 +15,7 @@ from openpyxl.utils import range_boundaries
 from anon_jax.errors import UserError, require
 from anon_jax.files import headers, workbooks
 from anon_jax.files.copies import Copies
-from anon_jax.files.headers import Record
+from anon_jax.files.headers import SourceRow
 from anon_jax.files.inputs import Content, refusing
 from anon_jax.files.tables import Added, Cell, Change, Row, Table, fold
 
@@ -198,10 +198,10 @@ def _grid(sheet: Any, results: Any) -> _Grid:
     return grid
 
 
-def _records(grid: _Grid, lines: list[int]) -> list[Record]:
+def _records(grid: _Grid, lines: list[int]) -> list[SourceRow]:
     """These rows, in the columns that any of them fills."""
     columns = sorted({column for line in lines for column in grid[line]})
-    return [Record(line, line, [grid[line].get(column, "") for column in columns]) for line in lines]
+    return [SourceRow(line, line, [grid[line].get(column, "") for column in columns]) for line in lines]
 
 
 def _formula(cell: Any) -> str | None:

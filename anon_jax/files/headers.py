@@ -12,7 +12,7 @@ MAX_TITLES = 20
 
 
 @dataclasses.dataclass(frozen=True)
-class Record:
+class SourceRow:
     line: int
     last_line: int
     cells: list[str]
@@ -31,7 +31,7 @@ def extent(cells: list[str]) -> int:
     return count
 
 
-def down_to_header(table: Table, records: Iterable[Record]) -> list[Record]:
+def down_to_header(table: Table, records: Iterable[SourceRow]) -> list[SourceRow]:
     """The titles and the row that names a text column, or nothing if no early row does."""
     head = []
     for record in itertools.islice(records, MAX_TITLES + 1):
@@ -48,7 +48,9 @@ def missing(table: Table) -> str:
     )
 
 
-def check_titles(table: Table, titles: list[Record], header: Record, first: Record | None) -> list[str]:
+def check_titles(
+    table: Table, titles: list[SourceRow], header: SourceRow, first: SourceRow | None
+) -> list[str]:
     """Refuses a header that may be a row of data with the column's name in a cell. `first` follows it.
 
     Returns a remark on the titles, if there are any.
@@ -70,7 +72,7 @@ def check_titles(table: Table, titles: list[Record], header: Record, first: Reco
     return [f"the titles above the header on {unit} {header.line} are copied, not anonymized"]
 
 
-def is_repeated(table: Table, header: Record, record: Record) -> bool:
+def is_repeated(table: Table, header: SourceRow, record: SourceRow) -> bool:
     """Whether a row is the header again, as in joined files. One with the texts elsewhere is refused.
 
     A row that only shares some names with the header, as `7,text,user,Hello` may, is data, with a doubt.
