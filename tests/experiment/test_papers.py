@@ -90,6 +90,45 @@ def test_a_teachers_trajectories_feed_every_kind_of_training(llama, tmp_path, te
     assert "guided a method" in shown[-1] and (workdir / "evaluate/report.html").exists()
 
 
+@pytest.mark.parametrize("paper", ["agentstealth", "grasp", "seal"])
+def test_a_cpu_recipe_is_attacked_by_its_own_sft_model(paper, llama, tmp_path, teacher, monkeypatch):
+    """A random model's attack cannot be read, so the teacher replies in place of whichever model is asked."""
+    asked, model = [], ModelRegistry.model
+    monkeypatch.setattr(
+        ModelRegistry,
+        "model",
+        lambda self, name: asked.append(self.locate(name)) or model(self, teacher.name),
+    )
+    texts = {TEXT.format(i): "train" if i < 4 else "validation" for i in range(6)}
+    rows = [
+        {
+            "text": text,
+            "rewrite": text.replace("Oslo", "town"),
+            "profile": {"location": "Oslo"},
+            "split": split,
+        }
+        for text, split in texts.items()
+    ]
+    (data := tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    stages, workdir = config.load(f"{paper}_cpu", {}).stages, tmp_path / "run"
+    changes = {"model.source": str(llama), "model.dtype": "float32", "batching.row_length": 512}
+    changes |= {"anonymizer.instruction": "Hide.", "anonymizer.attributes": "location", "sft.max_length": 512}
+    changes |= {"evaluate.attackers": "free_form", "evaluate.encoder": "", "evaluate.data": str(data)}
+    for name in stages.keys() & {"sft", "grpo", "teach"}:
+        changes[f"{name}.data"] = [str(data)] * len(stages[name].data)
+    for name in stages.keys() & {"sft", "grpo", "dpo"}:
+        changes |= {f"{name}.steps": 1, f"{name}.batch_size": 2}
+    changes["sft.validate_every"] = 0
+    if "grpo" in stages:
+        changes |= {"grpo.validate_every": 0, "grpo.group_size": 2, "grpo.max_new_tokens": 4}
+
+    until_evaluation = {key: value for key, value in changes.items() if not key.startswith("evaluate.")}
+    runner.run(config.load(f"{paper}_cpu", until_evaluation | {"stages": [*stages][:-2]}), str(workdir))
+    assert set(asked) == {str(workdir / "sft/model")}
+    runner.run(config.load(f"{paper}_cpu", changes), str(workdir))
+    assert (workdir / "evaluate/report.html").exists() and (workdir / "export/model.safetensors").exists()
+
+
 def test_identifiers_are_masked_before_a_text_is_cut(llama, tmp_path, teacher, monkeypatch):
     monkeypatch.setattr(loading, "encoder_shape", lambda name: None)
     monkeypatch.setattr(ModelRegistry, "encoder", lambda self, name: Tagger())
