@@ -21,12 +21,14 @@ from anon_jax.experiment.stages.anonymization.teach import TeachStage
 from anon_jax.experiment.stages.export import ExportStage
 from anon_jax.experiment.stages.private import PrivateTraining
 from anon_jax.experiment.stages.training import ModelStage
+from anon_jax.inference.remote import is_server
 from anon_jax.training.grpo import Grpo
 from anon_jax.training.optimizer import Optimization
 
 Unused = Iterator[tuple[Iterable[str], str]]  # Keys or sections, and the reason.
 
 _OPTIMIZER = tuple(field.name for field in dataclasses.fields(Optimization))
+_DP_SGD = ("share", "noise_multiplier", "clipping")
 _VALIDATION = ("validation_size", "samples")
 
 
@@ -53,19 +55,23 @@ def _at_top_level(settings: Settings, stages: Mapping[str, Stage]) -> Unused:
         if kinds.isdisjoint(SYNTHESIS.values()):
             unused += ["user_column", "seeded"]
         yield [f"privacy.{key}" for key in unused], "privacy.epsilon is inf"
-    if not _may_load_language_model(settings, stages):
+    yield from _in_models(settings, stages)
+
+
+def _in_models(settings: Settings, stages: Mapping[str, Stage]) -> Unused:
+    try:
+        loads = [load for _, node in graph.fold(settings, stages).nodes for load in node.loads]
+    except UserError:  # The run is refused for that, and says why.
+        return
+    kinds = {load.kind for load in loads}
+    if graph.Kind.PLUGIN in kinds:  # It may ask for any model.
+        return
+    if graph.Kind.LANGUAGE_MODEL not in kinds:
         # A private workdir is tied to its starting model, even before a stage loads that.
         unused = ["model.dtype", "model.remat", "model.attention"] if settings.privacy.is_on else ["model"]
         yield unused, "no stage loads a language model"
-
-
-def _may_load_language_model(settings: Settings, stages: Mapping[str, Stage]) -> bool:
-    try:
-        nodes = graph.fold(settings, stages).nodes
-    except UserError:  # The run is refused for that, and says why.
-        return True
-    kinds = {load.kind for _, node in nodes for load in node.loads}
-    return not kinds.isdisjoint([graph.Kind.LANGUAGE_MODEL, graph.Kind.PLUGIN])
+    if not any(is_server(load.name) for load in loads):
+        yield ["remote"], "no stage uses a model on a server"
 
 
 def _in_stage(stage: Any, settings: Settings) -> Unused:
@@ -104,9 +110,13 @@ def _in_training(stage: Optimization, settings: Settings) -> Unused:
     if isinstance(stage, FeaturesStage) and stage.method != "dpft":
         yield [*_OPTIMIZER, "lora", "clipping", "max_tokens"], f"the method {stage.method} trains no model"
     if isinstance(stage, GeneratorStage) and stage.method != "dpft":
-        yield [*_OPTIMIZER, "share", "noise_multiplier", "clipping"], "the method prompt trains nothing"
+        yield [*_OPTIMIZER, *_DP_SGD], "the method prompt trains nothing"
     if isinstance(stage, PrivateTraining) and not settings.privacy.is_on:
-        yield ["share", "noise_multiplier", "clipping"], "privacy.epsilon is inf"
+        yield _DP_SGD, "privacy.epsilon is inf"
+    elif isinstance(stage, SftStage) and stage.is_private(settings):
+        yield ["validate_every", *_VALIDATION], "a private stage does not validate"
+    elif isinstance(stage, SftStage):
+        yield _DP_SGD, "the stage does not read privacy.data"
     if isinstance(stage, ModelStage) and not stage.adapter.rank:
         yield ["lora.alpha", "lora.targets"], "lora.rank is 0"
     if not isinstance(stage, SftStage | GrpoStage | FinderStage):

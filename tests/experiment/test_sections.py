@@ -1,5 +1,6 @@
 """Methods, attackers, tasks and reward terms by key; keys' help; and keys that have no effect."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -15,6 +16,7 @@ from anon_jax.models.sharding import MeshShape
 
 ROOT = Path(__file__).parents[2]
 RECIPES = sorted(path.stem for path in ROOT.glob("configs/*.py") if path.stem not in ("__init__", "base"))
+SERVER = "http://127.0.0.1:1/v1#m"  # It is named, and never asked.
 MINE = """
 import dataclasses
 from anon_jax.anonymization.methods.base import ModelName
@@ -137,6 +139,7 @@ def test_a_list_keeps_quoted_commas(text, items):
         ("quickstart", "sft.clipping.norm", "2", "privacy.epsilon is inf"),
         ("quickstart", "privacy.size", "9000", "privacy.epsilon is inf"),
         ("quickstart", "privacy.user_column", "author", "privacy.epsilon is inf"),
+        ("quickstart", "remote.timeout", "5", "no stage uses a model on a server"),
         ("self_taught", "teach.model", "m", "needs none"),
     ],
 )
@@ -164,6 +167,38 @@ def test_the_models_keys_need_a_stage_that_loads_one():
     assert config.load("actg", labelling)
     with pytest.raises(UserError, match="no stage loads a language model"):
         config.load("actg", labelling | {"model.remat": "true"})
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("reanon", {}),
+        ("seal", {"teach.model": SERVER}),
+        ("grasp", {"grpo.reward.terms.judge.model": SERVER}),
+        ("adaptive", {"search_tab.proposer": SERVER}),
+        ("actg", {"corpus.extractor": SERVER}),
+    ],
+)
+def test_a_server_in_any_role_gives_the_remote_keys_an_effect(name, changes):
+    assert config.load(name, changes | {"remote.timeout": "5"})
+
+
+@pytest.mark.parametrize(
+    ("key", "private", "unprotected"),
+    [
+        ("share", "", "does not read privacy.data"),
+        ("noise_multiplier", "", "does not read privacy.data"),
+        ("clipping.norm", "", "does not read privacy.data"),
+        ("validate_every", "does not validate", ""),
+        ("validation_size", "does not validate", ""),
+        ("samples", "does not validate", ""),
+    ],
+)
+def test_an_sft_stage_in_a_private_run_either_clips_or_validates(key, private, unprotected):
+    changes = {"privacy.epsilon": "4", "privacy.size": "9000", "sft.data": "a.jsonl", f"sft.{key}": "2"}
+    for protected, message in (("", private), ("a.jsonl", private), ("b.jsonl", unprotected)):
+        with pytest.raises(UserError, match=message) if message else contextlib.nullcontext():
+            config.load("smoke", changes | {"privacy.data": protected})
 
 
 def test_with_no_epsilon_a_ledger_and_a_corpuss_users_still_count():

@@ -37,10 +37,14 @@ class SftStage(TrainingStage, PrivateTraining):
         for role in self.roles:
             require_choice("role", role, sft_examples.ROLES)
 
+    def is_private(self, settings: Settings) -> bool:
+        privacy = settings.privacy
+        return privacy.is_on and (not privacy.data or privacy.data in dict(self._sources()))
+
     def spend(self, settings: Settings) -> Spend | None:
-        privacy, read = settings.privacy, {source for source, _ in self._sources()}
-        if not privacy.is_on or (privacy.data and privacy.data not in read):
+        if not self.is_private(settings):
             return None
+        privacy, read = settings.privacy, {source for source, _ in self._sources()}
         require(
             len(read) == 1 and len({*self.weights} - {0}) < 2 and not read & {*settings.stages},
             "a private SFT stage reads one data set or file, with equal weights;"
