@@ -49,39 +49,32 @@ def ledger_in(folder, cap):
 
 
 def synthesis(llama, folder, encoder="", **changes):
-    values = {
+    """The recipe injuries_cpu, at toy size."""
+    toy = {
         "stages": ["label", "features", "generator"],
         "model": {"source": str(llama)},
         "batching": {"row_length": 64, "draft": 0},
         "privacy": {"epsilon": 3.0, "size": 100, "ledger": ledger_in(folder, 3.0), "user_column": "who"},
+    }
+    sections = {
         "corpus": {
             "data": str(folder / "mine.csv"),
             "schema": str(folder / "schema.json"),
             "heading": "Note",
+            "description": "a note",
+            "hold_out": 0.0,
         },
-        "label": {"kind": "label", "encoder": encoder, "topics": 2},
-        "features": {"kind": "features", "method": "histogram", "rows": 50, "max_tokens": 6, **SHORT},
-        "generator": {"kind": "generator", "max_length": 6, **SHORT},
-        "anchors": {"kind": "anchors", "count": 8, "best_of": 2},
-        "steer": {"kind": "steer", "group_size": 2, "anchor_start": 2.0, "anchor_end": 0.2, **SHORT},
-        "evolve": {
-            "kind": "evolve",
-            "encoder": encoder,
-            "count": 20,
-            "rounds": 2,
-            "variations": 1,
-            "max_tokens": 6,
-        },
-        "synthesize": {"kind": "synthesize", "count": 20},
-        "fidelity": {
-            "kind": "fidelity",
-            "encoder": encoder,
-            "extractor": f"encoder {encoder}",
-            "max_tokens": 0,
-        },
-        "export": {"kind": "export"},
+        "label": {"encoder": encoder, "topics": 2},
+        "features": {"method": "histogram", "rows": 50, "max_tokens": 6, **SHORT},
+        "generator": {"max_length": 6, **SHORT},
+        "anchors": {"count": 8, "best_of": 2},
+        "steer": {"group_size": 2, "max_new_tokens": 6, **SHORT},
+        "evolve": {"encoder": encoder, "count": 20, "rounds": 2, "max_tokens": 6},
+        "synthesize": {"count": 20},
+        "fidelity": {"encoder": encoder, "extractor": f"encoder {encoder}", "max_tokens": 0},
     }
-    return config.resolve(config.overridden(values, {"corpus.description": "a note"} | changes))
+    toy |= {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
+    return config.resolve(config.overridden(config.overridden(config.read("injuries_cpu")[0], toy), changes))
 
 
 def run(recipe, workdir, **options):
@@ -153,7 +146,9 @@ def test_rl_runs_on_the_export_alone_and_keeps_its_claim(actg, llama, tmp_path, 
     run(synthesis(llama, tmp_path, **changes), tmp_path / "run")
     assert statement(tmp_path / "run/synthesize") == statement(actg[0] / "run/export")
     rows = [json.loads(line) for line in (tmp_path / "run/steer/metrics.jsonl").read_text().splitlines()]
-    assert [row["anchor_weight"] for row in rows] == pytest.approx([2, 1.1, 0.2]) and rows[0]["followed"] > 0
+    assert [row["anchor_weight"] for row in rows] == pytest.approx([0.5, 0.3, 0.1]) and rows[0][
+        "followed"
+    ] > 0
 
 
 def test_a_killed_run_ends_inside_its_budget_and_later_stages_need_no_private_file(

@@ -12,6 +12,7 @@ from anon_jax.experiment import config, runner
 from tests import chat_server, figures
 from tests.anonymization.fakes import Completion
 
+SEARCH = "search_synthpai"
 SECRETS = ("kiwi", "plum", "lime")
 TASK = """
 import dataclasses
@@ -19,6 +20,7 @@ import dataclasses
 @dataclasses.dataclass(frozen=True)
 class Fruit:
     data: str
+    instruction = "Drop plum."
 
     def privacy(self, records, rewrites, models):
         left = [[word for word in ("kiwi", "plum", "lime") if word in text] for text in rewrites]
@@ -63,19 +65,16 @@ def task(tmp_path):
 
 @pytest.fixture
 def search(llama, tmp_path, server, task):
-    def run(folder="run", **changes):
-        methods = [f"searched prompts=search point={point}" for point in ("seed", "best")]
-        values = {
-            "stages": ["search"],
-            "model": {"source": str(llama)},
-            "anonymizer": {"piece_words": 0},
-            "search": {"kind": "search", "task": task, "model": server.name, "budget": 120, "patience": 2},
-            "assess": {"kind": "assess", "task": task, "methods": methods},
-            "export": {"kind": "export", "prompts": "search"},
-        }
-        changes = {key if key == "stages" else f"search.{key}": value for key, value in changes.items()}
-        runner.run(config.resolve(config.overridden(values, changes)), str(tmp_path / folder), lambda _: None)
-        return json.loads((tmp_path / folder / "search" / front.FILE_NAME).read_text())
+    """Runs the recipe adaptive_cpu, with the user's task in place of SynthPAI."""
+    toy = {"model": {"source": str(llama)}, "assess_synthpai.task": task, "export.prompts": SEARCH}
+    toy["assess_synthpai.methods.task_prompt.model"] = server.name
+    usual = {"task": task, "model": server.name, "proposals": "reflect", "budget": 120, "patience": 2}
+
+    def run(folder="run", stages=SEARCH, **changes):
+        changes = {f"{SEARCH}.{key}": value for key, value in (usual | changes).items()}
+        values = config.overridden(config.read("adaptive_cpu")[0], toy | changes | {"stages": stages})
+        runner.run(config.resolve(values), str(tmp_path / folder), lambda _: None)
+        return json.loads((tmp_path / folder / SEARCH / front.FILE_NAME).read_text())
 
     return run
 
@@ -87,18 +86,19 @@ def best(found):
 def test_written_feedback_finds_the_front_and_its_points_can_be_used(
     search, tmp_path, command, server, checking
 ):
-    found = search(stages="search,assess,export")
+    found = search(stages=f"{SEARCH},assess_synthpai,export")
     assert [(p["privacy"], p["utility"]) for p in found["points"]] == [
         pytest.approx((hidden / 3, 1 - hidden / 10)) for hidden in range(4)
     ]
     assert found["best"] == 3 and found["scored"] <= 120
-    assert (tmp_path / "run/search/front.png").read_bytes().startswith(b"\x89PNG")
-    _, seed, winner = figures.of(json.loads((tmp_path / "run/assess/report.json").read_text())).values()
-    assert (seed["privacy"], winner["privacy"]) == (0, 1)
+    assert (tmp_path / "run" / SEARCH / "front.png").read_bytes().startswith(b"\x89PNG")
+    rows = figures.of(json.loads((tmp_path / "run/assess_synthpai/report.json").read_text()))
+    _, _mask, task_prompt, seed, winner = (row["privacy"] for row in rows.values())
+    assert (task_prompt, seed, winner) == pytest.approx((1 / 3, 0, 1))
     assert PromptTemplate.load(tmp_path / "run/export").instruction == best(found)["instruction"]
 
     (tmp_path / "in.txt").write_text("we ate kiwi and plum\n")
-    flags = f"--model={server.name}", f"--prompts={tmp_path}/run/search", f"--input={tmp_path}/in.txt"
+    flags = f"--model={server.name}", f"--prompts={tmp_path}/run/{SEARCH}", f"--input={tmp_path}/in.txt"
     assert command("anonymize", *flags, *checking, "--point=1")[1] == "we ate and plum\n"
 
 
@@ -115,7 +115,7 @@ def test_weights_choose_the_point_and_a_floor_overrules_them(search):
 def test_a_floor_that_no_prompt_reaches_leaves_no_best(search, tmp_path):
     assert search(phases="scalar", privacy_floor=0.5)["best"] is None
     with pytest.raises(UserError, match="privacy floor"):
-        front.Front.load(str(tmp_path / "run/search")).choose("best")
+        front.Front.load(str(tmp_path / "run" / SEARCH)).choose("best")
 
 
 @pytest.mark.parametrize("budget", [18, 25, 47])
@@ -158,7 +158,7 @@ def test_a_small_model_only_finishes_a_rule():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"budget": 17}, "give at least 38"),
+        ({"budget": 17}, "give at least 34"),
         ({"task": "synthpia"}, "did you mean 'synthpai'"),
         ({"task": "{}/mine.py:Lame"}, r"needs a method privacy\("),
         ({"task": "{}/mine.py:Fruit"}, "data' needs a value"),
