@@ -5,7 +5,6 @@ import contextlib
 import functools
 import hashlib
 import io
-import json
 import logging
 import os
 import re
@@ -16,6 +15,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import chardet
+
 from anon_jax.errors import UserError, require
 from anon_jax.runtime import storage
 
@@ -25,8 +26,21 @@ LINE_END = re.compile(r"\r\n|\r|\n")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_TEXT = re.compile("[\0\udc80]")
-# In a file read as UTF-8: a character that did decode, a NUL, or a word in another script.
-_NOT_WESTERN = re.compile("[^\x01-\x7f\udc80]|\udc80{4}")
+_SAMPLE = 2**20
+# One code page of Windows for each script. A few accents cannot tell two Latin ones apart.
+_ENCODINGS = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1252",
+    "cp1251",
+    "cp932",
+    "gb18030",
+]
 _log = logging.getLogger(__name__)
 codecs.register_error("anon_jax.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
 
@@ -43,17 +57,14 @@ class Content:
 
     @functools.cached_property
     def encoding(self) -> str:
-        """UTF-8, UTF-16 or UTF-32, or else what Excel saves on Windows in the Americas and Western Europe."""
-        unicode, is_ascii = json.detect_encoding(self.head(4)), True
-        text = io.TextIOWrapper(self.stream(), unicode, "anon_jax.mark")
-        while unicode == "utf-8" and (piece := text.read(CHUNK)):
-            if _NOT_WESTERN.search(piece):
-                return unicode
-            is_ascii = is_ascii and piece.isascii()
-        if is_ascii:
-            return unicode
-        _log.warning("%s: not UTF-8, so it is read as cp1252; anonymize --encoding names another", self.name)
-        return "cp1252"
+        """As the first megabyte shows. `check` refuses a later byte that does not fit."""
+        found = chardet.detect(self.head(_SAMPLE), max_bytes=_SAMPLE, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
+        encoding = "utf-8" if found in (None, "ascii") else codecs.lookup(found).name
+        if not encoding.startswith("utf"):
+            _log.warning("%s: read as %s; anonymize --encoding names another", self.name, encoding)
+        return encoding
 
     def head(self, size: int) -> bytes:
         return self.stream().read(size)

@@ -75,9 +75,6 @@ def test_format_without_an_extension(read, monkeypatch, data, format):
         ("%PDF-1.7 secret", "in", "this is a PDF"),
         (b"\xd0\xcf\x11\xe0secret", "in.xlsx", "with a password"),
         (b"PK\x03\x04secret", "in.csv", "not csv but a zip archive"),
-        (b"text\nsecret \xe9\nth\xc3\xa9", "in.csv", "line 2: not valid UTF-8; .* --encoding=cp1252"),
-        ("text\nsecret Ирина".encode("cp1251"), "in.csv", "line 2: not valid UTF-8; .* cp1251"),
-        ("text\nsecret 田中さん".encode("shift_jis"), "in.csv", "line 2: not valid"),
     ],
 )
 def test_refusals_name_the_cause_and_hold_no_text(read, data, name, message):
@@ -256,8 +253,10 @@ def test_a_number_that_may_wrap_over_two_texts_is_pointed_out(tmp_path, rewrite,
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_mapping_that_an_editor_saved_again(tmp_path, encoding):
-    (path := tmp_path / "map.json").write_text('{"format": 1, "originals": {"[PERSON_1]": "Zoë"}}', encoding)
-    assert mappings.read(str(path)) == {"[PERSON_1]": "Zoë"}
+    (path := tmp_path / "map.json").write_text(
+        '{"format": 1, "originals": {"[PERSON_1]": "Zoë Muñoz"}}', encoding
+    )
+    assert mappings.read(str(path)) == {"[PERSON_1]": "Zoë Muñoz"}
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_shapes(saved, data, format, texts):
         ('[\n{"text": "secret", "text": "b"}]', ", line 2: an object has a duplicate key"),
         ('{"posts": ["a"], "posts": ["secret"]}', ", line 1: an object has a duplicate key"),
         ('{"posts": ["a"], secret: 1}', ", line 1: invalid JSON (Expecting a name"),
-        (b'["\xc3\xa9",\n"secret \xe9"]', ", line 2: not valid UTF-8"),
+        pytest.param(b'["' + b"a" * 2**20 + b'",\n"secret \xe9"]', ", line 2: not valid UTF-8", id="late"),
         ('[{"text": "a"}, "secret"]', ", item 2: the items must be all objects or all strings"),
         ('[["secret"]]', ", item 1: the items must be"),
         ('[{"text": "a"}, {"text": ["secret"]}]', ", item 2: 'text' must be a string"),

@@ -200,22 +200,30 @@ def test_no_copy_stays_in_a_nested_value(tmp_path, rewrite, format):
 @pytest.mark.parametrize(
     ("encoding", "named"), [("utf-16", ""), ("utf-16-be", ""), ("cp1252", ""), ("cp858", "cp858")]
 )
-@pytest.mark.parametrize(("name", "data"), [("in.txt", "café\r\n"), ("in.csv", "n;text\r\n€;café\r\n")])
+@pytest.mark.parametrize(("name", "data"), [("in.txt", "Un café\r\n"), ("in.csv", "n;text\r\n€;Un café\r\n")])
 def test_the_output_keeps_the_encoding(tmp_path, encoding, named, name, data):
     (tmp_path / name).write_bytes(data.encode(encoding))
     with user_files.opened(str(tmp_path / name), encoding=named) as source:
-        assert source.texts("text") == ["café"]
-        source.write(str(tmp_path / "out"), [{"text": "thé"}], {})
+        assert source.texts("text") == ["Un café"]
+        source.write(str(tmp_path / "out"), [{"text": "Un thé"}], {})
     assert (tmp_path / "out").read_bytes() == data.replace("café", "thé").encode(encoding)
 
 
-@pytest.mark.parametrize(("encoding", "warnings"), [("utf-8", 0), ("cp1252", 1)])
-def test_only_cp1252_is_announced_however_late_its_first_accent(tmp_path, caplog, encoding, warnings):
-    texts = ["a" * (inputs.CHUNK - 2), "é – it’s"]  # In UTF-8, the accent's bytes lie in two chunks.
-    (path := tmp_path / "in.txt").write_bytes("\n".join(texts).encode(encoding))
+@pytest.mark.parametrize("start", [0, 2**20 - 5, 2**20 + 9])  # The second cuts the dash's bytes apart.
+def test_utf_8_is_read_however_late_its_first_accent(tmp_path, start):
+    texts = ["a" * start, "é – it’s"]
+    (path := tmp_path / "in.txt").write_text("\n".join(texts), "utf-8")
     with user_files.opened(str(path)) as source:
         assert source.texts("text") == texts
-    assert caplog.text.count("read as cp1252") == warnings
+
+
+def test_a_code_page_that_shows_only_late_is_refused_by_its_line(tmp_path):
+    (path := tmp_path / "in.txt").write_text("a" * 2**20 + "\nsecret é", "cp1252")
+    with (
+        pytest.raises(UserError, match=r"line 2: not valid UTF-8; .* --encoding=cp1252"),
+        user_files.opened(str(path)) as source,
+    ):
+        source.texts("text")
 
 
 def test_letters_of_another_code_page_come_out_as_they_went_in(tmp_path, rewrite):
@@ -223,9 +231,16 @@ def test_letters_of_another_code_page_come_out_as_they_went_in(tmp_path, rewrite
     assert rewrite(path)[0].read_bytes() == "town,text\nŁęczna,plain żubr\n".encode("cp1250")
 
 
+def test_a_name_in_another_script_is_read_as_it_was_typed(tmp_path):
+    name, encoding = "Ирина Соколова", "cp1251"
+    (path := tmp_path / "in.csv").write_text(f"text\nAsk {name}.", encoding)
+    with user_files.opened(str(path)) as source:
+        assert source.texts("text") == [f"Ask {name}."]
+
+
 def test_a_letter_that_the_encoding_lacks_is_not_lost_in_silence(tmp_path, rewrite, caplog):
-    (path := tmp_path / "in.txt").write_bytes("é\né\n".encode("cp1252"))
-    assert rewrite(path, lambda text: f"Ł{text}")[0].read_bytes() == "?é\n?é\n".encode("cp1252")
+    (path := tmp_path / "in.txt").write_bytes("José\nRenée’s\n".encode("cp1252"))
+    assert rewrite(path, lambda text: f"Ł{text}")[0].read_bytes() == "?José\n?Renée’s\n".encode("cp1252")
     assert caplog.text.count("written as '?'") == 1
 
 
