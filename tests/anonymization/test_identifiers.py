@@ -361,3 +361,16 @@ def test_time_is_linear(write, size):
 def test_a_crowd_keeps_its_numbers():
     labels = [entity.label for entity in mask(crowd(2000)).found]
     assert labels == [f"[PERSON_{i + 1}]" for i in range(2000) for _ in range(2)]
+
+
+def test_the_halves_of_a_phone_number_go_at_a_texts_ends():
+    for text in (
+        "Ring us on +353 85",
+        "It is 0161 496",
+        "try 07700",
+        "496 0123 after lunch",
+        "900456 if it is late",
+    ):
+        assert not re.search(r"\d\d", mask(text).text), text
+    for text in ("2024 was wet", "250000 in all", "It rose by +5", "We left at 0930"):
+        assert mask(text).text == text

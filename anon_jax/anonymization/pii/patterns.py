@@ -412,6 +412,9 @@ _SHAPES = [
         rf"{_NUMBER_START}(?<!\d )(?:\(\d\d\) ?)?\d{{2,5}}(?:[ -]\d{{2,5}}){{1,2}}{_NUMBER_END}(?! \d)",
         _is_national_phone,
     ),
+    # The halves of a number that wraps from one text to the next.
+    _shape("PHONE", rf"{_NUMBER_START}(?:\+\d{{1,3}} \d{{2,5}}|0\d{{2,3}} \d{{3,4}}|0\d{{4}}) ?\Z"),
+    _shape("PHONE", r"\A(?:\d{6,7}|\d{3,4} \d{4})(?= [a-z])", _no_quantity),
     _shape("PHONE", rf"{_NUMBER_START}[2-9]\d\d-\d{{4}}{_NUMBER_END}", _no_quantity),
     _shape(
         "PHONE",
