@@ -34,7 +34,7 @@ os.environ.update(
 SLOW_FILES = """
     runtime/test_hosts experiment/test_private models/test_families runtime/test_preemption
     test_lowering test_benchmarks experiment/test_sweep training/test_dpsgd training/test_grpo
-    cli/test_evaluate cli/test_plan training/test_loop experiment/test_finder_stage cli/test_main
+    cli/test_evaluate cli/test_plan training/test_loop experiment/test_classifier_stages cli/test_main
     cli/test_export experiment/test_papers experiment/test_search experiment/test_task_recipes
     privacy/test_audit training/test_ppo training/test_footprint test_released
 """
@@ -126,6 +126,7 @@ def shipped(llama, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shipped")
     GENERALIZING.save(shutil.copytree(llama, folder / "rewriter"))
     (folder / "finder").mkdir()
+    (folder / "finder/labels.json").touch()
     (folder / "finder/adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(llama)}))
     return folder
 
@@ -134,16 +135,16 @@ def shipped(llama, tmp_path_factory):
 def checking(shipped, monkeypatch):
     """Flags for the default anonymizer with a fake finder, rewriter and encoder, which download nothing."""
     from anon_jax.anonymizer import methods
-    from anon_jax.experiment import anonymizing, loading
+    from anon_jax.experiment import loading
     from anon_jax.experiment.registry import ModelRegistry
     from tests.anonymization import fakes
 
-    for module in (methods, anonymizing):
-        monkeypatch.setattr(module, "FINDER", str(shipped / "finder"))
+    for name in ("FINDER", "VERIFIER"):
+        monkeypatch.setattr(methods, name, str(shipped / "finder"))
+    monkeypatch.setattr(methods, "Verifier", fakes.Verifier)
     monkeypatch.setattr(methods, "REWRITER", str(shipped / "rewriter"))
-    monkeypatch.setattr(anonymizing, "TAGGER", str(shipped / "rewriter"))
     monkeypatch.setattr(loading, "encoder_shape", lambda name: None)
-    monkeypatch.setattr(ModelRegistry, "finder", lambda *_: fakes.Marker())
+    monkeypatch.setattr(ModelRegistry, "classifier", lambda *_: fakes.Marker())
     monkeypatch.setattr(ModelRegistry, "local_model", lambda *_: fakes.Generalizing())
     monkeypatch.setattr(ModelRegistry, "encoder", lambda *_: fakes.Tagger())
     return f"--checker={shipped}/rewriter", f"--encoder={shipped}/rewriter"

@@ -32,8 +32,10 @@ def test_the_default_masks_and_rewrites(anonymizer):
 
 
 def test_settings_reach_the_pipeline(checking, shipped, monkeypatch):
-    loaded, finder = [], ModelRegistry.finder
-    monkeypatch.setattr(ModelRegistry, "finder", lambda self, name: loaded.append(name) or finder(self, name))
+    loaded, finder = [], ModelRegistry.classifier
+    monkeypatch.setattr(
+        ModelRegistry, "classifier", lambda self, name: loaded.append(name) or finder(self, name)
+    )
     anonymizer = anon_jax.Anonymizer(finder=shipped, replace="tags", keep=["location"])
     assert anonymizer.anonymize(["A surgeon, in Bergen."])[0].text == "A [OCCUPATION], in Bergen."
     assert set(loaded) == {str(shipped)}

@@ -1,6 +1,7 @@
 """Rewrites sentences whose cues are marked: it drafts, checks, and chooses, or else puts in tags."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,13 +12,15 @@ from anon_jax.anonymization import marks, pieces, rewriter
 from anon_jax.anonymization.pieces import Span
 from anon_jax.anonymizer import faithfulness, finder
 from anon_jax.anonymizer.finder import Cue, Finder
+from anon_jax.anonymizer.verifier import Verifier
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.local import LocalModel
-from anon_jax.inference.text_encoder import TextEncoder
 
 _LONGEST = 1000  # Characters in a sentence that the model is given.
-_SAMPLES, _TEMPERATURE = 4, 0.7  # For a sentence whose greedy draft is refused.
-_LEAST_ENTAILMENT = 0.5  # The probability that a rewrite follows from its original.
+_SAMPLES, _TEMPERATURE = 3, 0.8  # For a sentence whose greedy draft is refused or doubted.
+# The verifier's probability: below the first a draft is doubted, and below the second refused.
+_SOUND, _LEAST_SOUND = 0.45, 0.15
+_LIKELIHOOD_WEIGHT = 0.3  # Of a draft's log-probability, beside the verifier's log-odds.
 _MOST_RISE = 1.0  # In nats a token under the checker, from the original to its rewrite.
 
 
@@ -40,6 +43,12 @@ class Draft(NamedTuple):
     sentence: Marked
     text: str
     log_probability: float  # Under the rewriter.
+    soundness: float = 0.0  # Under the verifier.
+
+    @property
+    def merit(self) -> float:
+        odds = self.soundness / max(1 - self.soundness, 1e-6)
+        return math.log(odds) + _LIKELIHOOD_WEIGHT * self.log_probability
 
 
 def tagged(sentence: Marked, least: float = 0.0) -> str:
@@ -55,15 +64,16 @@ class Generalizer:
     template: rewriter.PromptTemplate
     finder: Finder
     checker: LanguageModel  # It measures fluency.
-    nli: TextEncoder  # It says whether a rewrite follows from its original.
+    verifier: Verifier
     seed: int = 0
 
     def rewrite(self, sentences: Sequence[Marked]) -> list[str]:
         waiting = [sentence for sentence in dict.fromkeys(sentences) if len(sentence.text) <= _LONGEST]
-        best = {draft.sentence: draft for draft in self.accepted(self.drafts(waiting, 1, 0.0))}
-        sampled = self.drafts([s for s in waiting if s not in best], _SAMPLES, _TEMPERATURE)
-        for draft in sorted(self.fluent(self.accepted(sampled)), key=lambda draft: -draft.log_probability):
-            best.setdefault(draft.sentence, draft)
+        greedy = self.accepted(self.drafts(waiting, 1, 0.0))
+        done = {draft.sentence for draft in greedy if draft.soundness >= _SOUND}
+        sampled = self.accepted(self.drafts([s for s in waiting if s not in done], _SAMPLES, _TEMPERATURE))
+        better = [draft for draft in _best([*greedy, *sampled]).values() if draft not in greedy]
+        best = _best([*greedy, *self.fluent(better)])
         return [best[s].text if s in best else tagged(s, self.finder.hiding.limit) for s in sentences]
 
     def drafts(self, sentences: Sequence[Marked], samples: int, temperature: float) -> list[Draft]:
@@ -93,10 +103,17 @@ class Generalizer:
             if not faithfulness.fault(draft.sentence.text, draft.sentence.spans, draft.text)
             and set(marks.folded(draft.text)).isdisjoint(marks.folded(" ".join(self._banned(draft.sentence))))
         ]
-        entailed = self.nli.entailment([(draft.sentence.text, draft.text) for draft in drafts])
-        drafts = [draft for draft, p in zip(drafts, entailed, strict=True) if p >= _LEAST_ENTAILMENT]
+        pairs = [(marks.braced(d.sentence.text, d.sentence.spans), d.text) for d in drafts]
+        scores = self.verifier.soundness(pairs).tolist()
+        drafts = [draft._replace(soundness=score) for draft, score in zip(drafts, scores, strict=True)]
+        drafts = [draft for draft in drafts if draft.soundness >= self._least_soundness(draft.sentence)]
         readings = self.finder.read([draft.text for draft in drafts])
         return [d for d, reading in zip(drafts, readings, strict=True) if not self._leaks(d, reading.words)]
+
+    def _least_soundness(self, sentence: Marked) -> float:
+        """A doubted draft is better than a tag, but not better than a sentence that may stay as it is."""
+        must_change = any(word.probability >= self.finder.hiding.limit for word in sentence.words)
+        return _LEAST_SOUND if must_change else _SOUND
 
     def _leaks(self, draft: Draft, cues: Sequence[Cue]) -> bool:
         """A word that stood unmarked in the original does not count, since tags would leave it too."""
@@ -126,3 +143,7 @@ class Generalizer:
         return [
             word for word in words if not marks.is_function_word(word) and rest.isdisjoint(marks.folded(word))
         ]
+
+
+def _best(drafts: Sequence[Draft]) -> dict[Marked, Draft]:
+    return {draft.sentence: draft for draft in sorted(drafts, key=lambda draft: draft.merit)}

@@ -63,17 +63,17 @@ class Hiding:
     @property
     def threshold(self) -> float:
         """A word that is this likely to be a cue is marked."""
-        return float(np.interp(self.strength, [0, 0.5, 1], [0.7, 0.22, 0.06]))
+        return float(np.interp(self.strength, [0, 0.5, 1], [0.7, 0.18, 0.06]))
 
     @property
     def core(self) -> float:
         """A mark stays if it has this share of the highest probability in its phrase."""
-        return float(np.interp(self.strength, [0, 0.5, 1], [0.8, 0.5, 0.0]))
+        return float(np.interp(self.strength, [0, 0.5, 1], [0.8, 0.4, 0.0]))
 
     @property
     def limit(self) -> float:
         """A word that is this likely to be a cue must go: no rewrite is accepted that holds one."""
-        return float(np.interp(self.strength, [0, 0.5, 1], [0.85, 0.5, 0.3]))
+        return float(np.interp(self.strength, [0, 0.5, 1], [0.85, 0.4, 0.25]))
 
     @property
     def closeness(self) -> float:

@@ -13,17 +13,16 @@ from anon_jax.anonymizer.finder import Finder
 from anon_jax.anonymizer.generalizer import Generalizer
 from anon_jax.anonymizer.hiding import Hiding
 from anon_jax.anonymizer.pipeline import Pipeline
+from anon_jax.anonymizer.verifier import Verifier
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require, require_choice
 from anon_jax.inference import text_encoder
 from anon_jax.inference.local import LocalModel
 
 # The adapters that the recipe `default` trains.
-FINDER, REWRITER = (
-    str(Path(__file__).resolve().with_name("weights") / name) for name in ("finder", "rewriter")
+FINDER, REWRITER, VERIFIER = (
+    str(Path(__file__).resolve().with_name("weights") / name) for name in ("finder", "rewriter", "verifier")
 )
-TAGGER = "dslim/bert-base-NER"
-NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 CHECKER = "HuggingFaceTB/SmolLM2-360M-Instruct"  # The rewriter's base, so it takes no memory of its own.
 
 
@@ -37,7 +36,7 @@ class Evidence:
     # Empty is the one that ships. A model that was not trained on marked sentences makes a first pass.
     rewriter: str = ""
     model: str = CHECKER  # It measures fluency.
-    nli: str = NLI  # It says whether a rewrite follows from its original.
+    verifier: str = ""  # Empty is the one that ships.
     encoder: str = text_encoder.DEFAULT  # It finds a user's own attributes.
     attacker: dataclasses.InitVar[str] = ""
 
@@ -57,21 +56,25 @@ class Evidence:
         decoders = [REWRITER, self.model] if self.replace == "rewrite" else []
         return [self.rewriter, *decoders] if self.rewriter else decoders
 
+    def classifiers(self) -> list[str]:
+        return [self.finder or FINDER, *([self.verifier or VERIFIER] if self.replace == "rewrite" else [])]
+
     def encoders(self) -> list[str]:
         """Those that it always loads."""
-        return [self.nli] if self.replace == "rewrite" else []
+        return []
 
     def pipeline(self, context: Context, hiding: Hiding) -> Pipeline:
         has_own = any(attribute.values for attribute in (*hiding.hide, *hiding.keep))
         embed = context.encoder(self.encoder).embed if has_own else None
-        finder = Finder(context.models.finder(self.finder or FINDER), hiding, embed)
+        finder = Finder(context.models.classifier(self.finder or FINDER), hiding, embed)
         if self.replace == "tags":
             return Pipeline(finder, None)
         name = REWRITER if self._has_first_pass(context) else self.rewriter or REWRITER
-        nli = context.encoder(self.nli)
+        # An encoder takes the most memory while it loads, so they go before the decoder.
+        verifier = Verifier(context.models.classifier(self.verifier or VERIFIER))
         model, checker = cast(LocalModel, context.model(name)), context.model(self.model)
         return Pipeline(
-            finder, Generalizer(model, context.models.template(name), finder, checker, nli, context.seed)
+            finder, Generalizer(model, context.models.template(name), finder, checker, verifier, context.seed)
         )
 
     def _has_first_pass(self, context: Context) -> bool:
@@ -85,8 +88,7 @@ class Evidence:
 class Checked(Evidence):
     """All that `anonymize` does."""
 
-    # It finds the names that the finder misses, as in a sentence that says nothing else of the person.
-    tagger: str = TAGGER
+    tagger: str = ""  # A tagger of named entities, whose people are masked as well as the finder's.
 
     def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         texts = [record.text for record in records]
@@ -97,7 +99,7 @@ class Checked(Evidence):
         ]
 
     def encoders(self) -> list[str]:
-        return [*super().encoders(), *filter(None, [self.tagger])]
+        return [self.tagger] if self.tagger else []
 
     def pipeline(self, context: Context, hiding: Hiding) -> Pipeline:
         def first_pass(texts: Sequence[str]) -> list[str]:
@@ -106,8 +108,6 @@ class Checked(Evidence):
             )
             return [result.text for result in done]
 
-        # An encoder takes the most memory while it loads, so both go before the decoder.
-        context.models.finder(self.finder or FINDER)
         if self.tagger:
             tagger_labels.require_names(self.tagger, context.encoder(self.tagger).labels)
         tag_names = context.encoder(self.tagger).entities if self.tagger else None

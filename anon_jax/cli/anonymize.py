@@ -78,9 +78,8 @@ def define_choices(own: Flags) -> None:
     own.add("languages", ["en"], "Those that your finder and model handle. Text in another is withheld.")
     own.add("finder", "", "The model that marks cues and identifiers. Empty is the one that ships.")
     own.add("checker", "", "The local model that measures fluency. Empty is SmolLM2-360M-Instruct.")
-    own.add(
-        "tagger", "", "The model that finds names, beside the finder. Empty is dslim/bert-base-NER; or none."
-    )
+    own.add("verifier", "", "The model that judges each rewrite. Empty is the one that ships.")
+    own.add("tagger", "", "A model that finds names beside the finder, such as dslim/bert-base-NER.")
     own.add("encoder", "", "The model that finds your own attributes. Empty is all-MiniLM-L6-v2.")
     own.dtype()
     own.remote()

@@ -30,6 +30,8 @@ def _reanon(split: str, data_dir: str) -> list[Record]:
 
 SOURCES: dict[str, Callable[[str, str], list[Record]]] = {
     "builtin": functools.partial(_public, "builtin"),
+    "builtin_hard": functools.partial(_public, "builtin_hard"),
+    "builtin_drafts": functools.partial(_public, "builtin_drafts"),
     "reddit": functools.partial(_public, "reddit"),
     "reddit_rewrites": functools.partial(_public, "reddit_rewrites"),
     "synthpai": functools.partial(_public, "synthpai"),

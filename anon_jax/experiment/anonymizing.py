@@ -14,7 +14,7 @@ from anon_jax.anonymization.methods.searched import Searched
 from anon_jax.anonymization.pii.rules import Rules
 from anon_jax.anonymization.rewriter import GENERIC
 from anon_jax.anonymizer.hiding import Hiding, is_none
-from anon_jax.anonymizer.methods import CHECKER, FINDER, NLI, TAGGER, Checked, Evidence
+from anon_jax.anonymizer.methods import CHECKER, Checked, Evidence
 from anon_jax.anonymizer.pipeline import Pipeline
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.errors import require, require_choice
@@ -28,8 +28,7 @@ from anon_jax.runtime import storage
 _SIZES = {
     CHECKER: "730 MB",
     "FacebookAI/roberta-base": "500 MB",
-    NLI: "330 MB",
-    TAGGER: "430 MB",
+    "cross-encoder/nli-MiniLM2-L6-H768": "330 MB",
     text_encoder.DEFAULT: "90 MB",
 }
 _log = logging.getLogger(__name__)
@@ -53,7 +52,8 @@ class Choices:
     languages: tuple[str, ...] = ("en",)
     finder: str = ""  # Empty is the one that ships.
     checker: str = ""  # Empty is `CHECKER`.
-    tagger: str = ""  # Empty is `TAGGER`, and "none" leaves names to the finder.
+    verifier: str = ""  # Empty is the one that ships.
+    tagger: str = ""  # Empty leaves names to the finder.
     encoder: str = ""  # Empty is the default sentence encoder.
     dtype: str = "float32"
     allow_remote: tuple[str, ...] = ()
@@ -133,7 +133,8 @@ class Choices:
             finder=self.finder,
             model=self.checker or CHECKER,
             encoder=self.encoder or text_encoder.DEFAULT,
-            tagger="" if self.tagger == "none" else self.tagger or TAGGER,
+            verifier=self.verifier,
+            tagger=self.tagger,
         )
 
     def _method(self, registry: ModelRegistry, hiding: Hiding) -> Method | None:
@@ -149,7 +150,7 @@ class Choices:
 
     def _models(self) -> list[str]:
         checked, has_own = self._checked(), any(":" in name for name in (*self.hide, *self.keep))
-        names = [self.model, self.finder or FINDER, *checked.language_models(), *checked.encoders()]
+        names = [self.model, *checked.classifiers(), *checked.language_models(), *checked.encoders()]
         return [
             name for name in (*names, checked.encoder if has_own and not is_none(self.hide) else "") if name
         ]

@@ -12,8 +12,8 @@ from anon_jax.experiment.stages import ANONYMIZATION, SYNTHESIS, Stage
 from anon_jax.experiment.stages.actg_arl.features import FeaturesStage
 from anon_jax.experiment.stages.actg_arl.generator import GeneratorStage
 from anon_jax.experiment.stages.anonymization import reward
+from anon_jax.experiment.stages.anonymization.classifier import ClassifierStage
 from anon_jax.experiment.stages.anonymization.evaluate import EvaluateStage
-from anon_jax.experiment.stages.anonymization.finder import FinderStage
 from anon_jax.experiment.stages.anonymization.grpo import GrpoStage
 from anon_jax.experiment.stages.anonymization.search import SearchStage
 from anon_jax.experiment.stages.anonymization.sft import SftStage
@@ -117,9 +117,11 @@ def _in_training(stage: Optimization, settings: Settings) -> Unused:
         yield ["validate_every", *_VALIDATION], "a private stage does not validate"
     elif isinstance(stage, SftStage):
         yield _DP_SGD, "the stage does not read privacy.data"
+    if isinstance(stage, ClassifierStage) and stage.start:
+        yield ["encoder", "rank", "alpha"], "start brings its own"
     if isinstance(stage, ModelStage) and not stage.adapter.rank:
         yield ["lora.alpha", "lora.targets"], "lora.rank is 0"
-    if not isinstance(stage, SftStage | GrpoStage | FinderStage):
+    if not isinstance(stage, SftStage | GrpoStage | ClassifierStage):
         yield ["validate_every", *_VALIDATION], "this kind of stage does not validate"
     elif not stage.validate_every:
         yield _VALIDATION, "validate_every is 0"

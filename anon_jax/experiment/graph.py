@@ -21,7 +21,7 @@ class Product(enum.Enum):
 
     MODEL = "model"
     GENERATOR = "generator"  # How to prompt the model for synthetic text.
-    FINDER = "finder"
+    CLASSIFIER = "classifier"  # A finder or a verifier.
     RECORDS = "records"
     MEMORY = "memory"
     PROMPTS = "prompts"
@@ -51,7 +51,7 @@ class Kind(enum.Enum):
 
     LANGUAGE_MODEL = "language model"
     ENCODER = "encoder"
-    FINDER = "finder"
+    CLASSIFIER = "classifier"
     PLUGIN = "plug-in"  # The user's own code, which may read anything.
 
 
@@ -128,7 +128,7 @@ class Graph:
             return default
         if name == UNTRAINED:
             return self.start
-        is_stage = name in [*self.producers(Product.MODEL), *self.producers(Product.FINDER)]
+        is_stage = name in [*self.producers(Product.MODEL), *self.producers(Product.CLASSIFIER)]
         return self.latest if name == LATEST and not is_stage else Load(name, kind, is_stage)
 
     def outside_model(self, name: str) -> Load:

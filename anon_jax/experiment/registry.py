@@ -48,7 +48,7 @@ class ModelRegistry:
 
     loaded: dict[str, hf_import.Pretrained] = dataclasses.field(default_factory=dict)
     encoders: dict[str, TextEncoder] = dataclasses.field(default_factory=dict)
-    finders: dict[str, Tagger] = dataclasses.field(default_factory=dict)
+    classifiers: dict[str, Tagger] = dataclasses.field(default_factory=dict)
     servers: dict[str, RemoteModel] = dataclasses.field(default_factory=dict)
     _templates: dict[str, PromptTemplate] = dataclasses.field(default_factory=dict, init=False)  # Not shared.
 
@@ -92,12 +92,13 @@ class ModelRegistry:
             self.encoders[name] = TextEncoder.load(name, self.mesh.build(), self.compact_encoders)
         return self.encoders[name]
 
-    def finder(self, name: str) -> Tagger:
+    def classifier(self, name: str) -> Tagger:
+        """A finder or a verifier."""
         source = self.locate(name)
         self.admit(source)
-        if source not in self.finders:
-            self.finders[source] = Tagger.load(source, self.mesh.build(), self.compact_encoders)
-        return self.finders[source]
+        if source not in self.classifiers:
+            self.classifiers[source] = Tagger.load(source, self.mesh.build(), self.compact_encoders)
+        return self.classifiers[source]
 
     def check(self, name: str) -> None:
         """Refuses a language model that cannot be run, without loading it."""

@@ -65,8 +65,9 @@ def check(settings: Any, models: ModelRegistry) -> None:
         settings.template()
     for encoder in sections.encoders(settings):
         loading.encoder_shape(encoder)
-    if isinstance(settings, Evidence) and settings.finder and settings.finder not in models.pending:
-        token_classifier.base_of(hf_files.locate(models.locate(settings.finder)))
+    for name in settings.classifiers() if isinstance(settings, Evidence) else ():
+        if name not in models.pending:
+            token_classifier.base_of(hf_files.locate(models.locate(name)))
     if getattr(settings, "memory", "") not in models.pending:
         _memory(settings, models)
 

@@ -18,7 +18,7 @@ from anon_jax.experiment.workdir import RANDOM_MODEL, StageResult, Workdir
 from anon_jax.privacy import statement
 
 TAUGHT_FILE, BUILT_FILE = "trajectories.jsonl", "questions.jsonl"
-_LEARNED = {Product.MODEL, Product.FINDER, Product.MEMORY, Product.PROMPTS}
+_LEARNED = {Product.MODEL, Product.CLASSIFIER, Product.MEMORY, Product.PROMPTS}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Run:
         searches = {name: graph[name].loads[0] for name in graph.producers(Product.PROMPTS)}
         aliases = {name: str(workdir.model_of(name)) for name in self.trained_stages}
         aliases |= {name: str(workdir.folder(name)) for name in [*graph.producers(Product.MEMORY), *searches]}
-        aliases |= {name: str(workdir.finder_of(name)) for name in graph.producers(Product.FINDER)}
+        aliases |= {name: str(workdir.classifier_of(name)) for name in graph.producers(Product.CLASSIFIER)}
         unmade = {*aliases.values(), str(workdir.path / RANDOM_MODEL)} if checking else set()
         aliases = {LATEST: self.latest} | aliases | {UNTRAINED: self.start}
         aliases[""] = aliases.get(default, default) or self.start

@@ -132,7 +132,7 @@ def _check_load(state: Run, load: Load) -> None:
         return
     if load.kind is Kind.ENCODER:
         loading.encoder_shape(load.name)
-    elif load.kind is Kind.FINDER:
+    elif load.kind is Kind.CLASSIFIER:
         token_classifier.base_of(hf_files.locate(load.name))
     elif Role.NEEDS_WEIGHTS in load.role or state.graph.is_start(load):
         loading.examine(load.name)

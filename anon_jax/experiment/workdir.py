@@ -200,8 +200,8 @@ class Workdir:
     def model_of(self, stage: str) -> epath.Path:
         return self.folder(stage) / "model"
 
-    def finder_of(self, stage: str) -> epath.Path:
-        return self.folder(stage) / "finder"
+    def classifier_of(self, stage: str) -> epath.Path:
+        return self.folder(stage) / "adapter"
 
     def trained(self) -> list[str]:
         """The finished stages that left a model, in order."""

@@ -61,22 +61,28 @@ class Tagger:
     def labels(self) -> tuple[str, ...]:
         return self.model.spec.shape.labels
 
+    @property
+    def length(self) -> int:
+        """The most tokens in a window."""
+        return min(ROW_LENGTH, self.model.spec.shape.positions - self.model.spec.shape.first_position)
+
     def tag(self, texts: Sequence[str]) -> list[Tagged]:
         """A token takes its probabilities from the window that shows the most around it."""
         each = [self.windows(text) for text in texts]
-        windows, mesh = [window for own in each for window in own], self.model.spec.mesh
-        found: dict[int, np.ndarray] = {}
-        for rows, places in pack(windows, mesh):
-            values = hosts.fetch(_probabilities(self.model, sharding.shard_batch(rows, mesh)))
-            found |= {place.window: values[place.row, place.tokens] for place in places}
-        in_order = (found.pop(index) for index in range(len(windows)))
+        in_order = iter(self.probabilities([window for own in each for window in own]))
         return [self._joined([(window, next(in_order)) for window in own]) for own in each]
 
+    def probabilities(self, windows: Sequence[tokenizers.Encoding]) -> list[np.ndarray]:
+        """[tokens, labels] for each window."""
+        found: dict[int, np.ndarray] = {}
+        for rows, places in pack(windows, self.model.spec.mesh):
+            values = hosts.fetch(_probabilities(self.model, sharding.shard_batch(rows, self.model.spec.mesh)))
+            found |= {place.window: values[place.row, place.tokens] for place in places}
+        return [found[index] for index in range(len(windows))]
+
     def windows(self, text: str) -> list[tokenizers.Encoding]:
-        shape = self.model.spec.shape
-        length = min(ROW_LENGTH, shape.positions - shape.first_position)
         whole = self.tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False)
-        room = length - self.tokenizer.num_special_tokens_to_add(False)
+        room = self.length - self.tokenizer.num_special_tokens_to_add(False)
         whole.truncate(room, stride=min(_OVERLAP, room // 4))
         first = self.tokenizer.post_process(whole)
         return [first, *first.overflowing]

@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy  # Its `special` loads on first use.
 import tokenizers
 
 from anon_jax.data.entities import Entity
@@ -92,12 +91,6 @@ class TextEncoder:
         self.tokenizer.enable_truncation(self.length)
         inputs = [self.tokenizer.encode(_encodable(a), _encodable(b)) for a, b in pairs]
         return np.reshape(self._run(inputs, "logits"), (len(pairs), len(self.model.shape.labels)))
-
-    def entailment(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
-        """The probability that each pair's second text follows from its first."""
-        labels = [label.lower() for label in self.model.shape.labels]
-        require("entailment" in labels, "a model of natural language inference needs the label 'entailment'")
-        return scipy.special.softmax(self.score_pairs(pairs), axis=1)[:, labels.index("entailment")]
 
     def _windows(self, text: str, overlap: int) -> list[tokenizers.Encoding]:
         self.tokenizer.no_truncation()

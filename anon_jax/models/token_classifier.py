@@ -94,27 +94,35 @@ def create(base: str, labels: Sequence[str], lora: Lora, mesh: AnyMesh, seed: in
 
 
 def base_of(folder: Path) -> str:
-    require((folder / LABELS_FILE).exists(), f"{folder} is not a finder: it holds no {LABELS_FILE}")
+    require(
+        (folder / LABELS_FILE).exists(), f"{folder} is not a finder or verifier: it holds no {LABELS_FILE}"
+    )
     return hf_import.base_of(str(folder), folder)
+
+
+def resume(folder: Path, mesh: AnyMesh) -> TokenClassifier:
+    """With its adapter apart, to train further."""
+    return _placed(*_read(folder, mesh))
 
 
 def load(folder: Path, mesh: AnyMesh, compact: bool = False) -> TokenClassifier:
     """With its adapter merged, for inference."""
+    weights, spec = _read(folder, mesh)
+    for stem in [name.removesuffix("lora_A") for name in weights if name.endswith("lora_A")]:
+        a, b = weights.pop(stem + "lora_A"), weights.pop(stem + "lora_B")
+        weights[stem + "weight"] = weights[stem + "weight"] + spec.lora.alpha / spec.lora.rank * (b @ a)
+    return _placed(weights, ClassifierSpec(spec.shape, mesh), compact)
+
+
+def _read(folder: Path, mesh: AnyMesh) -> tuple[dict[str, np.ndarray], ClassifierSpec]:
     base, stored = base_of(folder), storage.read_versioned(folder / LABELS_FILE, FORMAT)
     shape, weights = _read_base(base, stored["labels"])
     rank, alpha, _ = peft_config.read(str(folder), folder)
-    lora = Lora(rank, alpha)
-    params = _skeleton(ClassifierSpec(shape, mesh, lora))[1]
+    spec = ClassifierSpec(shape, mesh, Lora(rank, alpha))
+    params = _skeleton(spec)[1]
     adapter = hf_files.Tensors(folder, "adapter_model", functools.partial(_our_name, shape))
     adapter.require({name: p.get_value().shape for name, (_, p) in params.items() if _is_trained(name)})
-    for name in adapter.shapes:
-        if name.startswith("classifier."):
-            weights[name] = adapter.read(name)
-        elif name.endswith("lora_A"):
-            stem = name.removesuffix("lora_A")
-            a, b = (adapter.read(stem + part).astype(np.float32) for part in ("lora_A", "lora_B"))
-            weights[stem + "weight"] = weights[stem + "weight"] + lora.alpha / lora.rank * (b @ a)
-    return _placed(weights, ClassifierSpec(shape, mesh), compact)
+    return weights | {name: adapter.read(name).astype(np.float32) for name in adapter.shapes}, spec
 
 
 def write(folder: Path, trained: dict[str, np.ndarray], spec: ClassifierSpec, base: str) -> None:

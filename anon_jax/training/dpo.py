@@ -33,13 +33,14 @@ class DpoMicrobatch(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class DpoObjective:
     beta: float
+    sft_weight: float = 0.0
 
     def __call__(self, model: Model, batch: DpoMicrobatch) -> dict[str, losses.Mean]:
-        log_ratios = scorer.log_probs(model, batch.rows) - batch.reference_log_probs
-        return losses.dpo(log_ratios, batch.signs, batch.rows.mask, batch.pair, self.beta)
+        log_probs, rest = scorer.log_probs(model, batch.rows), (batch.signs, batch.rows.mask, batch.pair)
+        return losses.dpo(log_probs, batch.reference_log_probs, *rest, self.beta, self.sft_weight)
 
 
-def term(pairs: Sequence[Pair], beta: float, reference: LocalModel) -> LossTerm:
+def term(pairs: Sequence[Pair], beta: float, reference: LocalModel, sft_weight: float = 0.0) -> LossTerm:
     """A group of two always stays in one row, where the prompt is computed once."""
     spec, microbatches, flops = reference.model.spec, [], 0.0
     for packed in reference.batching.pack([pair[:2] for pair in pairs], spec.mesh):
@@ -51,17 +52,20 @@ def term(pairs: Sequence[Pair], beta: float, reference: LocalModel) -> LossTerm:
         in_row = np.stack([np.unique(row, return_inverse=True)[1] for row in numbers])
         microbatches.append(DpoMicrobatch(packed.rows, anchor, packed.spread([1, -1] * len(pairs)), in_row))
         flops += costs.row_flops(spec, packed.rows, backward=True)
-    return LossTerm(DpoObjective(beta), microbatches, flops=flops)
+    return LossTerm(DpoObjective(beta, sft_weight), microbatches, flops=flops)
 
 
 def batches(
-    items: Mixture[Sequence[Pair]], batch_size: int, beta: float, reference: LocalModel
+    items: Mixture[Sequence[Pair]],
+    batch_size: int,
+    beta: float,
+    reference: LocalModel,
+    sft_weight: float = 0.0,
 ) -> BatchSource:
     """An item is one or more pairs that are trained on together."""
 
     def source(step: int, model: Model) -> Batch:
-        return Batch(
-            [term([pair for item in items.batch(step, batch_size) for pair in item], beta, reference)]
-        )
+        pairs = [pair for item in items.batch(step, batch_size) for pair in item]
+        return Batch([term(pairs, beta, reference, sft_weight)])
 
     return source

@@ -82,12 +82,28 @@ def grpo(
 
 
 def dpo(
-    log_ratios: jax.Array, signs: jax.Array, mask: jax.Array, pair: jax.Array, beta: float
+    log_probs: jax.Array,
+    reference_log_probs: jax.Array,
+    signs: jax.Array,
+    mask: jax.Array,
+    pair: jax.Array,
+    beta: float,
+    sft_weight: float,
 ) -> dict[str, Mean]:
-    """Per pair, -log sigmoid(beta (d(chosen) - d(rejected))), where d sums log policy - log reference."""
+    """Per pair, -log sigmoid(beta (d(chosen) - d(rejected))), where d sums log policy - log reference.
+
+    `sft_weight` adds the chosen reply's mean negative log-likelihood a token, as RPO does.
+    """
+    is_chosen = mask & (signs > 0)
+    length = jnp.maximum(sequence_sum(is_chosen.astype(jnp.float32), pair), 1)
+    nll = -sequence_sum(jnp.where(is_chosen, log_probs, 0.0), pair) / length
     share = mask / jnp.maximum(sequence_sum(mask.astype(jnp.float32), pair), 1)
-    margin = beta * sequence_sum(jnp.where(mask, signs * log_ratios, 0.0), pair)
-    values = {"loss": -jax.nn.log_sigmoid(margin), "margin": margin, "preferred": margin > 0}
+    margin = beta * sequence_sum(jnp.where(mask, signs * (log_probs - reference_log_probs), 0.0), pair)
+    values = {
+        "loss": sft_weight * nll - jax.nn.log_sigmoid(margin),
+        "margin": margin,
+        "preferred": margin > 0,
+    }
     return {name: Mean((value * share).sum(), share.sum()) for name, value in values.items()}
 
 

@@ -161,12 +161,18 @@ class Tagger:
     def embed(self, texts):
         return np.array([[float(text in topic) for topic in self.TOPICS] for text in texts])
 
-    def entailment(self, pairs):
-        """Nothing entails the moon."""
-        return np.array([float("moon" not in rewrite) for _, rewrite in pairs])
-
     def entities(self, texts):
         return [[Entity(*m.span(), "PER") for m in re.finditer("Ingrid Solheim|Tomasz", t)] for t in texts]
+
+
+class Verifier:
+    """The moon is never sound, and a village barely."""
+
+    def __init__(self, tagger=None):
+        pass
+
+    def soundness(self, pairs):
+        return np.array([0.0 if "moon" in new else 0.4 if "village" in new else 1.0 for _, new in pairs])
 
 
 def registry(model=None, encoder=None):

@@ -5,7 +5,7 @@ from anon_jax.anonymizer.finder import Finder
 from anon_jax.anonymizer.generalizer import Generalizer
 from anon_jax.anonymizer.hiding import Hiding
 from anon_jax.anonymizer.pipeline import Pipeline
-from tests.anonymization.fakes import Generalizing, Marker, Tagger
+from tests.anonymization.fakes import Generalizing, Marker, Tagger, Verifier
 
 
 def tagging(*more, **hiding):
@@ -16,7 +16,7 @@ def tagging(*more, **hiding):
 def rewriting(model=None, *more, first_pass=None, **hiding):
     finder, model = tagging(*more, **hiding).finder, model or Generalizing()
     each = first_pass and (lambda texts: [*map(first_pass, texts)])
-    return Pipeline(finder, Generalizer(model, GENERALIZING, finder, model, Tagger()), each)
+    return Pipeline(finder, Generalizer(model, GENERALIZING, finder, model, Verifier()), each)
 
 
 def edited(pipeline, text):

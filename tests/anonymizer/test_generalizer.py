@@ -50,7 +50,7 @@ def test_an_unfaithful_draft_gives_way_to_a_tag(fault, draft):
         [GOOD.replace("town", "the fjord"), GOOD.replace("town", "blorp")],
         Completion(GOOD, False, log_probs=np.zeros(1)),
     ],
-    ids=["copies", "leaks", "does not follow", "garbled sample", "cut off"],
+    ids=["copies", "leaks", "unsound", "garbled sample", "cut off"],
 )
 def test_a_faithful_draft_can_still_be_refused(draft):
     assert edited(rewriting(Generalizing(lambda _: draft)), TEXT) == TAGGED
@@ -71,7 +71,7 @@ def test_after_a_refusal_each_sentence_takes_its_likeliest_sound_sample():
     fillers = {
         "live": ["Lima", "a small town", "town"],
         "row": ["it", "a"],
-        "met": ["Lima", "blorp", "people"],
+        "met": ["Lima", "blorp blorp", "people"],
     }
 
     def edit(text):
@@ -79,6 +79,36 @@ def test_after_a_refusal_each_sentence_takes_its_likeliest_sound_sample():
 
     text = "I live in Bergen. We row past Bergen. I met surgeons."
     assert edited(rewriting(Generalizing(edit)), text) == "I live in town. We row past it. I met people."
+
+
+@pytest.mark.parametrize(
+    ("samples", "chosen"),
+    [
+        (["a town"], "a town"),
+        (["the moon"], "a village"),
+        (["blorp"], "a village"),
+        (["a very very small town"], "a village"),
+    ],
+)
+def test_a_doubted_draft_gives_way_only_to_a_better_sample(samples, chosen):
+    model = Generalizing(lambda _: [f"I live in {place}." for place in ("a village", *samples)])
+    model.generate = with_log_probs(model.generate, lambda text: -100.0 * ("very" in text))
+    assert edited(rewriting(model), "I live in Bergen.") == f"I live in {chosen}."
+
+
+def with_log_probs(generate, of_text):
+    def changed(*arguments, **options):
+        done = generate(*arguments, **options)
+        return [Completion(c.text, True, log_probs=np.array([of_text(c.text)])) for c in done]
+
+    return changed
+
+
+@pytest.mark.parametrize(("place", "expected"), [("a village", "the port"), ("town", "town")])
+def test_a_faint_mark_stays_rather_than_take_a_doubted_draft(place, expected):
+    faint = "the port", "location", (Hiding.named().threshold + Hiding.named().limit) / 2
+    built = rewriting(Generalizing(lambda _: f"I live in {place}."), faint)
+    assert edited(built, "I live in the port.") == f"I live in {expected}."
 
 
 def test_only_sure_content_words_that_stand_nowhere_unmarked_are_banned():

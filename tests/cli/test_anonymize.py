@@ -174,9 +174,8 @@ def test_flags_choose_what_is_masked(edited, tmp_path):
 
 def test_a_tagger_finds_names_beside_the_finder(edited, llama, monkeypatch):
     monkeypatch.setattr("tests.anonymization.fakes.Marker.PATTERNS", ())
-    assert edited("We met Tomasz.") == "We met [PERSON_1]."
     assert edited("We met Tomasz.", f"--tagger={llama}") == "We met [PERSON_1]."
-    assert edited("We met Tomasz.", "--tagger=none") == "We met Tomasz."
+    assert edited("We met Tomasz.") == "We met Tomasz."
 
 
 @pytest.mark.parametrize("name", ["older", "agentstealth"])

@@ -33,12 +33,12 @@ PLAIN = "Ana and I, both nurses, swim in the Tagus for my asthma."
 
 @pytest.fixture(scope="module")
 def entries():
-    return list(markup.entries())
+    return [*markup.entries("texts"), *markup.entries("hard")]
 
 
 @pytest.fixture(scope="module")
 def splits():
-    return {split: sources.load("builtin", split) for split in SPLITS}
+    return {split: sources.load("builtin", split) + sources.load("builtin_hard", split) for split in SPLITS}
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def load_corpus_of(tmp_path, monkeypatch):
             profile = {{ location = "Lisbon", education = "Diploma", occupation = "nurse" }}
             texts = [["forum", '''{marked}''']]
         """
-        monkeypatch.setattr(markup, "files", lambda: [content])
+        monkeypatch.setattr(markup, "files", lambda folder: [content])
         (record,) = (record for split in SPLITS for record in sources.load("builtin", split))
         return record
 
@@ -97,7 +97,11 @@ def test_genres_profiles_and_labels_are_known(entries):
 
 
 def test_no_persona_or_text_comes_twice(entries):
-    personas = [persona for content in markup.files() for persona in tomllib.loads(content)["persona"]]
+    personas = [
+        persona
+        for content in markup.files("texts") + markup.files("hard")
+        for persona in tomllib.loads(content)["persona"]
+    ]
     assert not repeated(persona["id"] for persona in personas)
     assert not repeated(" ".join(entry.text.casefold().split()) for entry in entries)
 

@@ -154,7 +154,7 @@ def test_a_statement_names_no_file_of_the_users():
 def test_the_shipped_adapters_are_declared_and_are_public():
     wanted = recipe(PRIVATE | {"teach": {"data": "toy", "method": "checked"}})
     loads = graph.fold(wanted.settings, wanted.stages)["teach"].loads
-    assert {Load(FINDER, Kind.FINDER), Load(REWRITER, Kind.LANGUAGE_MODEL)} <= set(loads)
+    assert {Load(FINDER, Kind.CLASSIFIER), Load(REWRITER, Kind.LANGUAGE_MODEL)} <= set(loads)
     assert claims(wanted) == [True, True]
 
 
@@ -223,7 +223,7 @@ class Dice:
         return self.pick(["pretrained", "vouched"], ["own_finder", "peft"])
 
     def finder(self):
-        return self.pick([FINDER, *self.stages("finder")], ["own_finder"])
+        return self.pick([FINDER, *self.stages("finder", "verifier")], ["own_finder"])
 
     def outside(self):
         return self.pick(["pretrained", "vouched", "smollm2-135m"], ["tuned", "writer", "peft", "dp", SERVER])
@@ -247,7 +247,7 @@ class Dice:
             lambda: f"feedback attacker={self.model()} judge={self.model()}",
             lambda: f"mask encoder={self.encoder()}",
             lambda: f"checked tagger={self.encoder()} rewriter={self.model()}",
-            lambda: f"evidence model={self.model()} finder={self.finder()}",
+            lambda: f"evidence model={self.model()} finder={self.finder()} verifier={self.finder()}",
             lambda: file("file path={}", "open.jsonl"),
             lambda: file("agentstealth memory={}", *self.stages("teach")),
             lambda: file("searched prompts={}", *self.stages("search")),
@@ -277,6 +277,7 @@ class Dice:
             "questions": lambda: {"sets": [], "writer": self.model()},
             "teach": lambda: {"data": self.data(), "method": self.method(True), "tagger": self.encoder()},
             "finder": lambda: {"data": self.data(True), "encoder": self.encoder()},
+            "verifier": lambda: {"data": self.data(True), "start": self.finder()},
             "sft": lambda: {"data": "mine.jsonl" if self.pick([0, 1]) else self.data(True)},
             "dpo": lambda: {"data": self.data()},
             "grpo": grpo,

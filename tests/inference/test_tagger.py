@@ -118,12 +118,13 @@ def test_the_loss_is_weighted_cross_entropy_at_each_tokens_last_character(traine
             torch.tensor(weights[last]),
             reduction="sum",
         )
-    (microbatch,) = tagging.term(examples, trained).microbatches
+    windows = [window for example in examples for window in tagging.windows(example, trained)]
+    (microbatch,) = tagging.term(windows, trained).microbatches
     total, count = jax.jit(tagging.objective)(trained.model, microbatch)["loss"]
     assert (total, count) == (pytest.approx(float(expected), rel=1e-4), 5)
 
 
-def test_what_is_no_finder_of_this_release_is_refused(base, folder, tmp_path):
+def test_what_is_no_classifier_of_this_release_is_refused(base, folder, tmp_path):
     with pytest.raises(UserError, match="is not a finder"):
         Tagger.load(base, support.mesh())
     newer = shutil.copytree(folder, tmp_path / "newer")

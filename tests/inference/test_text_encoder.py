@@ -65,18 +65,6 @@ def test_pair_scores_match_transformers(tmp_path, kind):
         ours.entities(["text"])
 
 
-def test_entailment_is_the_probability_of_the_label_of_that_name(tmp_path):
-    model, tokenizer = save(tmp_path, "roberta", transformers.AutoModelForSequenceClassification)
-    with pytest.raises(UserError, match="needs the label 'entailment'"):
-        TextEncoder.load(str(tmp_path), support.mesh()).entailment(PAIRS)
-    model.config.id2label = dict(enumerate(["NEUTRAL", "CONTRADICTION", "ENTAILMENT"]))
-    model.save_pretrained(tmp_path)
-    ours = TextEncoder.load(str(tmp_path), support.mesh())
-    expected = model(**tokenizer(*PAIRS[0], return_tensors="pt")).logits.softmax(-1)[:, 2].detach()
-    np.testing.assert_allclose(ours.entailment(PAIRS[:1]), expected, atol=1e-4)
-    assert not len(ours.entailment([]))
-
-
 @pytest.mark.parametrize("kind", ["bert", "roberta"])
 def test_short_texts_share_a_row_and_are_tagged_as_if_alone(tmp_path, monkeypatch, kind):
     model, tokenizer = save(tmp_path, kind, transformers.AutoModelForTokenClassification)

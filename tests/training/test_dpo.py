@@ -53,6 +53,22 @@ def test_loss_and_gradient_match_trl(llama, models, tmp_path):
     support.assert_gradients_match(gradient, trainer.model)
 
 
+def test_sft_weight_adds_each_chosen_replys_mean_loss_under_transformers(llama, models):
+    policy, reference = models
+    theirs = support.oracle(llama)
+    expected = [
+        theirs(
+            torch.tensor([[*a.prompt, *a.target]]),
+            labels=torch.tensor([[*[-100] * len(a.prompt), *a.target]]),
+        ).loss.item()
+        for a, _, _ in PAIRS
+    ]
+    plain, mixed = (
+        mean_gradient(policy, [dpo.term(PAIRS, 0.3, reference, w)])[1]["loss"] for w in (0.0, 2.0)
+    )
+    assert mixed - plain == pytest.approx(2 * np.mean(expected), rel=1e-4)
+
+
 def test_a_known_margin_takes_the_place_of_the_reference(models):
     policy, reference = models
     sums = [x.sum() for x in scorer.score(reference.model, [pair[:2] for pair in PAIRS], reference.batching)]

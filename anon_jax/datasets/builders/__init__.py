@@ -2,7 +2,7 @@
 
 from anon_jax.data.records import Record
 from anon_jax.datasets.builders.base import Builder
-from anon_jax.datasets.builders.builtin import Builtin
+from anon_jax.datasets.builders.builtin import Builtin, BuiltinDrafts, BuiltinHard
 from anon_jax.datasets.builders.db_bio import OCCUPATIONS as OCCUPATIONS
 from anon_jax.datasets.builders.db_bio import DbBio
 from anon_jax.datasets.builders.pupa import Pupa
@@ -19,6 +19,8 @@ from anon_jax.datasets.builders.teacher import TeacherAttacks, TeacherTrajectori
 
 BUILDERS: dict[str, type[Builder]] = {
     "builtin": Builtin,
+    "builtin_hard": BuiltinHard,
+    "builtin_drafts": BuiltinDrafts,
     "reddit": Reddit,
     "reddit_rewrites": RedditRewrites,
     "synthpai": Synthpai,

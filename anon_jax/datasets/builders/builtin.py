@@ -1,6 +1,7 @@
 """Our own corpus as records."""
 
 import hashlib
+import json
 
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.datasets.builders.base import Builder, File
@@ -11,13 +12,30 @@ class Builtin(Builder):
     """Model-written texts of ten genres, with model-labelled cues, replacements and identifiers."""
 
     FILES = ()
+    FOLDER = "texts"
 
     @classmethod
     def identity(cls, local_files: dict[File, list[str]]) -> bytes:
-        return "\0".join(markup.files()).encode()
+        return "\0".join(markup.files(cls.FOLDER)).encode()
 
     def placed(self) -> list[tuple[str, Record]]:
-        return [(_split(entry.persona), _record(entry)) for entry in markup.entries()]
+        return [(_split(entry.persona), _record(entry)) for entry in markup.entries(self.FOLDER)]
+
+
+class BuiltinHard(Builtin):
+    """Texts of the kinds that a finder trained on `builtin` gets wrong: dialect, hints, and bare names."""
+
+    FOLDER = "hard"
+
+
+class BuiltinDrafts(Builtin):
+    """Marked sentences, each with a rewriter's drafts, a model's verdicts on them, and the best rewrite."""
+
+    FOLDER = "drafts"
+
+    def placed(self) -> list[tuple[str, Record]]:
+        rows = [json.loads(line) for content in markup.files(self.FOLDER) for line in content.splitlines()]
+        return [(_split(row["author"]), Record(**row)) for row in rows]
 
 
 def _split(persona: str) -> str:

@@ -24,14 +24,14 @@ class Entry(NamedTuple):
     annotations: list[Annotation]
 
 
-def files() -> list[str]:
+def files(folder: str) -> list[str]:
     """The content of each file, in the order of their names."""
-    folder = importlib.resources.files(__package__) / "texts"
-    return [path.read_text(encoding="utf-8") for path in sorted(folder.iterdir(), key=lambda path: path.name)]
+    paths = (importlib.resources.files(__package__) / folder).iterdir()
+    return [path.read_text(encoding="utf-8") for path in sorted(paths, key=lambda path: path.name)]
 
 
-def entries() -> Iterator[Entry]:
-    for content in files():
+def entries(folder: str = "texts") -> Iterator[Entry]:
+    for content in files(folder):
         for persona in tomllib.loads(content)["persona"]:
             for genre, marked in persona["texts"]:
                 yield Entry(persona["id"], persona.get("profile", {}), genre, *parse(marked))

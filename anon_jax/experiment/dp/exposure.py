@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterator
 
 from anon_jax.anonymization import rewriter
-from anon_jax.anonymizer.methods import FINDER, REWRITER
+from anon_jax.anonymizer.methods import FINDER, REWRITER, VERIFIER
 from anon_jax.data.records import SPLITS, Record, identity, unseen
 from anon_jax.datasets import sources
 from anon_jax.errors import UserError, require
@@ -173,7 +173,7 @@ def _is_vouched_for(settings: Settings, model: str) -> bool:
     if privacy.public_start or model in privacy.public:
         return True
     declared = [hf_files.canonical(name) for name in privacy.public if not is_server(name)]
-    return not is_server(model) and hf_files.canonical(model) in [FINDER, REWRITER, *declared]
+    return not is_server(model) and hf_files.canonical(model) in [FINDER, REWRITER, VERIFIER, *declared]
 
 
 def _is_pretrained(settings: Settings, model: str) -> bool:

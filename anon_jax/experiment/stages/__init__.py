@@ -18,6 +18,7 @@ from anon_jax.experiment.stages.anonymization.questions import QuestionsStage
 from anon_jax.experiment.stages.anonymization.search import SearchStage
 from anon_jax.experiment.stages.anonymization.sft import SftStage
 from anon_jax.experiment.stages.anonymization.teach import TeachStage
+from anon_jax.experiment.stages.anonymization.verifier import VerifierStage
 from anon_jax.experiment.stages.export import ExportStage
 from anon_jax.experiment.stages.synthesis.evolve import EvolveStage
 from anon_jax.experiment.stages.synthesis.fidelity import FidelityStage
@@ -46,6 +47,7 @@ ANONYMIZATION: dict[str, type[Stage]] = {
     "dpo": DpoStage,
     "grpo": GrpoStage,
     "finder": FinderStage,
+    "verifier": VerifierStage,
     "teach": TeachStage,
     "questions": QuestionsStage,
     "search": SearchStage,

@@ -84,9 +84,7 @@ class ModelStage(Optimization):
 
 
 @dataclasses.dataclass(frozen=True)
-class TrainingStage(ModelStage):
-    """It trains an anonymizer. An example above `max_length` is refused, never cut."""
-
+class MixedData(Optimization):
     data: tuple[str, ...] = ("builtin",)  # Data set names, files, or teach stages.
     weights: tuple[float, ...] = ()  # One for each of `data`. Empty mixes them by size.
     validation_size: int = 32  # Held-out pieces.
@@ -106,6 +104,11 @@ class TrainingStage(ModelStage):
     def known(self, run: Run) -> list[str]:
         """The sources that can be read before any stage has run."""
         return [source for source in self.data if source not in run.graph.producers(Product.MEMORY)]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingStage(MixedData, ModelStage):
+    """It trains an anonymizer. An example above `max_length` is refused, never cut."""
 
     def held_out(self, run: Run, source: str) -> list[Record]:
         return unseen(run.records(source, "validation"), run.records(source, "train"))

@@ -2,7 +2,7 @@
 
 from anon_jax.anonymization.methods.searched import Searched
 from anon_jax.anonymization.methods.stored import Stored
-from anon_jax.anonymizer.methods import FINDER, Evidence
+from anon_jax.anonymizer.methods import Evidence
 from anon_jax.experiment import sections
 from anon_jax.experiment.graph import Graph, Kind, Load, Product, Read, Role, Use
 from anon_jax.experiment.schema import Section
@@ -54,7 +54,7 @@ def loads(section: Section, earlier: Graph, default: Load) -> list[Load]:
     for key in getattr(settings, "scorers", ()):
         found.append(earlier.model(getattr(settings, key), default).playing(Role.NEEDS_WEIGHTS))
     if isinstance(settings, Evidence):
-        found.append(earlier.model(settings.finder or FINDER, default, Kind.FINDER))
+        found += [earlier.model(name, default, Kind.CLASSIFIER) for name in settings.classifiers()]
     found += [Load(name, Kind.ENCODER) for name in sections.encoders(settings)]
     if section.is_plugin:
         found.append(Load(section.kind, Kind.PLUGIN))

@@ -1,95 +1,44 @@
 """Trains the finder: an encoder that marks the cues and the identifiers in a text."""
 
 import dataclasses
-import logging
 import random
 
 import numpy as np
 
 from anon_jax.anonymization import annotations
 from anon_jax.anonymization.labels import LABELS
-from anon_jax.data.records import Record, unseen
-from anon_jax.errors import require
-from anon_jax.experiment.graph import Graph, Kind, Load, Node, Product, Use
+from anon_jax.data.records import Record
+from anon_jax.datasets.corpus.markup import Annotation
+from anon_jax.experiment.graph import Graph, Node
 from anon_jax.experiment.run import Run
-from anon_jax.experiment.stages.training import fingerprint
+from anon_jax.experiment.stages.anonymization.classifier import ClassifierStage
 from anon_jax.inference.tagger import Tagger
-from anon_jax.models import hf_files, token_classifier
-from anon_jax.models.architecture import Lora
-from anon_jax.models.token_classifier import TokenClassifier
-from anon_jax.runtime import hosts, storage
-from anon_jax.tokens.mixtures import Mixture
-from anon_jax.training import loop, tagging
-from anon_jax.training.gradients import Batch
-from anon_jax.training.optimizer import Optimization
-
-_log = logging.getLogger(__name__)
+from anon_jax.training import tagging
+from anon_jax.training.gradients import LossTerm
 
 
 @dataclasses.dataclass(frozen=True)
-class FinderStage(Optimization):
+class FinderStage(ClassifierStage):
     data: tuple[str, ...] = ("builtin",)  # Data sets or files whose details have `spans`.
-    encoder: str = "FacebookAI/roberta-base"  # A BERT or a RoBERTa.
-    rank: int = 16  # Of the adapter, which is on every projection.
-    alpha: float = 32.0  # Of the adapter.
-    validation_size: int = 200  # Held-out texts.
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.data, "data must name at least one data set or file")
-        require(self.rank > 0 and self.alpha > 0, "rank and alpha must be positive")
-        require(self.validation_size >= 0, "validation_size must be 0 or more")
 
     def declare(self, earlier: Graph, name: str) -> Node:
-        return Node(
-            reads=tuple(earlier.records(source, ("train", "validation"), Use.OPEN) for source in self.data),
-            loads=(Load(self.encoder, Kind.ENCODER),),
-            produces=(Product.FINDER,),
-            ignores=("anonymizer", "corpus"),
-        )
+        return self.node(earlier)
 
     def check(self, run: Run, name: str) -> None:
-        for source in self.data:
-            require(run.records(source, "train"), f"{source} has no training rows")
-        for record in self._records(run, "train") + self._records(run, "validation"):
+        super().check(run, name)
+        for record in self.records(run, "train") + self.records(run, "validation"):
             annotations.of(record)
 
     def run(self, run: Run, name: str) -> None:
-        records, seed = self._records(run, "train"), run.settings.seed
-        held_out = unseen(self._records(run, "validation"), records)[: self.validation_size]
-        texts = [(record.text, annotations.of(record)) for record in records]
-        run.workdir.pin_data(name, fingerprint(texts))
-        _log.info("%s: %d texts", name, len(texts))
-        lora, mesh = Lora(self.rank, self.alpha), run.settings.mesh.build()
-        model = token_classifier.create(self.encoder, LABELS, lora, mesh, seed)
-        tagger, mixture = Tagger.over(model, self.encoder), Mixture([texts], seed=seed)
+        def term(step: int, texts: list[tuple[str, list[Annotation]]], tagger: Tagger) -> LossTerm:
+            rng = random.Random(f"{run.settings.seed} {step}")
+            examples = (annotations.tagging_example(*annotations.augmented(*text, rng)) for text in texts)
+            return tagging.term([w for example in examples for w in tagging.windows(example, tagger)], tagger)
 
-        def batches(step: int, model: TokenClassifier) -> Batch:
-            rng = random.Random(f"{seed} {step}")
-            drawn = (annotations.augmented(*text, rng) for text in mixture.batch(step, self.batch_size))
-            return Batch([tagging.term([annotations.tagging_example(*text) for text in drawn], tagger)])
-
-        def validate(model: TokenClassifier) -> loop.Validation:
-            return loop.Validation(_scores(dataclasses.replace(tagger, model=model), held_out), [])
-
-        directory = run.workdir.path / name
-        model = loop.train(model, batches, self, directory, validate=validate if held_out else None)
-        trained, statement = hosts.fetch(model.split()[0]), run.protection.statement(name)
-
-        def write() -> None:
-            storage.remove(run.workdir.finder_of(name))
-            with storage.whole_folder(run.workdir.finder_of(name)) as folder:
-                token_classifier.write(folder, trained, model.spec, hf_files.canonical(self.encoder))
-                if statement:
-                    statement.save(folder)
-
-        hosts.lead(write)
+        self.train(run, name, LABELS, lambda record: [(record.text, annotations.of(record))], term, _scores)
 
     def summary(self, run: Run, name: str) -> str:
-        return f"{name}: use it with --finder={run.workdir.finder_of(name)}"
-
-    def _records(self, run: Run, split: str) -> list[Record]:
-        return [record for source in self.data for record in run.records(source, split)]
+        return f"{name}: use it with --finder={run.workdir.classifier_of(name)}"
 
 
 def _scores(tagger: Tagger, records: list[Record]) -> dict[str, float]:
