@@ -293,6 +293,7 @@ def test_memory_does_not_grow_with_the_rows(command, checking, tmp_path, monkeyp
     monkeypatch.setattr(
         Pipeline, "anonymize", lambda _, texts, rows: [Result(t[1:], "rewritten", None, 1, 0) for t in texts]
     )
+    monkeypatch.setattr("anon_jax.files.inputs._SAMPLE", 2**16)  # Both files then fill it.
     peaks = []
     for count in (10, 1000, 10_000):
         (tmp_path / "in.csv").write_text("id,text\n" + "".join(f"{i},{'word ' * 40}\n" for i in range(count)))

@@ -166,7 +166,7 @@ def test_a_stage_is_held_to_its_declaration_while_the_claim_stands():
     for source, split in (("open.jsonl", "validation"), ("mine.jsonl", "train")):
         with pytest.raises(RuntimeError, match="did not declare"):
             run.records(source, split)
-    for load in (run.models.model, run.models.local_model, run.models.encoder, run.models.finder):
+    for load in (run.models.model, run.models.local_model, run.models.encoder, run.models.classifier):
         with pytest.raises(UserError, match="may know the protected data"):
             load("tuned")
     assert free.records("mine.jsonl", "train")

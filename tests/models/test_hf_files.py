@@ -89,5 +89,5 @@ def test_another_model_follows_its_main_branch(hub):
 
 
 def test_every_default_model_is_pinned():
-    names = anonymizing.Choices(hide=("age", "diet: vegan; halal"), tagger="none")._models()
+    names = anonymizing.Choices(hide=("age", "diet: vegan; halal"))._models()
     assert {*map(loading.hub_model, names), settings.ModelSettings().source} == {*hf_files.PINNED}
