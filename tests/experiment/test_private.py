@@ -492,9 +492,14 @@ def test_two_hosts_draw_the_same_bits_and_charge_once(llama, tmp_path):
     recipe = anonymizer(llama, tmp_path, **{"mesh.fsdp": 2, "stages": ["sft"]})
     (tmp_path / "recipe.py").write_text(f"get_config = lambda: {recipe.to_dict()}")
     spy = """
+import os
 from anon_jax.privacy.randomness import Entropy
 draw = Entropy._words
-Entropy._words = lambda *a: print("bits", *(words := draw(*a))[:2]) or words
+def shown(*arguments):
+    words = draw(*arguments)
+    os.write(1, f"bits {words[0]} {words[1]} ".encode())  # One write, which Gloo's own lines cannot split.
+    return words
+Entropy._words = shown
 """
     line = ["train", f"--config={tmp_path / 'recipe.py'}", f"--workdir={tmp_path / 'run'}"]
     results = processes.two_hosts(line, (spy, spy))
