@@ -50,6 +50,12 @@ def mostly_foreign(text: str, languages: Sequence[str] = ("en",)) -> bool:
     return sum(map(len, sentences)) < len(text) / 2
 
 
+def mostly_english(text: str) -> bool:
+    """Whether it has two frequent English words or more, and they make up half of it."""
+    words = _WORD.findall(_NOISE.sub(" ", text))
+    return sum(map(_is_english, words)) >= max(2, len(words) / 2)
+
+
 def require_known(languages: Sequence[str]) -> None:
     """Codes are those of ISO 639, such as en and de."""
     require(languages and not isinstance(languages, str), "languages must be a list of codes, such as ['en']")

@@ -162,7 +162,7 @@ class Pipeline:
             return Result(text, "unchanged")
         if len(text) > MAX_CHARACTERS:
             return Result("", "withheld", "too_long")
-        if language.mostly_foreign(verbatim.blanked(text), self.languages):
+        if self._is_foreign(text):
             return Result("", "withheld", "language")
         if len(text) <= _LONGEST_PIECE or not self.finder.hiding.hide:
             return None
@@ -170,6 +170,14 @@ class Pipeline:
         if any(end - start > _LONGEST_PIECE for start, end in pieces.cut(prose, _PIECE_WORDS)):
             return Result("", "withheld", "not_prose")
         return None
+
+    def _is_foreign(self, text: str) -> bool:
+        """A key or an address can outweigh the English around it. The finder is asked only of short texts."""
+        if not language.mostly_foreign(verbatim.blanked(text), self.languages):
+            return False
+        found = self.finder.read([text])[0].identifiers if len(text) <= _LONGEST_PIECE else []
+        rest = verbatim.blanked(identifiers.mask(text, found).text)
+        return not ("en" in self.languages and language.mostly_english(rest))
 
     def _without_foreign(self, text: str) -> str:
         """A sentence that is still in another language cannot be checked, so a tag takes its place.

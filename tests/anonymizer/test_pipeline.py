@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from anon_jax.anonymization import language
 from anon_jax.anonymizer import pipeline
 from tests.anonymization.fakes import Generalizing, user_turn
 from tests.anonymizer.building import edited, rewriting, tagging
@@ -196,3 +197,22 @@ def test_a_second_run_over_tags_changes_nothing():
     once = edited(tagging(("OCCUPATION", "occupation", 1.0)), "Tomasz is a surgeon at Nordlys Bakery.")
     assert re.findall(r"\[\w+\]", once) == ["[PERSON_1]", "[OCCUPATION]", "[ORGANISATION_1]"]
     assert edited(tagging(("OCCUPATION", "occupation", 1.0), ("PERSON_1", "person", 1.0)), once) == once
+
+
+def test_identifiers_do_not_make_english_foreign_nor_foreign_english():
+    key, street = (
+        "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiI5OTEifQ.k7Tz2mWq8RbX4nVc0LpYd6HsJf3GaU",
+        "rua das flores velhas do porto de cima, perto da igreja nova, junto ao mercado",
+    )
+    texts = [
+        f"Bearer {key} was refused again.",
+        f"They went to {street}.",
+        f"Eles foram para a {street} ontem.",
+    ]
+    assert all(map(language.mostly_foreign, texts))
+    results = tagging((street, "address", 1.0)).anonymize(texts)
+    assert [r.text for r in results] == [
+        "Bearer [SECRET_1] was refused again.",
+        "They went to [ADDRESS_1].",
+        "",
+    ]

@@ -62,7 +62,7 @@ restore = checkpoints._handler.restore
 if index:
     checkpoints._handler.restore = lambda path, args: 1 / 0 if path.name == "2" else restore(path, args=args)
 step, found = checkpoints.restore(state(0))
-print("restored", step, set(hosts.fetch(found.trainable["w"]).tolist()))
+print(" ".join(map(str, ["restored", step, set(hosts.fetch(found.trainable["w"]).tolist())])))
 try:
     with preemption.deferred():
         if index:
