@@ -50,10 +50,9 @@ def mostly_foreign(text: str, languages: Sequence[str] = ("en",)) -> bool:
     return sum(map(len, sentences)) < len(text) / 2
 
 
-def mostly_english(text: str) -> bool:
-    """Whether it has two frequent English words or more, and they make up half of it."""
-    words = _WORD.findall(_NOISE.sub(" ", text))
-    return sum(map(_is_english, words)) >= max(2, len(words) / 2)
+def plainly_english(text: str) -> bool:
+    """Whether nothing in it is foreign, and two words or more are frequent in English."""
+    return not foreign(text) and sum(map(_is_english, _WORD.findall(_NOISE.sub(" ", text)))) >= 2
 
 
 def require_known(languages: Sequence[str]) -> None:

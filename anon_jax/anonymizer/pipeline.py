@@ -177,7 +177,7 @@ class Pipeline:
             return False
         found = self.finder.read([text])[0].identifiers if len(text) <= _LONGEST_PIECE else []
         rest = verbatim.blanked(identifiers.mask(text, found).text)
-        return not ("en" in self.languages and language.mostly_english(rest))
+        return not ("en" in self.languages and language.plainly_english(rest))
 
     def _without_foreign(self, text: str) -> str:
         """A sentence that is still in another language cannot be checked, so a tag takes its place.

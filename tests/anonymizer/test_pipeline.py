@@ -205,14 +205,14 @@ def test_identifiers_do_not_make_english_foreign_nor_foreign_english():
         "rua das flores velhas do porto de cima, perto da igreja nova, junto ao mercado",
     )
     texts = [
-        f"Bearer {key} was refused again.",
+        f"Bearer {key} was deprecated and revoked upstream.",
         f"They went to {street}.",
         f"Eles foram para a {street} ontem.",
     ]
     assert all(map(language.mostly_foreign, texts))
     results = tagging((street, "address", 1.0)).anonymize(texts)
     assert [r.text for r in results] == [
-        "Bearer [SECRET_1] was refused again.",
+        "Bearer [SECRET_1] was deprecated and revoked upstream.",
         "They went to [ADDRESS_1].",
         "",
     ]
