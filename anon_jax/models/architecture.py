@@ -47,7 +47,7 @@ class ExpertShape:
 
 @dataclasses.dataclass(frozen=True)
 class Layer:
-    rope: Rope
+    rope: Rope | None  # Without it, attention is told no positions.
     window: int = 0  # A token sees this many, itself included. 0 is all.
     delta: DeltaShape | None = None  # In place of attention.
     experts: ExpertShape | None = None  # In place of the MLP.
@@ -76,6 +76,8 @@ class Architecture:
     output_norms: bool = False  # Attention and the MLP are each followed by a norm too.
     embedding_scale: float = 1.0
     query_scale: float = 1.0  # Beside 1 / sqrt(head_dim).
+    residual_scale: float = 1.0  # Of what attention and the MLP add to the residual stream.
+    logit_scale: float = 1.0
     gated_attention: bool = False  # `q_proj` also gives a sigmoid gate on each head's output.
 
     @property

@@ -84,6 +84,7 @@ class Mlp(nnx.Module):
 class DecoderBlock(nnx.Module):
     def __init__(self, spec: Spec, layer: Layer):
         self.is_recurrent, self.output_norms = bool(layer.delta), spec.arch.output_norms
+        self.residual_scale = spec.arch.residual_scale
         self.input_layernorm = spec.norm(spec.arch.width)
         if layer.delta:
             self.linear_attn = DeltaNet(spec, layer.delta)
@@ -102,10 +103,12 @@ class DecoderBlock(nnx.Module):
         else:
             mixed, update = self.self_attn(self.input_layernorm(x), view, cache)
         if self.output_norms:
-            x += self.post_attention_layernorm(mixed)
-            return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x))), update
-        x += mixed
-        return x + self.mlp(self.post_attention_layernorm(x)), update
+            x += self.post_attention_layernorm(mixed) * self.residual_scale
+            fed = self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
+        else:
+            x += mixed * self.residual_scale
+            fed = self.mlp(self.post_attention_layernorm(x))
+        return x + fed * self.residual_scale, update
 
 
 @functools.cache
@@ -137,6 +140,8 @@ class Decoder(nnx.Module):
     ) -> tuple[jax.Array, list[Update]]:
         """Returns final hidden states and each layer's update.
 
+        The states carry the family's `logit_scale`, so any product of them with the head gives logits.
+
         The keys are those of the new tokens (S = T) or, given a cache, the cache with the new tokens
         written from each row's offset on.
         """
@@ -155,7 +160,7 @@ class Decoder(nnx.Module):
         for index, (block, layer) in enumerate(zip(self.layers, spec.arch.layers, strict=True)):
             x, update = run(block, constrain(x, spec.mesh, "batch"), view(layer), cache and cache[index])
             updates.append(update)
-        return self.norm(x), updates
+        return self.norm(x) * spec.arch.logit_scale, updates
 
     @property
     def head_VW(self) -> jax.Array:

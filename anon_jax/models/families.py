@@ -12,16 +12,51 @@ from anon_jax.models.layers import ACTIVATIONS
 
 
 class Family(NamedTuple):
+    """Its functions read transformers' config."""
+
     hf_class: str
-    traits: Callable[[Any], dict[str, Any]]  # Fields of `Architecture`, from transformers' config.
+    traits: Callable[[Any], dict[str, Any]]  # Fields of `Architecture`.
+    layer_traits: Callable[[Any, int], dict[str, Any]] = lambda config, index: {}  # Fields of one `Layer`.
 
 
 def _biases(config: Any) -> dict[str, Any]:
     return {"qkv_bias": config.attention_bias, "output_bias": config.attention_bias}
 
 
+def _llama(config: Any) -> dict[str, Any]:
+    return _biases(config) | {"mlp_bias": config.mlp_bias}
+
+
+def _unwindowed_layer(config: Any, index: int) -> dict[str, Any]:
+    """transformers ignores a `sliding_window` in this family's config."""
+    return {"window": 0}
+
+
+def _smollm3_layer(config: Any, index: int) -> dict[str, Any]:
+    """Despite its name, `no_rope_layers` holds 1 for a layer that has RoPE."""
+    return {} if config.no_rope_layers[index] else {"rope": None}
+
+
+def _granite(config: Any) -> dict[str, Any]:
+    return _llama(config) | {
+        "embedding_scale": config.embedding_multiplier,
+        "query_scale": config.attention_multiplier * _head_dim(config) ** 0.5,
+        "residual_scale": config.residual_multiplier,
+        "logit_scale": 1 / config.logits_scaling,
+    }
+
+
 def _qwen3(config: Any) -> dict[str, Any]:
     return _biases(config) | {"qk_norm": True}
+
+
+def _qwen3_moe_layer(config: Any, index: int) -> dict[str, Any]:
+    if index in config.mlp_only_layers or (index + 1) % config.decoder_sparse_step or not config.num_experts:
+        return {}
+    experts = ExpertShape(
+        config.num_experts, config.num_experts_per_tok, config.moe_intermediate_size, config.norm_topk_prob
+    )
+    return {"experts": experts}
 
 
 def _gemma3(config: Any) -> dict[str, Any]:
@@ -36,11 +71,13 @@ def _gemma3(config: Any) -> dict[str, Any]:
 
 
 FAMILIES = {
-    "llama": Family("LlamaForCausalLM", lambda config: _biases(config) | {"mlp_bias": config.mlp_bias}),
+    "llama": Family("LlamaForCausalLM", _llama, _unwindowed_layer),
+    "smollm3": Family("SmolLM3ForCausalLM", _llama, _smollm3_layer),
+    "granite": Family("GraniteForCausalLM", _granite, _unwindowed_layer),
     "mistral": Family("MistralForCausalLM", lambda config: {}),
     "qwen2": Family("Qwen2ForCausalLM", lambda config: {"qkv_bias": True}),
     "qwen3": Family("Qwen3ForCausalLM", _qwen3),
-    "qwen3_moe": Family("Qwen3MoeForCausalLM", _qwen3),
+    "qwen3_moe": Family("Qwen3MoeForCausalLM", _qwen3, _qwen3_moe_layer),
     "qwen3_5_text": Family(
         "Qwen3_5ForCausalLM", lambda config: _qwen3(config) | {"norm_offset": 1.0, "gated_attention": True}
     ),
@@ -98,37 +135,43 @@ def parse(raw: Mapping[str, Any]) -> Any:
 
 def architecture(raw: Mapping[str, Any]) -> Architecture:
     config = parse(text_config(raw))
+    family = FAMILIES[config.model_type]
     activation = getattr(config, "hidden_activation", None) or config.hidden_act
     require_choice("activation", activation, ACTIVATIONS)
     return Architecture(
         vocab=config.vocab_size,
         width=config.hidden_size,
         mlp_width=config.intermediate_size,
-        layers=tuple(_layer(config, index) for index in range(config.num_hidden_layers)),
+        layers=tuple(_layer(family, config, index) for index in range(config.num_hidden_layers)),
         heads=config.num_attention_heads,
         kv_heads=config.num_key_value_heads,
-        head_dim=getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
+        head_dim=_head_dim(config),
         context=config.max_position_embeddings,
         norm_eps=config.rms_norm_eps,
         tied=config.tie_word_embeddings,
         activation=activation,
-        **FAMILIES[config.model_type].traits(config),
+        **family.traits(config),
     )
 
 
-def _layer(config: Any, index: int) -> Layer:
-    window = 0 if config.model_type == "llama" else getattr(config, "sliding_window", None) or 0
+def _head_dim(config: Any) -> int:
+    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+
+def _layer(family: Family, config: Any, index: int) -> Layer:
+    """What the keys common to all families say, and then the family's own."""
+    window = getattr(config, "sliding_window", None) or 0
     kinds = getattr(config, "layer_types", None)
     kind = kinds[index] if kinds else "sliding_attention" if window else "full_attention"
     require_choice("kind of layer", kind, ["full_attention", "sliding_attention", "linear_attention"])
     rope = config.rope_parameters.get(kind, config.rope_parameters)
     require_choice("RoPE type", rope["rope_type"], ["default", "linear", "llama3"])
-    return Layer(
+    layer = Layer(
         Rope(**{field.name: rope[field.name] for field in dataclasses.fields(Rope) if field.name in rope}),
         window if kind == "sliding_attention" else 0,
         _delta(config) if kind == "linear_attention" else None,
-        _experts(config, index) if config.model_type == "qwen3_moe" else None,
     )
+    return dataclasses.replace(layer, **family.layer_traits(config, index))
 
 
 def _delta(config: Any) -> DeltaShape:
@@ -138,14 +181,6 @@ def _delta(config: Any) -> DeltaShape:
         heads=config.linear_num_value_heads,
         value_dim=config.linear_value_head_dim,
         kernel=config.linear_conv_kernel_dim,
-    )
-
-
-def _experts(config: Any, index: int) -> ExpertShape | None:
-    if index in config.mlp_only_layers or (index + 1) % config.decoder_sparse_step or not config.num_experts:
-        return None
-    return ExpertShape(
-        config.num_experts, config.num_experts_per_tok, config.moe_intermediate_size, config.norm_topk_prob
     )
 
 

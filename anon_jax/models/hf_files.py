@@ -110,8 +110,10 @@ def tokenizer(folder: Path) -> Any:
     import transformers
 
     require(any((folder / name).exists() for name in _TOKENIZERS), f"{folder} holds no tokenizer")
-    try:
-        found = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    try:  # Mistral Small's file splits words wrongly. transformers corrects that family's alone.
+        found = transformers.AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, fix_mistral_regex=True
+        )
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read the tokenizer in {folder} ({type(error).__name__})") from error
     if not found.chat_template and (path := folder / "chat_template.json").exists():

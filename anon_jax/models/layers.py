@@ -125,7 +125,9 @@ class RMSNorm(nnx.Module):
         return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.eps) * scale
 
 
-def rope_frequencies(rope: Rope, head_dim: int) -> np.ndarray:
+def rope_frequencies(rope: Rope | None, head_dim: int) -> np.ndarray:
+    if rope is None:  # Turning by zero lets layers with and without RoPE share one traced block.
+        return np.zeros(head_dim // 2, np.float32)
     size = int(head_dim * rope.partial_rotary_factor)
     frequencies = rope.rope_theta ** -(np.arange(0, size, 2) / size)
     if rope.rope_type == "linear":

@@ -55,6 +55,9 @@ class PlainTokenizer:
     def decode(self, ids: Sequence[int], skip_special_tokens: bool = False, **_: Any) -> str:
         return self._backend.decode(ids, skip_special_tokens)
 
+    def get_chat_template(self) -> str:
+        return self.chat_template
+
     def apply_chat_template(self, messages: Sequence[Any], **options: Any) -> str:
         if not messages:
             raise ValueError("a chat needs a message")

@@ -1,5 +1,6 @@
 """The one path from prompts and replies to token ids, for sampling, scoring and training alike."""
 
+import datetime
 import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +17,15 @@ Tokens = tuple[int, ...]
 
 # Two Unicode noncharacters. Text is tokenized separately on either side of them.
 _CUT = "\ufdd0\ufdd1"
+_TODAY = datetime.date(2025, 7, 1)
+_CLOCK = re.compile(r"""strftime_now\(\s*(".*?"|'.*?')\s*\)""")
+_THINK = "/think"  # Anywhere in a system message, this makes SmolLM3's template think after all.
+
+
+def template_options(tokenizer: Any) -> dict[str, Any]:
+    """Thinking is off, and a template that states today's date states a fixed one, so that prompts repeat."""
+    template = _CLOCK.sub(lambda call: _TODAY.strftime(call[1]), tokenizer.get_chat_template())
+    return {"chat_template": template, "enable_thinking": False}
 
 
 class ChatTokenizer:
@@ -31,6 +41,7 @@ class ChatTokenizer:
         added = [token for token in tokenizer.added_tokens_decoder.values() if token.content.strip()]
         control = {t.content for t in added if t.special or (t.content[0] in "<[" and t.content in template)}
         self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))) or "(?!)")
+        self._has_think_switch = f'"{_THINK}"' in template
         self._takes_system = self._shows_a_system_message()
         self._gap, self.end_of_turn = self._frame_of_reply()
         self.stop_ids = tuple(sorted({*stop_ids, self.end_of_turn, tokenizer.eos_token_id} - {None}))
@@ -74,6 +85,8 @@ class ChatTokenizer:
             needs_bos = added == [self.hf.bos_token_id] and list(ids[:1]) != added
             return (*added, *ids) if needs_bos else ids
         messages = [{**message, "content": self._as_text(message["content"])} for message in prompt]
+        if self._has_think_switch and messages[0]["role"] == "system":
+            messages[0]["content"] = messages[0]["content"].replace(_THINK, _THINK[0] + _CUT + _THINK[1:])
         if not self._takes_system and [m["role"] for m in messages[:2]] == ["system", "user"]:
             messages[1]["content"] = f"{messages[0]['content']}\n\n{messages[1]['content']}"
             del messages[0]
@@ -93,7 +106,10 @@ class ChatTokenizer:
         require(self.hf.chat_template, "the model has no chat template; use an instruction-tuned model")
         try:
             return self.hf.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=add_generation_prompt, enable_thinking=False
+                messages,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                **template_options(self.hf),
             )
         except (jinja2.TemplateError, ValueError):
             raise UserError("the model's chat template refuses this order of roles") from None

@@ -41,10 +41,18 @@ QWEN35 = {
     "linear_value_head_dim": 12,
     "rope_parameters": {"rope_type": "default", "rope_theta": 50.0, "mrope_section": [1, 1, 0]},
 }
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+}
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 12, "head_dim": 16}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 FLAT = {
     "llama": {"rope_parameters": LLAMA3 | {"rope_theta": 500.0, "original_max_position_embeddings": 64}},
+    "smollm3": {"no_rope_layer_interval": 2, "rope_theta": 70.0, "tie_word_embeddings": True},
+    "granite": GRANITE,
     "mistral": {"sliding_window": 6, "head_dim": 16},
     "qwen2": {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1, "rope_theta": 70.0},
     "qwen3": {"head_dim": 16, "tie_word_embeddings": True},
@@ -81,7 +89,8 @@ def folder(request, tmp_path_factory):
     return path
 
 
-each_flat = pytest.mark.parametrize("folder", FLAT, indirect=True)
+# Between them, qwen3_moe and gemma3_text have all that qwen3 has.
+each_flat = pytest.mark.parametrize("folder", [kind for kind in FLAT if kind != "qwen3"], indirect=True)
 
 
 @each_flat
@@ -165,6 +174,11 @@ def test_mistrals_missing_window_is_not_a_null_one(setting, window):
     assert families.architecture({"model_type": "mistral"} | setting).layers[0].window == window
 
 
+@pytest.mark.parametrize("kind", ["llama", "granite"])
+def test_a_family_without_windows_ignores_a_stray_one(kind):
+    assert families.architecture({"model_type": kind, "sliding_window": 6}).layers[0].window == 0
+
+
 @pytest.mark.parametrize("key", ["num_experts", "num_local_experts"])
 def test_both_spellings_of_the_expert_count(key):
     assert families.architecture({"model_type": "qwen3_moe", key: 9}).layers[0].experts.count == 9
@@ -183,6 +197,8 @@ PUBLISHED = {
     "smollm2-135m": 0.135,
     "smollm2-360m": 0.362,
     "smollm2-1.7b": 1.71,
+    "smollm3-3b": 3.08,
+    "granite-3.3-2b": 2.53,
     "llama-3.1-8b": 8.03,
     "qwen2.5-1.5b": 1.54,
     "qwen2.5-3b": 3.09,

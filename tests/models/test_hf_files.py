@@ -7,6 +7,7 @@ import threading
 
 import huggingface_hub
 import pytest
+import tokenizers
 
 from anon_jax.errors import UserError
 from anon_jax.experiment import anonymizing, loading, settings
@@ -91,3 +92,16 @@ def test_another_model_follows_its_main_branch(hub):
 def test_every_default_model_is_pinned():
     names = anonymizing.Choices(hide=("age", "diet: vegan; halal"))._models()
     assert {*map(loading.hub_model, names), settings.ModelSettings().source} == {*hf_files.PINNED}
+
+
+@pytest.mark.parametrize(("kind", "words"), [("mistral", ["'The", "'"]), ("smollm3", ["'T", "he", "'"])])
+def test_mistral_smalls_word_splitting_is_corrected_and_no_other_familys(tmp_path, kind, words):
+    """transformers knows that tokenizer by its family, its age and a vocabulary of over 100,000."""
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(100_001)}, "0"))
+    split = tokenizers.pre_tokenizers.Split(tokenizers.Regex(r"(?i:'t)|\w+"), "isolated")
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Sequence([split])
+    backend.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind, "transformers_version": "4.50.0"}))
+    found = hf_files.tokenizer(tmp_path).backend_tokenizer.pre_tokenizer.pre_tokenize_str("'The'")
+    assert [word for word, _ in found] == words

@@ -122,3 +122,23 @@ def test_a_template_without_a_system_role_gets_the_instruction_in_the_users_turn
     (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": template}))
     tokenizer = ChatTokenizer(hf_files.tokenizer(tmp_path))
     assert "[INST] Rewrite it.\n\nI live in a small town." in tokenizer.hf.decode(tokenizer.encode(CHAT))
+
+
+def test_a_template_that_states_the_date_gets_the_same_one_every_day():
+    hf = tiny.train_tokenizer([REPLY], 300)
+    hf.chat_template = "Today: {{ strftime_now('%d %B %Y') }}. " + hf.chat_template
+    assert hf.decode(ChatTokenizer(hf).encode(CHAT)).startswith("Today: 01 July 2025. ")
+
+
+@pytest.mark.parametrize("instruction", ["Say what they feel/think.", "Never write </think>.", "Rewrite it."])
+def test_no_instruction_switches_thinking_on_and_a_stem_follows_the_empty_thought(instruction):
+    """As in SmolLM3's template, a switch in the system message overrules the option."""
+    hf = tiny.train_tokenizer([REPLY], 300)
+    hf.add_tokens(["<think>", "</think>"])
+    hf.chat_template += (
+        '{% set thinks = enable_thinking is not false or "/think" in messages[0].content %}'
+        "{% if add_generation_prompt and not thinks %}<think></think>{% endif %}"
+    )
+    turns = [{"role": "system", "content": instruction}, CHAT[1], {"role": "assistant", "content": "I live"}]
+    text = hf.decode(ChatTokenizer(hf).encode(turns))
+    assert instruction in text and text.endswith("assistant\n<think></think>I live")
