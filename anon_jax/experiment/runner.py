@@ -90,7 +90,7 @@ def _choose(
 
 def _check(state: Run, known: Sequence[StageResult]) -> None:
     """All that can be refused beforehand is refused before the workdir takes this config."""
-    state.settings.mesh.build()
+    state.settings.batching.check(state.settings.mesh.build())
     pending = [name for name in state.stages if not state.is_finished(name)]
     for name in pending:
         _require_inputs_stay(state, name, known)

@@ -13,12 +13,16 @@ from anon_jax.tokens import packing
 class _Platform(NamedTuple):
     row_length: int
     sequences: int
+    cached_tokens: int  # Long sequences get fewer slots, so that a replica's cache holds no more.
     cheap_tokens: int  # About how many tokens take twice as long to compute as the weights take to read.
 
 
-_CPU = _Platform(row_length=256, sequences=16, cheap_tokens=64)
-_ACCELERATOR = _Platform(row_length=2048, sequences=64, cheap_tokens=256)
-_FULL_CAPACITY = 1024  # Longer sequences get fewer slots, so that the cache grows no further.
+_CPU = _Platform(row_length=256, sequences=16, cached_tokens=2**14, cheap_tokens=64)
+_ACCELERATOR = _Platform(row_length=2048, sequences=64, cached_tokens=2**16, cheap_tokens=256)
+# Here every token of a step also crosses the links, twice a layer.
+_TENSOR_PARALLEL = _ACCELERATOR._replace(sequences=32, cheap_tokens=64)
+
+IN_PLACE = -1  # As `sampling_tensor`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,12 +31,21 @@ class Batching:
 
     row_length: int = 0  # Tokens in a packed row. 0 is 256 on CPU, else 2048.
     rows: int = 1  # Packed rows a device. A larger batch accumulates over several microbatches.
-    sequences: int = 0  # A device's, when sampling. 0 is 16 on CPU, else 64, and fewer past 1,024 tokens.
+    sequences: int = 0  # A replica's, when sampling. 0 is 16 on CPU, else 32 or 64, and fewer if long.
     draft: int = 7  # The longest draft of speculative decoding. Here 0 turns drafting off.
+    sampling_tensor: int = 0  # Devices a replica, when sampling. 0 is the fewest that fit; -1 makes no copy.
 
     def __post_init__(self) -> None:
         require(self.rows > 0, "rows must be positive")
-        require(min(dataclasses.astuple(self)) >= 0, "row_length, sequences and draft must be 0 or more")
+        least = min(self.row_length, self.sequences, self.draft)
+        require(least >= 0, "row_length, sequences and draft must be 0 or more")
+        require(self.sampling_tensor >= IN_PLACE, "sampling_tensor must be -1 or more")
+
+    def check(self, mesh: AnyMesh) -> None:
+        require(
+            self.sampling_tensor <= 0 or mesh.size % self.sampling_tensor == 0,
+            f"batching.sampling_tensor={self.sampling_tensor} does not divide {mesh.size} device(s)",
+        )
 
     def length(self, mesh: AnyMesh) -> int:
         return self.row_length or _platform(mesh).row_length
@@ -46,10 +59,10 @@ class Batching:
         A step costs a fixed time plus a time for each token, and each drafted token is less likely to be kept
         than the one before. So the best draft shortens with the square root of the slots.
         """
-        platform, devices = _platform(mesh), sharding.ways(mesh, "batch")
-        most = self.sequences or max(1, platform.sequences * _FULL_CAPACITY // max(capacity, _FULL_CAPACITY))
-        each = min(most, packing.bucket(sequences, devices) // devices)
-        return each * devices, 1 + min(self.draft, round((platform.cheap_tokens / each) ** 0.5))
+        platform, replicas = _platform(mesh), sharding.ways(mesh, "batch")
+        most = self.sequences or min(platform.sequences, max(1, platform.cached_tokens // capacity))
+        each = min(most, packing.bucket(sequences, replicas) // replicas)
+        return each * replicas, 1 + min(self.draft, round((platform.cheap_tokens / each) ** 0.5))
 
 
 class Apart(Batching):
@@ -60,4 +73,6 @@ class Apart(Batching):
 
 
 def _platform(mesh: AnyMesh) -> _Platform:
-    return _CPU if sharding.on_cpu(mesh) else _ACCELERATOR
+    if sharding.on_cpu(mesh):
+        return _CPU
+    return _TENSOR_PARALLEL if mesh.shape["tensor"] > 1 else _ACCELERATOR

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from anon_jax.errors import require
-from anon_jax.inference import decoding, scorer
+from anon_jax.inference import decoding, resharding, scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.sampling import Sampling
 from anon_jax.models import cache, sharding
@@ -66,6 +66,7 @@ def sample(
 
     `banned` is empty, or has the tokens that each prompt's continuations may not hold.
     """
+    model = resharding.for_sampling(model, batching)
     key, results = jax.random.key(seed), {}
     mesh, room = model.spec.mesh, batching.draft + 1
     needs = [len(prompt) + limit + room for prompt, limit in zip(prompts, limits, strict=True)]

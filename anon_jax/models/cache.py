@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from anon_jax.models import delta_net
-from anon_jax.models.sharding import constrain
+from anon_jax.models.sharding import constrain, named
 from anon_jax.models.spec import Spec
 
 
@@ -34,6 +34,14 @@ def empty(spec: Spec, slots: int, capacity: int) -> Cache:
         )
         for layer in spec.arch.layers
     ]
+
+
+def shapes(spec: Spec, slots: int, capacity: int) -> Cache:
+    """Those of `empty`, with their shardings. Nothing is allocated."""
+    return jax.tree.map(
+        lambda x: x.update(sharding=named(spec.mesh, x.shape, *axes(x))),
+        jax.eval_shape(lambda: empty(spec, slots, capacity)),
+    )
 
 
 def write(old: KeyValues, new: KeyValues, offset_B: jax.Array) -> KeyValues:

@@ -67,6 +67,14 @@ class MeshShape:
         return AbstractMesh(self.sizes(devices), AXES, (AxisType.Auto,) * 3, abstract_device=device)
 
 
+def in_replicas(mesh: AnyMesh, tensor: int) -> AnyMesh:
+    """The same devices without FSDP. They keep their order, so that a replica's are neighbours."""
+    shape = MeshShape(tensor=tensor).sizes(mesh.size)
+    if isinstance(mesh, AbstractMesh):
+        return AbstractMesh(shape, AXES, mesh.axis_types, abstract_device=mesh.abstract_device)
+    return Mesh(mesh.devices.reshape(shape), AXES, mesh.axis_types)
+
+
 def device_kind(mesh: AnyMesh) -> str:
     device: Any = mesh.abstract_device if isinstance(mesh, AbstractMesh) else mesh.devices.flat[0]
     return device.device_kind

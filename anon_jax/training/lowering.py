@@ -36,8 +36,8 @@ def private_step(spec: Spec, tokens: int, length: int) -> jax.stages.Lowered:
 def decoding_loop(
     spec: Spec, slots: int, capacity: int, width: int, sampling: Sampling
 ) -> jax.stages.Lowered:
-    shapes = jax.eval_shape(lambda: cache.empty(spec, slots, capacity))
-    pinned = jax.tree.map(lambda x: _like(x, sharding.named(spec.mesh, x.shape, *cache.axes(x))), shapes)
+    """`spec` is that of `resharding.sampling_layout`."""
+    pinned = cache.shapes(spec, slots, capacity)
     state, key = _rows(decoding.Slots.idle(slots, capacity), spec), jax.eval_shape(lambda: jax.random.key(0))
     return _lower(decoding.decode, spec, _model(spec), pinned, state, key, 0, sampling, (0,), width)
 
