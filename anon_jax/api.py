@@ -14,13 +14,17 @@ from anon_jax.inference.remote import Remote
 
 
 def load_model(
-    model: str | os.PathLike[str], *, dtype: str = "float32", allow_remote: Sequence[str] = ()
+    model: str | os.PathLike[str],
+    *,
+    dtype: str = "float32",
+    int8: bool = False,
+    allow_remote: Sequence[str] = (),
 ) -> LanguageModel:
     """Loads a preset, hub name, Hugging Face folder, PEFT adapter, workdir or server, to generate and score.
 
     A server that is not on this machine must be named in `allow_remote`.
     """
-    models = ModelRegistry(dtype, remote=Remote(allow=_strings("allow_remote", allow_remote)))
+    models = ModelRegistry(dtype, remote=Remote(allow=_strings("allow_remote", allow_remote)), int8=int8)
     return models.model(os.fspath(model))
 
 
@@ -54,6 +58,7 @@ class Anonymizer:
         tagger: str | os.PathLike[str] = "",
         encoder: str | os.PathLike[str] = "",
         dtype: str = "float32",
+        int8: bool = False,
         allow_remote: Sequence[str] = (),
     ):
         require_choice("placeholders", placeholders, ("row", "file"))
@@ -79,6 +84,7 @@ class Anonymizer:
             tagger=os.fspath(tagger),
             encoder=os.fspath(encoder),
             dtype=dtype,
+            int8=int8,
             allow_remote=_strings("allow_remote", allow_remote),
         ).build()
 

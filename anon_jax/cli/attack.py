@@ -87,7 +87,7 @@ def _findings(
     from anon_jax.inference import remote
     from anon_jax.inference.language_model import naming
 
-    model = load_model(values.model, dtype=values.dtype, allow_remote=values.allow_remote)
+    model = load_model(values.model, dtype=values.dtype, int8=values.int8, allow_remote=values.allow_remote)
     lists, is_free = OptionAttacker(model), values.free_form or remote.is_server(values.model)
     attacker = (
         free_form.FreeFormAttacker(model, loading.template_of(values.model).reasoning) if is_free else lists

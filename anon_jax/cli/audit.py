@@ -9,6 +9,7 @@ import json
 from absl import flags
 
 from anon_jax.cli.common import Flags
+from anon_jax.errors import require
 
 
 def define(values: flags.FlagValues) -> None:
@@ -33,7 +34,9 @@ def run(values: flags.FlagValues) -> int:
     from anon_jax.models import tiny
 
     audit = auditing.Audit(**{f.name: getattr(values, f.name) for f in dataclasses.fields(auditing.Audit)})
-    models = ModelRegistry(values.dtype)
+    is_adapting = values.rank and values.model != RANDOM
+    require(is_adapting or not values.int8, "--int8 needs a --model, and a --rank above 0")
+    models = ModelRegistry(values.dtype, int8=values.int8)
     made = (
         tiny.random_model([], models.mesh.build(), 0)
         if values.model == RANDOM

@@ -58,6 +58,7 @@ class Flags:
 
     def dtype(self) -> None:
         self.add("dtype", "float32", "float32 or bfloat16.")
+        self.add("int8", False, "Hold language models' weights in 8 bits, to save memory.")
 
     def files(self) -> None:
         self.add("input", None, "The file to read, or - for standard input.")

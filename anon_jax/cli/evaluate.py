@@ -88,7 +88,7 @@ def run(values: flags.FlagValues) -> None:
     load = functools.cache(functools.partial(sources.load, data_dir=values.data_dir))
     replies = storage.resolve(values.cache) if values.cache else None
     remote, aliases = Remote(allow=tuple(values.allow_remote)), {"": values.model[0]} if values.model else {}
-    models = ModelRegistry(values.dtype, remote=remote, replies=replies, aliases=aliases)
+    models = ModelRegistry(values.dtype, remote=remote, replies=replies, int8=values.int8, aliases=aliases)
     benchmark = (
         TaskBenchmark(
             values.split,

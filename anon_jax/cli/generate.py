@@ -52,7 +52,9 @@ def run(values: flags.FlagValues) -> None:
         name: getattr(values, name) for name in ("max_new_tokens", "temperature", "top_k", "top_p", "seed")
     }
     with naming(places):
-        model = load_model(values.model, dtype=values.dtype, allow_remote=values.allow_remote)
+        model = load_model(
+            values.model, dtype=values.dtype, int8=values.int8, allow_remote=values.allow_remote
+        )
         completions = model.generate(prompts, **options)
     added = [{"completion": completion.text} for completion in completions]
     if table.has_header and table.format == output_format:  # It keeps its layout.

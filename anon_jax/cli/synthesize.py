@@ -50,7 +50,8 @@ def run(values: flags.FlagValues) -> None:
     )
     generator, statement = Generator.load(folder), Statement.load(folder) or Statement.missing()
     generator.rows(1, [0], fixed)  # Refuses before the weights load.
-    models = ModelRegistry(values.dtype, batching=Batching(draft=0))  # There is no source to copy from.
+    batching = Batching(draft=0)  # There is no source to copy from.
+    models = ModelRegistry(values.dtype, batching=batching, int8=values.int8)
     rows = settings.draw(generator, models.local_model(values.model), values.seed, fixed)
     user_files.write_table(values.output, format, stamped(rows, statement))
     if os.path.isfile(values.output):

@@ -56,6 +56,7 @@ class Choices:
     tagger: str = ""  # Empty leaves names to the finder.
     encoder: str = ""  # Empty is the default sentence encoder.
     dtype: str = "float32"
+    int8: bool = False
     allow_remote: tuple[str, ...] = ()
 
     def build(self, models: ModelRegistry | None = None) -> Pipeline:
@@ -118,7 +119,9 @@ class Choices:
         return [version, repr(self), repr(prompts), [(str(path), path.stat().st_mtime_ns) for path in paths]]
 
     def registry(self) -> ModelRegistry:
-        return ModelRegistry(self.dtype, remote=Remote(allow=self.allow_remote), compact_encoders=True)
+        return ModelRegistry(
+            self.dtype, remote=Remote(allow=self.allow_remote), int8=self.int8, compact_encoders=True
+        )
 
     def answerer(self) -> str:
         """The local model that can hold a conversation, which a rewriter of marked sentences cannot."""

@@ -21,7 +21,7 @@ from anon_jax.experiment.dp.protection import Protection
 from anon_jax.experiment.sections import KindOrModel
 from anon_jax.experiment.settings import Settings
 from anon_jax.experiment.stages import KINDS, Spending, Stage
-from anon_jax.experiment.stages.training import with_adapters
+from anon_jax.experiment.stages.training import ModelStage, with_adapters
 from anon_jax.experiment.workdir import Workdir
 
 _log = logging.getLogger(__name__)
@@ -122,7 +122,14 @@ def resolve(values: Mapping[str, Any]) -> Recipe:
         stages[name] = schema.build(KINDS[kind], section, name)
     for name in settings.stages:
         require_choice("stage", name, stages)
-    return Recipe(settings, with_adapters({name: stages[name] for name in settings.stages}))
+    chosen = with_adapters({name: stages[name] for name in settings.stages})
+    for name, stage in chosen.items():
+        is_full = isinstance(stage, ModelStage) and not stage.adapter.rank
+        require(
+            not (is_full and settings.model.int8 == "all"),
+            f"{name}.lora.rank=0 trains all weights, but model.int8=all freezes them; set it to others",
+        )
+    return Recipe(settings, chosen)
 
 
 def read(name: str) -> tuple[dict[str, Any], Any]:

@@ -68,7 +68,11 @@ def _in_models(settings: Settings, stages: Mapping[str, Stage]) -> Unused:
         return
     if graph.Kind.LANGUAGE_MODEL not in kinds:
         # A private workdir is tied to its starting model, even before a stage loads that.
-        unused = ["model.dtype", "model.remat", "model.attention"] if settings.privacy.is_on else ["model"]
+        unused = (
+            ["model.dtype", "model.remat", "model.attention", "model.int8"]
+            if settings.privacy.is_on
+            else ["model"]
+        )
         yield unused, "no stage loads a language model"
     if not any(is_server(load.name) for load in loads):
         yield ["remote"], "no stage uses a model on a server"

@@ -98,8 +98,17 @@ def identities(
         keys = [key for key in values if _bears(key, stage, graph, is_private=stage in (spends or ()))]
         budget = None if spends is None else json.loads(json.dumps(budgeting.bearing(spends, stage)))
         earlier = tuple(found[need] for need in dict.fromkeys(needs))
-        found[stage] = Identity(stage, {key: values[key] for key in keys}, budget, earlier, files)
+        settings = {key: values[key] for key in keys}
+        if settings.get("model.int8") == "others" and not _may_load_others(graph, node):
+            settings["model.int8"] = "none"
+        found[stage] = Identity(stage, settings, budget, earlier, files)
     return found
+
+
+def _may_load_others(graph: Graph, node: Node) -> bool:
+    """Whether it may hold the weights of a language model that is not the run's own."""
+    loads = (load for load in node.loads if load.kind in (Kind.LANGUAGE_MODEL, Kind.PLUGIN))
+    return not all(load.is_stage or graph.is_start(load) or is_server(load.name) for load in loads)
 
 
 def _bears(key: str, stage: str, graph: Graph, is_private: bool) -> bool:
@@ -113,6 +122,7 @@ def _bears(key: str, stage: str, graph: Graph, is_private: bool) -> bool:
     only_if = {
         START: any(map(graph.is_start, node.loads)),
         "model.dtype": any(load.kind is Kind.LANGUAGE_MODEL for load in node.loads),
+        "model.int8": any(load.kind is Kind.LANGUAGE_MODEL for load in node.loads),
         "data_dir": any(read.source in sources.SOURCES for read in node.reads),
         "privacy.epsilon": is_private,
     }

@@ -53,7 +53,8 @@ class Planner:
         name = name or model.source
         arch = families.architecture(tiny.CONFIG if name == RANDOM else loading.config_of(name))
         kernel = attention.choose(model.attention, self.mesh, model.dtype, arch.head_dim)
-        return Spec(arch, self.mesh, model.dtype, model.remat, attention=kernel)
+        is_own = name in (model.source, loading.hub_model(loading.canonical(model.source)))
+        return Spec(arch, self.mesh, model.dtype, model.remat, attention=kernel, int8=model.is_int8(is_own))
 
     def policy(self, stage: ModelStage) -> Spec:
         spec = self.spec()

@@ -1,6 +1,7 @@
 """Turns every name of a model into that model, on one mesh."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Mapping
 
@@ -36,6 +37,8 @@ class ModelRegistry:
     attention: str = "auto"
     remote: Remote = dataclasses.field(default_factory=Remote)
     replies: epath.Path | None = None  # Where servers' replies are cached.
+    int8: bool = False  # Holds language models' matrices in 8 bits.
+    unquantized: tuple[str, ...] = ()  # The models that `int8` spares.
     compact_encoders: bool = False  # Holds their matrices in 16 bits.
     admit: Callable[[str], None] = lambda name: None  # It may refuse a model before that is handed out.
     cost: Cost | None = None  # If given, the tokens of each `model` are added to it.
@@ -46,7 +49,7 @@ class ModelRegistry:
     searches: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Each search stage's model.
     piece_words: int = GENERIC.piece_words  # For a local model that was not trained to rewrite.
 
-    loaded: dict[str, hf_import.Pretrained] = dataclasses.field(default_factory=dict)
+    loaded: dict[tuple[str, bool], hf_import.Pretrained] = dataclasses.field(default_factory=dict)
     encoders: dict[str, TextEncoder] = dataclasses.field(default_factory=dict)
     classifiers: dict[str, Tagger] = dataclasses.field(default_factory=dict)
     servers: dict[str, RemoteModel] = dataclasses.field(default_factory=dict)
@@ -70,13 +73,18 @@ class ModelRegistry:
 
     def pretrained(self, source: str) -> hf_import.Pretrained:
         source = loading.canonical(loading.require_local(source))
-        if source not in self.loaded:
-            self.loaded[source] = hf_import.load(
-                source, self.mesh.build(), self.dtype, self.remat, self.pretrained, self.attention
+        return self._load(source, self.int8 and source not in map(loading.canonical, self.unquantized))
+
+    def _load(self, source: str, int8: bool) -> hf_import.Pretrained:
+        key = loading.canonical(source), int8
+        if key not in self.loaded:
+            load_base = functools.partial(self._load, int8=int8)
+            self.loaded[key] = hf_import.load(
+                key[0], self.mesh.build(), self.dtype, self.remat, load_base, self.attention, int8
             )
             if self.attention == "auto" and len(self.loaded) == 1:
-                warn_of_plain_attention(self.loaded[source].model.spec)
-        return self.loaded[source]
+                warn_of_plain_attention(self.loaded[key].model.spec)
+        return self.loaded[key]
 
     def template(self, name: str) -> PromptTemplate:
         if name not in self._templates:

@@ -38,14 +38,24 @@ class Run:
     def of(cls, graph: Graph, stages: Mapping[str, Any], workdir: Workdir, protection: Protection) -> "Run":
         settings, model = graph.settings, graph.settings.model
         models = ModelRegistry(
-            model.dtype, model.remat, settings.mesh, settings.batching, model.attention, settings.remote
+            model.dtype,
+            model.remat,
+            settings.mesh,
+            settings.batching,
+            model.attention,
+            settings.remote,
+            int8=model.is_int8(is_own=False),
         )
         read = functools.cache(functools.partial(sources.load, data_dir=settings.data_dir))
         stand_in = functools.cache(lambda stage: stages[stage].stand_in(settings))
         return cls(graph, stages, workdir, protection, models, {}, read, stand_in)
 
     def at(self, stage: str) -> "Run":
-        return dataclasses.replace(self, graph=self.graph.before(stage))
+        run = dataclasses.replace(self, graph=self.graph.before(stage))
+        if self.settings.model.int8 != "others":
+            return run
+        own = (run.start, *(str(self.workdir.model_of(name)) for name in run.trained_stages))
+        return dataclasses.replace(run, models=dataclasses.replace(self.models, unquantized=own))
 
     def is_finished(self, stage: str) -> bool:
         return stage in self.results and self.results[stage].is_finished

@@ -19,10 +19,18 @@ class ModelSettings:
     dtype: str = "float32"  # Or bfloat16, which fused attention needs.
     remat: bool = False  # Recompute each layer in the backward pass, to save memory.
     attention: str = "auto"  # A fused kernel where the devices have one; or plain, cudnn, splash.
+    # Which language models' frozen weights are held in 8 bits: none; others, which spares `source` and the
+    # models trained from it; or all, which allows only LoRA training.
+    int8: str = "none"
 
     def __post_init__(self) -> None:
         require_choice("dtype", self.dtype, DTYPES)
         require_choice("attention", self.attention, attention.CHOICES)
+        require_choice("int8", self.int8, ("none", "others", "all"))
+
+    def is_int8(self, is_own: bool) -> bool:
+        """A run's own models are `source` and those that its stages train."""
+        return self.int8 == "all" or (self.int8 == "others" and not is_own)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,11 +11,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from anon_jax.inference.batching import IN_PLACE, Batching
 from anon_jax.models import cache, devices, sharding
-from anon_jax.models.model import Model, Weights, is_adapter, layout
+from anon_jax.models.model import Model, Weights, bytes_per_weight, layout, loaded_dtype
 from anon_jax.models.spec import Spec
 
 _log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ _log = logging.getLogger(__name__)
 # the optimizer, other models and temporary buffers.
 _SHARE = 2 / 3
 _CAPACITY = 2048  # Of the cache that a copy must leave room for.
-_FLOAT = 4  # Activations and adapters are float32.
+_FLOAT = 4  # Activations are float32.
 
 
 class SamplingLayout(NamedTuple):
@@ -79,7 +78,7 @@ def mover(spec: Spec) -> Callable[[Weights], Weights]:
 
     def move(weights: Weights) -> Weights:
         return {
-            name: weight if is_adapter(name) or weight.ndim == 1 else weight.astype(spec.dtype)
+            name: weight if weight.ndim == 1 else weight.astype(loaded_dtype(spec, name))
             for name, weight in weights.items()
         }
 
@@ -126,8 +125,7 @@ def _sampling_bytes(spec: Spec) -> int:
 
 
 def _weight_bytes(spec: Spec) -> int:
-    size = jnp.dtype(spec.dtype).itemsize
-    return sum(_held(param) * (_FLOAT if is_adapter(name) else size) for name, param in layout(spec).items())
+    return sum(_held(param) * bytes_per_weight(spec, name) for name, param in layout(spec).items())
 
 
 def _held(x: Any) -> int:

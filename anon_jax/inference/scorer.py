@@ -12,6 +12,7 @@ from anon_jax.models import layers, sharding
 from anon_jax.models.cache import Update
 from anon_jax.models.decoder import Decoder, logits
 from anon_jax.models.model import Model
+from anon_jax.models.quantization import Matrix
 from anon_jax.models.spec import Spec
 from anon_jax.runtime import hosts, preemption
 from anon_jax.tokens import packing
@@ -41,7 +42,8 @@ def read(model: Model, rows: packing.Rows, temperature: float) -> tuple[jax.Arra
     decoder, spec = model.decoder(), model.spec
     hidden_RNW, _ = run_rows(decoder, rows)
     hidden_RNW = jnp.take_along_axis(hidden_RNW, jnp.maximum(rows.predictors, 0)[..., None], 1) / temperature
-    head_VW = sharding.constrain(decoder.head_VW, spec.mesh, "vocab")  # Gathered once for all the chunks.
+    # The head is gathered once for all the chunks.
+    head_VW = jax.tree.map(lambda x: sharding.constrain(x, spec.mesh, "vocab"), decoder.head_VW)
     normalizers = _log_normalizers(spec, hidden_RNW, head_VW, rows.predictors >= 0)
     hidden_REW = jnp.take_along_axis(hidden_RNW, rows.source[..., None], 1)
     chosen = layers.product("rew,rew->re", hidden_REW, head_VW[rows.target], spec.dtype)
@@ -50,9 +52,7 @@ def read(model: Model, rows: packing.Rows, temperature: float) -> tuple[jax.Arra
     ), hidden_REW * temperature
 
 
-def _log_normalizers(
-    spec: Spec, hidden_RNW: jax.Array, head_VW: jax.Array, needed_RN: jax.Array
-) -> jax.Array:
+def _log_normalizers(spec: Spec, hidden_RNW: jax.Array, head_VW: Matrix, needed_RN: jax.Array) -> jax.Array:
     """logsumexp over the vocabulary, a chunk at a time, skipping the chunks that hold no target."""
     rows, length = needed_RN.shape
     size = min(HEAD_CHUNK, length)
@@ -82,7 +82,7 @@ def _is_needed(needed_RN: jax.Array) -> jax.Array:
 _is_needed.def_vmap(lambda size, batched, needed_RN: (jnp.array(True), False))
 
 
-def _normalizer(spec: Spec, hidden_RNW: jax.Array, head_VW: jax.Array) -> jax.Array:
+def _normalizer(spec: Spec, hidden_RNW: jax.Array, head_VW: Matrix) -> jax.Array:
     return jax.nn.logsumexp(logits(spec, hidden_RNW, head_VW), -1)
 
 

@@ -17,6 +17,7 @@ from anon_jax.models.architecture import Layer
 from anon_jax.models.cache import Cache, KeyValues, Update, write
 from anon_jax.models.delta_net import DeltaNet
 from anon_jax.models.experts import Experts
+from anon_jax.models.quantization import Matrix
 from anon_jax.models.sharding import constrain
 from anon_jax.models.spec import Spec
 
@@ -124,11 +125,11 @@ def _block_runner(remat: bool, isolate: bool) -> Callable[..., tuple[jax.Array, 
 class Decoder(nnx.Module):
     def __init__(self, spec: Spec):
         self.spec, arch = spec, spec.arch
-        self.embed_tokens = layers.Embedding(arch.vocab, arch.width)
+        self.embed_tokens = layers.Embedding(arch.vocab, arch.width, spec.int8)
         self.layers = nnx.List(DecoderBlock(spec, layer) for layer in arch.layers)
         self.norm = spec.norm(arch.width)
         if not arch.tied:
-            self.lm_head = layers.Embedding(arch.vocab, arch.width)
+            self.lm_head = layers.Embedding(arch.vocab, arch.width, spec.int8)
 
     def __call__(
         self,
@@ -154,7 +155,7 @@ class Decoder(nnx.Module):
             near = positions_BT[..., None] - key_positions < layer.window if layer.window else True
             return AttentionView(jnp.cos(angles), jnp.sin(angles), visible_BTS & near, offset_B)
 
-        x = self.embed_tokens.weight[...][tokens_BT].astype(jnp.float32) * spec.arch.embedding_scale
+        x = self.embed_tokens(tokens_BT) * spec.arch.embedding_scale
         updates = []
         run = _block_runner(spec.remat, cache is None and sharding.on_cpu(spec.mesh))
         for index, (block, layer) in enumerate(zip(self.layers, spec.arch.layers, strict=True)):
@@ -163,14 +164,14 @@ class Decoder(nnx.Module):
         return self.norm(x) * spec.arch.logit_scale, updates
 
     @property
-    def head_VW(self) -> jax.Array:
-        return (self.embed_tokens if self.spec.arch.tied else self.lm_head).weight[...]
+    def head_VW(self) -> Matrix:
+        return (self.embed_tokens if self.spec.arch.tied else self.lm_head).matrix
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         return logits(self.spec, hidden, self.head_VW)
 
 
-def logits(spec: Spec, hidden: jax.Array, head_VW: jax.Array) -> jax.Array:
+def logits(spec: Spec, hidden: jax.Array, head_VW: Matrix) -> jax.Array:
     flat = layers.project(hidden, head_VW, spec.dtype)
     between = [None] * (hidden.ndim - 2)
     return constrain(flat.reshape(*hidden.shape[:-1], -1), spec.mesh, "batch", *between, "vocab")

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from anon_jax.models import layers
+from anon_jax.models import layers, quantization
 from anon_jax.models.architecture import ExpertShape
+from anon_jax.models.quantization import Matrix, Quantized
 from anon_jax.models.sharding import device_kind, platform, sharding
 from anon_jax.models.spec import Spec
 
@@ -24,6 +25,16 @@ class Stack(nnx.Module):
         self.gate_proj, self.up_proj, self.down_proj = (
             layers.weight((shape.count, out[0], in_[0]), None, out[1], in_[1])
             for out, in_ in ((inner, width), (inner, width), (width, inner))
+        )
+        self.gate_proj_scale = layers.scale_for(self.gate_proj) if spec.int8 else None
+        self.up_proj_scale = layers.scale_for(self.up_proj) if spec.int8 else None
+        self.down_proj_scale = layers.scale_for(self.down_proj) if spec.int8 else None
+
+    def matrices(self) -> tuple[Matrix, Matrix, Matrix]:
+        return (
+            layers.matrix(self.gate_proj, self.gate_proj_scale),
+            layers.matrix(self.up_proj, self.up_proj_scale),
+            layers.matrix(self.down_proj, self.down_proj_scale),
         )
 
 
@@ -39,37 +50,41 @@ class Experts(nnx.Module):
             shares /= shares.sum(-1, keepdims=True)
 
         # The compiler would sort the tokens of all devices together, so each device runs its own.
-        mesh, inner, stack = self.spec.mesh, ("mlp", self.shape.width), self.experts
+        mesh, inner = self.spec.mesh, ("mlp", self.shape.width)
         rows = sharding(mesh, ("batch", len(x))).spec
         up, down = sharding(mesh, None, inner).spec, sharding(mesh, None, None, inner).spec
 
-        def per_device(x: jax.Array, shares: jax.Array, chosen: jax.Array, *weights: jax.Array) -> jax.Array:
+        def per_device(x: jax.Array, shares: jax.Array, chosen: jax.Array, *weights: Matrix) -> jax.Array:
             outputs_TCW = self._run(x.reshape(-1, x.shape[-1]), chosen.ravel(), *weights)
             mixed = (outputs_TCW.reshape(*shares.shape, -1) * shares[..., None]).sum(-2)
             return jax.lax.psum(mixed, up[1]) if up[1] else mixed
 
-        specs = (rows, rows, rows, up, up, down)
+        specs = (rows, rows, rows, up, up, Quantized(down, jax.P()) if self.spec.int8 else down)
         run = jax.shard_map(per_device, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
-        return run(x, shares, chosen, stack.gate_proj[...], stack.up_proj[...], stack.down_proj[...])
+        return run(x, shares, chosen, *self.experts.matrices())
 
-    def _run(self, x_TW: jax.Array, chosen_N: jax.Array, *weights: jax.Array) -> jax.Array:
+    def _run(self, x_TW: jax.Array, chosen_N: jax.Array, *weights: Matrix) -> jax.Array:
         """Sorts a copy of each token to each of its experts. No token is dropped."""
         order, sizes_E = jnp.argsort(chosen_N), jnp.bincount(chosen_N, length=self.shape.count)
         apply = ragged if platform(device_kind(self.spec.mesh)) == "tpu" else in_blocks
         return apply(self.spec, x_TW[order // self.shape.chosen], sizes_E, *weights)[jnp.argsort(order)]
 
 
-def ragged(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: jax.Array) -> jax.Array:
-    def project(y: jax.Array, weight_EOI: jax.Array) -> jax.Array:
+def ragged(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: Matrix) -> jax.Array:
+    def product(y: jax.Array, weight_EOI: jax.Array) -> jax.Array:
         y, weight_EIO = y.astype(spec.dtype), weight_EOI.astype(spec.dtype).swapaxes(1, 2)
-        return layers.keep(
-            jax.lax.ragged_dot(y, weight_EIO, sizes_E, layers.precision(spec.dtype), jnp.float32)
-        )
+        return jax.lax.ragged_dot(y, weight_EIO, sizes_E, layers.precision(spec.dtype), jnp.float32)
+
+    def project(y: jax.Array, weight: Matrix) -> jax.Array:
+        if not isinstance(weight, Quantized):
+            return layers.keep(product(y, weight))
+        scale_NO = jnp.repeat(weight.scale, sizes_E, axis=0, total_repeat_length=len(y))
+        return layers.keep(quantization.multiply(product, y, weight.values) * scale_NO)
 
     return _mlp(spec, project, x_NW, *weights)
 
 
-def in_blocks(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: jax.Array) -> jax.Array:
+def in_blocks(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: Matrix) -> jax.Array:
     """Pads each expert's tokens to whole blocks. Off a TPU, `ragged_dot` may run all experts on all."""
     (N, W), E = x_NW.shape, len(sizes_E)
     size = -(-N // E)
@@ -89,6 +104,6 @@ def in_blocks(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: jax.Arr
     return jax.lax.map(run, (blocks, experts)).reshape(-1, W)[place_N]
 
 
-def _mlp(spec: Spec, project: Callable[..., jax.Array], x: jax.Array, *weights: jax.Array) -> jax.Array:
+def _mlp(spec: Spec, project: Callable[..., jax.Array], x: jax.Array, *weights: Matrix) -> jax.Array:
     gate, up, down = weights
     return project(layers.ACTIVATIONS[spec.arch.activation](project(x, gate)) * project(x, up), down)

@@ -9,17 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
 from anon_jax.errors import require, require_choice
-from anon_jax.models import attention, families, fingerprints, hf_files, peft_config, plain_tokenizer
+from anon_jax.models import (
+    attention,
+    families,
+    fingerprints,
+    hf_files,
+    peft_config,
+    plain_tokenizer,
+    quantization,
+)
 from anon_jax.models.architecture import NO_LORA, Architecture, Lora
-from anon_jax.models.model import Model, is_adapter, layout
+from anon_jax.models.model import Model, Weights, is_adapter, layout, loaded_dtype
 from anon_jax.models.sharding import AnyMesh, MeshShape
 from anon_jax.models.spec import Spec
-from anon_jax.runtime import storage
+from anon_jax.runtime import hosts, storage
 from anon_jax.tokens.chat import ChatTokenizer
 
 DTYPES = ("float32", "bfloat16")
@@ -166,26 +173,34 @@ def load(
     remat: bool = False,
     load_base: Callable[[str], Pretrained] | None = None,
     kernel: str = "auto",
+    int8: bool = False,
 ) -> Pretrained:
     """Loads each tensor straight into its shards. With a caching `load_base`, adapters share one base."""
     require_choice("dtype", dtype, DTYPES)
     stored = examine(source)
     chosen = attention.choose(kernel, mesh, dtype, stored.arch.head_dim)
-    spec = Spec(stored.arch, mesh, dtype, remat, stored.lora, chosen)
+    spec = Spec(stored.arch, mesh, dtype, remat, stored.lora, chosen, int8)
+    parameters = layout(spec)
 
     def read(name: str, index: Any) -> np.ndarray:
-        return _aligned(stored.tensors.read(name, index), jnp.dtype("float32" if stored.under else dtype))
+        return _aligned(stored.tensors.read(name, index), loaded_dtype(spec, name))
 
-    def place(name: str) -> jax.Array:
-        return jax.make_array_from_callback(
-            *layout(spec)[name], functools.partial(read, name)
-        ).block_until_ready()
+    def place(name: str) -> Weights:
+        if name + quantization.SCALE in parameters:  # A scale needs its whole row, which a shard may lack.
+            rounded = quantization.quantize(stored.tensors.read(name))
+            parts = {name: rounded.values, name + quantization.SCALE: rounded.scale}
+            placed = {key: hosts.put(part, parameters[key].sharding) for key, part in parts.items()}
+        else:
+            placed = {name: jax.make_array_from_callback(*parameters[name], functools.partial(read, name))}
+        return jax.block_until_ready(placed)
 
-    names = [name for name in layout(spec) if name in stored.tensors.shapes]
+    names = [name for name in parameters if name in stored.tensors.shapes]
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        weights = dict(zip(names, pool.map(place, names), strict=True))
+        weights = {name: weight for placed in pool.map(place, names) for name, weight in placed.items()}
     if not stored.under:
         return Pretrained(Model(weights, spec), stored.tokenizer(), stored.config, stored.name)
-    base = (load_base or (lambda name: load(name, mesh, dtype, remat, kernel=kernel)))(stored.under.name)
-    model = Model(base.model.merged().weights | weights, spec)
+    alike = functools.partial(load, mesh=mesh, dtype=dtype, remat=remat, kernel=kernel, int8=int8)
+    base = (load_base or alike)(stored.under.name)
+    frozen = base.model.merged()
+    model = Model(frozen.weights | weights, dataclasses.replace(spec, merged=frozen.spec.merged))
     return Pretrained(model, stored.tokenizer(), base.config, stored.under.name)

@@ -13,7 +13,9 @@ import numpy as np
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
 
+from anon_jax.models import quantization
 from anon_jax.models.architecture import Lora, Rope
+from anon_jax.models.quantization import Matrix, Quantized
 from anon_jax.models.sharding import Axis
 
 _FEW_ROWS = 64
@@ -34,41 +36,61 @@ def weight(shape: tuple[int, ...], *axes: Axis) -> Any:
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32), logical_axes=axes)
 
 
+def scale_for(param: Any) -> Any:
+    """The scales of an 8-bit matrix, sharded as its rows are."""
+    return weight(param.get_value().shape[:-1], *param.logical_axes[:-1])
+
+
+def matrix(param: Any, scale: Any) -> Matrix:
+    return param[...] if scale is None else Quantized(param[...], scale[...])
+
+
 def precision(dtype: str) -> jax.lax.Precision | None:
     """An accelerator would round float32 inputs."""
     return jax.lax.Precision.HIGHEST if dtype == "float32" else None
 
 
-def _product(spec: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
+def _product(spec: str, a: jax.Array, b: Matrix, dtype: str) -> jax.Array:
+    if isinstance(b, Quantized):
+        return _int8_product(spec, a, b, dtype)
     a, b = a.astype(dtype), b.astype(dtype)
     return jnp.einsum(spec, a, b, precision=precision(dtype), preferred_element_type=jnp.float32)
 
 
+def _int8_product(spec: str, a: jax.Array, b: Quantized, dtype: str) -> jax.Array:
+    """The scales go to whichever of `a` and the result has b's rows as its last axes."""
+    unscaled = functools.partial(_product, spec, dtype=dtype)
+    _, right, out = spec.replace("->", ",").split(",")
+    if right[-1] in out:
+        return quantization.multiply(unscaled, a * b.scale, b.values)
+    return quantization.multiply(unscaled, a, b.values) * b.scale
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 3))
-def product(spec: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
+def product(spec: str, a: jax.Array, b: Matrix, dtype: str) -> jax.Array:
     """An einsum of two arrays. JAX's own gradient would run in float32, the output's type."""
     return _product(spec, a, b, dtype)
 
 
-def _product_backward(spec: str, dtype: str, saved: Any, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _product_backward(spec: str, dtype: str, saved: Any, gradient: jax.Array) -> tuple[jax.Array, Any]:
     (a, b), (left, right, out) = saved, spec.replace("->", ",").split(",")
-    return (
-        _product(f"{out},{right}->{left}", gradient, b, dtype).astype(a.dtype),
-        _product(f"{out},{left}->{right}", gradient, a, dtype).astype(b.dtype),
-    )
+    for_a = _product(f"{out},{right}->{left}", gradient, b, dtype).astype(a.dtype)
+    if isinstance(b, Quantized):
+        return for_a, None
+    return for_a, _product(f"{out},{left}->{right}", gradient, a, dtype).astype(b.dtype)
 
 
 product.defvjp(lambda spec, a, b, dtype: (_product(spec, a, b, dtype), (a, b)), _product_backward)
 
 
-def project(x: jax.Array, weight_OI: jax.Array, dtype: str) -> jax.Array:
+def project(x: jax.Array, weight_OI: Matrix, dtype: str) -> jax.Array:
     """x W^T, for x of [B, I] or [B, T, I]. The result is flat, [B T, O]."""
 
-    def direct(x: jax.Array, weight: jax.Array) -> jax.Array:
+    def direct(x: jax.Array, weight: Matrix) -> jax.Array:
         return product("ti,oi->to", x, weight, dtype)
 
     # XLA's CPU kernels want other arrangements when there are few rows.
-    def doubled(x: jax.Array, weight: jax.Array) -> jax.Array:
+    def doubled(x: jax.Array, weight: Matrix) -> jax.Array:
         """Two bfloat16 rows run ten times faster than one."""
         return direct(jnp.tile(x, (2, 1)), weight)[:1]
 
@@ -80,7 +102,12 @@ def project(x: jax.Array, weight_OI: jax.Array, dtype: str) -> jax.Array:
     is_decoding = len(rows) <= len(x) * FEW_TOKENS  # Under DP-SGD's `vmap`, one short row stands for many.
     if dtype == "bfloat16" and len(rows) == 1:
         return jax.lax.platform_dependent(rows, weight_OI, cpu=doubled, default=direct)
-    if dtype == "float32" and 1 < len(rows) <= _FEW_ROWS and is_decoding:
+    if (
+        dtype == "float32"
+        and 1 < len(rows) <= _FEW_ROWS
+        and is_decoding
+        and not isinstance(weight_OI, Quantized)
+    ):
         return jax.lax.platform_dependent(rows, weight_OI, cpu=swapped, default=direct)
     return direct(rows, weight_OI)
 
@@ -88,16 +115,36 @@ def project(x: jax.Array, weight_OI: jax.Array, dtype: str) -> jax.Array:
 class Embedding(nnx.Module):
     """One vector for each token: the embedding, or the output head."""
 
-    def __init__(self, vocab: int, width: int):
+    def __init__(self, vocab: int, width: int, int8: bool = False):
         self.weight = weight((vocab, width), ("vocab", vocab), ("width", width))
+        self.weight_scale = scale_for(self.weight) if int8 else None
+
+    @property
+    def matrix(self) -> Matrix:
+        return matrix(self.weight, self.weight_scale)
+
+    def __call__(self, tokens: jax.Array) -> jax.Array:
+        return quantization.to_float32(self.matrix[tokens])
 
 
 class Linear(nnx.Module):
     def __init__(
-        self, shape: tuple[int, int], axes: tuple[Axis, Axis], *, bias: bool, lora: Lora, dtype: str
+        self,
+        shape: tuple[int, int],
+        axes: tuple[Axis, Axis],
+        *,
+        bias: bool,
+        lora: Lora,
+        dtype: str,
+        int8: bool = False,
+        merged_rank: int = 0,
     ):
-        self.dtype = dtype
+        self.dtype, self.merged_rank = dtype, merged_rank
         self.weight = weight(shape, *axes)
+        self.weight_scale = scale_for(self.weight) if int8 else None
+        if merged_rank:
+            self.merged_A = weight((merged_rank, shape[1]), None, axes[1])
+            self.merged_B = weight((shape[0], merged_rank), axes[0], None)
         self.bias = weight(shape[:1], axes[0]) if bias else None
         self.lora_scale = lora.alpha / lora.rank if lora.rank else 0.0
         if lora.rank:
@@ -105,14 +152,18 @@ class Linear(nnx.Module):
             self.lora_B = weight((shape[0], lora.rank), axes[0], None)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = project(x, self.weight[...], self.dtype)
+        y = project(x, matrix(self.weight, self.weight_scale), self.dtype)
+        if self.merged_rank:
+            y += self._low_rank(x, self.merged_A[...], self.merged_B[...], 1.0)
         if self.lora_scale:
-            rows = x.reshape(len(y), -1)
-            low = keep(product("ti,ri->tr", rows, self.lora_A[...], self.dtype) * self.lora_scale)
-            y += product("tr,or->to", low, self.lora_B[...], self.dtype)
+            y += self._low_rank(x, self.lora_A[...], self.lora_B[...], self.lora_scale)
         if self.bias is not None:
             y += self.bias[...]
         return keep(y).reshape(*x.shape[:-1], -1)
+
+    def _low_rank(self, x: jax.Array, a_RI: jax.Array, b_OR: jax.Array, scale: float) -> jax.Array:
+        low = keep(product("ti,ri->tr", x.reshape(-1, x.shape[-1]), a_RI, self.dtype) * scale)
+        return product("tr,or->to", low, b_OR, self.dtype)
 
 
 class RMSNorm(nnx.Module):

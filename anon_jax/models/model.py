@@ -10,8 +10,10 @@ import numpy as np
 from flax import nnx
 from jax.sharding import NamedSharding
 
+from anon_jax.errors import require
 from anon_jax.models.architecture import NO_LORA, Lora
 from anon_jax.models.decoder import Decoder
+from anon_jax.models.quantization import SCALE
 from anon_jax.models.sharding import weight_sharding
 from anon_jax.models.spec import Spec
 from anon_jax.runtime import hosts
@@ -46,6 +48,17 @@ def is_adapter(name: str) -> bool:
     return name.endswith((".lora_A", ".lora_B"))
 
 
+def loaded_dtype(spec: Spec, name: str) -> np.dtype:
+    if is_adapter(name) or name.endswith(SCALE):
+        return jnp.dtype("float32")
+    return jnp.dtype("int8" if name + SCALE in layout(spec) else spec.dtype)
+
+
+def bytes_per_weight(spec: Spec, name: str) -> int:
+    """Of an entry of `layout`, as it is loaded. An 8-bit matrix's scales are an entry of their own."""
+    return loaded_dtype(spec, name).itemsize
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Model:
@@ -62,6 +75,7 @@ class Model:
     def split(self) -> tuple[Weights, "Model"]:
         """The trainable weights (the adapter, or everything if there is none) and the frozen rest."""
         is_full = not self.spec.lora.rank
+        require(not (is_full and self.spec.int8), "8-bit weights are frozen; give LoRA a rank above 0")
         trainable = {k: w for k, w in self.weights.items() if is_full or is_adapter(k) or k.startswith(EXTRA)}
         return trainable, Model({k: w for k, w in self.weights.items() if k not in trainable}, self.spec)
 
@@ -90,8 +104,23 @@ class Model:
         return jax.device_put((base + lora.alpha / lora.rank * delta).astype(base.dtype), base.sharding)
 
     def merged(self) -> "Model":
+        """The same function, with the adapter among the frozen weights."""
         base = self.without_lora()
+        if self.spec.int8 and self.spec.lora.rank:
+            return self._with_frozen_adapter()
         return base.update({name: self.merged_weight(name) for name in base.weights})
+
+    def _with_frozen_adapter(self) -> "Model":
+        """Rounding to 8 bits again would lose a small update, so its factors join those merged before."""
+        lora, weights = self.spec.lora, self.without_lora().weights
+        spec = dataclasses.replace(self.spec, lora=NO_LORA, merged=(*self.spec.merged, lora))
+        for name in filter(is_adapter, layout(self.spec)):
+            joined, is_a = name.replace(".lora_", ".merged_"), name.endswith("A")
+            factor = self.weights[name] if is_a else lora.alpha / lora.rank * self.weights[name]
+            if joined in weights:
+                factor = jnp.concatenate([weights[joined], factor], axis=0 if is_a else 1)
+            weights[joined] = jax.device_put(factor.astype(spec.dtype), layout(spec)[joined].sharding)
+        return Model(weights, spec)
 
     def with_lora(self, lora: Lora, seed: int) -> "Model":
         """The same function, ready to train `lora`. An equal adapter is continued, and another merged."""
@@ -101,7 +130,7 @@ class Model:
         base = self.merged()
         if not lora.rank:
             return base
-        spec, rng = dataclasses.replace(self.spec, lora=lora), np.random.default_rng(seed)
+        spec, rng = dataclasses.replace(base.spec, lora=lora), np.random.default_rng(seed)
         adapter = {}
         for name, param in layout(spec).items():
             if is_adapter(name):  # As in PEFT: A is uniform within 1 / sqrt(inputs), and B is zero.

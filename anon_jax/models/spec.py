@@ -19,6 +19,8 @@ class Spec:
     remat: bool = False
     lora: Lora = NO_LORA
     attention: str = "plain"  # A name in `attention.KERNELS`.
+    int8: bool = False  # Whether the matrices are frozen in 8 bits.
+    merged: tuple[Lora, ...] = ()  # Earlier adapters of an 8-bit model; see `Model.merged`.
 
     @property
     def width(self) -> Side:
@@ -26,7 +28,15 @@ class Spec:
 
     def linear(self, name: str, out: Side, in_: Side, bias: bool = False) -> layers.Linear:
         lora = self.lora if name in self.lora.targets else NO_LORA
-        return layers.Linear((out[0], in_[0]), (out[1], in_[1]), bias=bias, lora=lora, dtype=self.dtype)
+        return layers.Linear(
+            (out[0], in_[0]),
+            (out[1], in_[1]),
+            bias=bias,
+            lora=lora,
+            dtype=self.dtype,
+            int8=self.int8 and name != "gate",  # A router is small, and rounding would change its choices.
+            merged_rank=sum(earlier.rank for earlier in self.merged if name in earlier.targets),
+        )
 
     def norm(self, width: int) -> layers.RMSNorm:
         return layers.RMSNorm(width, self.arch.norm_eps, self.arch.norm_offset)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from anon_jax.inference.scorer import HEAD_CHUNK
 from anon_jax.models import sharding
 from anon_jax.models.architecture import Layer
-from anon_jax.models.model import Parameter, is_adapter, layout
+from anon_jax.models.model import Parameter, bytes_per_weight, is_adapter, layout
 from anon_jax.models.spec import Spec
 
 _FLOAT = 4  # Activations, trained weights and their moments are float32.
@@ -19,12 +19,12 @@ def parameters(spec: Spec, which: Callable[[str], bool] = bool) -> int:
 
 
 def is_trained(spec: Spec, name: str) -> bool:
-    return is_adapter(name) or not spec.lora.rank
+    return is_adapter(name) or not (spec.lora.rank or spec.int8)
 
 
 def weights(spec: Spec) -> int:
     """The model as it was loaded. It stays, as the frozen part or as the reference."""
-    return sum(_held(param) * _size(spec, name) for name, param in layout(spec).items())
+    return sum(_held(param) * bytes_per_weight(spec, name) for name, param in layout(spec).items())
 
 
 def training_state(spec: Spec) -> int:
@@ -83,7 +83,9 @@ def traffic(spec: Spec, tokens: int, backward: bool) -> dict[str, float]:
     share = {axis: 1 - 1 / size for axis, size in spec.mesh.shape.items()}
     fsdp, parameters = spec.mesh.shape["fsdp"], layout(spec)
     whole = fsdp * sum(
-        _held(param) * _size(spec, name) for name, param in parameters.items() if _is_gathered(spec, name)
+        _held(param) * bytes_per_weight(spec, name)
+        for name, param in parameters.items()
+        if _is_gathered(spec, name)
     )
     gradient = backward * training_state(spec) / 5
     passes = 1 + backward * (1 + spec.remat)
@@ -97,10 +99,6 @@ def traffic(spec: Spec, tokens: int, backward: bool) -> dict[str, float]:
 
 def _held(param: Parameter) -> int:
     return math.prod(param.sharding.shard_shape(param.shape))
-
-
-def _size(spec: Spec, name: str) -> int:
-    return _FLOAT if is_adapter(name) else jnp.dtype(spec.dtype).itemsize
 
 
 def _part(spec: Spec, axis: str, size: int) -> int:
@@ -120,7 +118,9 @@ def _gathered(spec: Spec) -> int:
     for name, param in layout(spec).items():
         if spec.mesh.shape["fsdp"] > 1 and _is_gathered(spec, name):
             part = name.split(".")[1] if name.startswith("layers.") else "head"
-            parts[part] = parts.get(part, 0) + spec.mesh.shape["fsdp"] * _held(param) * _size(spec, name)
+            parts[part] = parts.get(part, 0) + spec.mesh.shape["fsdp"] * _held(param) * bytes_per_weight(
+                spec, name
+            )
     return sum(sorted(parts.values())[-2:])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from anon_jax.inference import decoding
 from anon_jax.inference.sampling import Sampling
 from anon_jax.models import cache, sharding
-from anon_jax.models.model import Model, layout
+from anon_jax.models.model import Model, layout, loaded_dtype
 from anon_jax.models.spec import Spec
 from anon_jax.tokens import packing
 from anon_jax.training import dpsgd, footprint, gradients, grpo, sft
@@ -51,7 +51,7 @@ def _model(spec: Spec) -> Model:
     weights: dict[str, Any] = {
         name: jax.ShapeDtypeStruct(
             param.shape,
-            "float32" if footprint.is_trained(spec, name) else spec.dtype,
+            "float32" if footprint.is_trained(spec, name) else loaded_dtype(spec, name),
             sharding=param.sharding,
         )
         for name, param in layout(spec).items()

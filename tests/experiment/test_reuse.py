@@ -99,6 +99,8 @@ def notes(folder):
         ({"sft.steps": 3}, ALL),
         ({"seed": 1}, ALL),
         ({"model.dtype": "bfloat16"}, ALL),
+        ({"model.int8": "all"}, ALL),
+        ({"model.int8": "others"}, []),
         ({"anonymizer.piece_words": 9}, ALL),
         ({"stages": "sft,export"}, ["export"]),
         ({"stages": "sft,grpo,export,evaluate"}, []),
@@ -113,6 +115,12 @@ def test_a_change_reruns_what_it_bears_on_and_going_back_reruns_nothing(train, t
     assert both >= set(first.values()) and len(both) == len(first) + len(rerun)
     assert train() == [] and notes(tmp_path).items() >= first.items()
     assert train(changes) == [] and set(notes(tmp_path).values()) == both
+
+
+def test_8_bits_for_other_models_rerun_only_the_stages_that_load_one(train):
+    other = {"evaluate.attackers": "smollm2-135m"}
+    train(other)
+    assert train(other | {"model.int8": "others"}) == ["evaluate"]
 
 
 def test_the_log_says_which_stages_run_again_and_why(train, caplog, monkeypatch):

@@ -19,7 +19,7 @@ from anon_jax.synthesis import generator
 @dataclasses.dataclass(frozen=True)
 class ExportStage(Export):
     def declare(self, earlier: Graph, name: str) -> Node:
-        ignored = ("seed", "anonymizer", "corpus")
+        ignored = ("seed", "anonymizer", "corpus", "model.int8")
         return Node(
             reads=(earlier.file(self.prompts, Use.OPEN, Product.PROMPTS),) if self.prompts else (),
             loads=(earlier.latest,),
