@@ -11,6 +11,8 @@ environment() {
       exit 1
     fi
     "$python" -m venv "$folder"
+    # The pip that comes with Python 3.11 takes more than twice as long to resolve.
+    "$folder/bin/pip" install --quiet -c "$root/constraints.txt" pip==26.3.1
   fi
   echo "Installing into $folder" >&2
   # Python compiles the few modules that are used on first import, which is faster than compiling them all.

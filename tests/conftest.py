@@ -1,5 +1,6 @@
 """Tests have four CPU devices, use one unless they name a mesh, and seek no accelerator or cluster."""
 
+import functools
 import gc
 import json
 import math
@@ -18,6 +19,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.pycache_prefix = os.environ.setdefault("PYTHONPYCACHEPREFIX", str(CACHE / "bytecode"))
 sys.dont_write_bytecode = False
 
+gc.set_threshold(50_000)  # As the command does: imports and tracing make many objects, and little garbage.
+
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "xla"))
 os.environ.update(
     JAX_PLATFORMS="cpu",
@@ -26,6 +29,8 @@ os.environ.update(
     # Most of the tests' time is spent compiling. These choose the quickest way to machine code.
     XLA_FLAGS="--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
     " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+    # Each worker has one core, and threads that spin while they wait would take the other's.
+    OMP_NUM_THREADS="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     TRANSFORMERS_VERBOSITY="error",
 )
@@ -65,6 +70,18 @@ def _one_device():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(MeshShape, "build", build)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _computed_once():
+    """Two slow functions of libraries, which the tests call thousands of times with the same arguments."""
+    import httpcore2
+    from dp_accounting.rdp import rdp_privacy_accountant
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in ((httpcore2, "default_ssl_context"), (rdp_privacy_accountant, "_compute_log_a")):
+            patch.setattr(module, name, functools.cache(getattr(module, name)))
         yield
 
 

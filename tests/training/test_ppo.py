@@ -1,3 +1,5 @@
+import shutil
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -42,20 +44,19 @@ def test_ppo_raises_the_reward_learns_values_and_resumes_exactly(llama, tmp_path
     settings = grpo.Grpo(algorithm="ppo", learning_rate=1e-2, beta=0.01, ppo=own, **sizes)
     source = grpo.batches(Mixture([PROMPTS]), Task(), policy, settings, seed=0)
 
-    def interrupted(step, model):
-        if step == 42:
-            raise KeyboardInterrupt
+    def copying(step, model):
+        if step == 42:  # What a crash here would leave.
+            shutil.copytree(tmp_path / "whole", tmp_path / "broken")
         return source(step, model)
 
     def train(batches, name):
         return loop.train(ppo.with_head(policy.model, 0.01), batches, settings, epath.Path(tmp_path / name))
 
-    trained = train(source, "whole")
+    trained = train(copying, "whole")
     first, second, *_, last = storage.read_lines(epath.Path(tmp_path / "whole/metrics.jsonl"))
     assert first["kl"] == pytest.approx(0, abs=1e-5) and first["ratio"] == pytest.approx(1)
     assert second["kl_weight"] == pytest.approx(0.01 * (1 - 0.2 * 16 / 64)) and last["kl_weight"] > 0.01
     assert last["reward"] > first["reward"] + 0.2 and last["value_loss"] < first["value_loss"] / 2
     assert trained.without_extras().weights.keys() == policy.model.weights.keys()
-    with pytest.raises(KeyboardInterrupt):
-        train(interrupted, "broken")
+    assert (tmp_path / "broken/checkpoints/40").exists()
     support.assert_trees_close(train(source, "broken").weights, trained.weights, tolerance=0)
