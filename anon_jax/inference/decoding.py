@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from anon_jax.inference.sampling import Sampling, categorical, greedy, tempered, truncate
-from anon_jax.models.cache import Cache, accept
+from anon_jax.models import sharding
+from anon_jax.models.cache import Cache, accept, overwrite
 from anon_jax.models.model import Model
 from anon_jax.tokens.chat import Tokens
 
@@ -51,6 +52,10 @@ class Slots(NamedTuple):
     def active(self) -> Any:
         return self.length < self.end
 
+    def most_active(self, replicas: int) -> Any:
+        """How many slots are active in the busiest replica."""
+        return self.active.reshape(replicas, -1).sum(1).max()
+
 
 def draft(tokens_S: jax.Array, length: jax.Array, count: int) -> jax.Array:
     """The tokens that followed the earlier place most like the present one.
@@ -78,7 +83,7 @@ def decode(
     stop_ids: Tokens,
     width: int,
 ) -> tuple[Cache, Slots]:
-    """Steps while more than `busy` slots are active, and every slot has room."""
+    """Steps while a replica has more than `busy` active slots, and every slot has room."""
     decoder = model.decoder()
     index, offset = jnp.arange(slots.tokens.shape[1]), jnp.arange(width)
     allowed: Any = True
@@ -108,11 +113,10 @@ def decode(
         foretold = (drawn[:, :-1] == drafts) & ~stops[:, :-1]
         count = jnp.minimum(1 + jnp.cumprod(foretold, 1).sum(1), slots.end - slots.length)
         stopped = (stops & (offset < count[:, None])).any(1)
-        append = jax.vmap(functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
         chosen = jnp.take_along_axis(log_probs, drawn[..., None], -1)[..., 0]
         slots = slots._replace(
-            tokens=append(slots.tokens, drawn, slots.length),
-            log_probs=append(slots.log_probs, chosen, slots.length),
+            tokens=overwrite(slots.tokens, drawn, slots.length, axis=1),
+            log_probs=overwrite(slots.log_probs, chosen, slots.length, axis=1),
             length=slots.length + count,
             end=jnp.where(stopped, slots.length + count, slots.end),
             passes=slots.passes + slots.active,
@@ -120,6 +124,8 @@ def decode(
         return [accept(model.spec, old, new, count) for old, new in zip(cache, updates, strict=True)], slots
 
     def goes_on(state: tuple[Cache, Slots]) -> jax.Array:
-        return (state[1].active.sum() > busy) & (state[1].length.max() + width <= len(index))
+        _, slots = state
+        most = slots.most_active(sharding.ways(model.spec.mesh, "batch"))
+        return (most > busy) & (slots.length.max() + width <= len(index))
 
     return jax.lax.while_loop(goes_on, step, (cache, slots))

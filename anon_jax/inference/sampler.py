@@ -2,10 +2,10 @@
 
 Prompts are computed on packed rows, where a shared instruction and a group's prompt stand once, and each
 sequence's keys are copied from there into its slot. The host is needed only to refill, and to resize.
+Each replica computes the prompts for its own slots, so keys never move between devices.
 """
 
 import collections
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -25,13 +25,12 @@ from anon_jax.tokens.chat import Tokens
 
 _MIN_CAPACITY = 128
 _FIRST_TOKENS = 48  # The room for a reply that a new cache has.
-_REFILL_SHARE = 8  # The loop returns to the host once one slot in this many has finished.
+_REFILL_SHARE = 8  # The loop returns to the host once each replica has one slot in this many free.
 _SHORT_ROW = 64  # Tokens. A lone sentence would otherwise wait mostly for padding.
 _PACKED_TOGETHER = 64  # Prompts, at least. Packing many at once fills rows better, and takes quadratic time.
+_MOST_READY = 2  # Microbatches whose keys are held for replicas that lag. The others then wait.
 
 _empty_cache = jax.jit(cache.empty, static_argnums=(0, 1, 2))
-_fill = jax.jit(cache.fill, static_argnums=0, donate_argnums=1)
-_resize = jax.jit(cache.resize, static_argnums=(0, 1))
 
 
 class Sample(NamedTuple):
@@ -46,8 +45,14 @@ class _Job(NamedTuple):
 
     prompt: int
     sample: int
-    keys: list[cache.Update]
     place: packing.Place
+
+
+class _Prefilled(NamedTuple):
+    """A microbatch of computed prompts."""
+
+    keys: list[cache.Update]
+    jobs: list[collections.deque[_Job]]  # Each replica's, that have not begun.
 
 
 def sample(
@@ -69,6 +74,7 @@ def sample(
     model = resharding.for_sampling(model, batching)
     key, results = jax.random.key(seed), {}
     mesh, room = model.spec.mesh, batching.draft + 1
+    replicas = sharding.ways(mesh, "batch")
     needs = [len(prompt) + limit + room for prompt, limit in zip(prompts, limits, strict=True)]
     most, _ = batching.slots(len(prompts) * samples, _MIN_CAPACITY, mesh)
     for capacity, wave in _waves(needs, few=2 * most):
@@ -76,22 +82,21 @@ def sample(
         # A step reads the whole cache, and most replies end far short of their limit, so it starts small.
         longest = max(len(prompts[i]) + min(limits[i], _FIRST_TOKENS) for i in wave)
         pool = _Pool(model, prompts, limits, banned, slots, capacity_for(longest + room))
-        jobs, waiting = _prefill(model, prompts, wave, samples, batching, slots), len(wave) * samples
+        coming, waiting = _prefill(model, prompts, wave, samples, batching, slots), len(wave) * samples
         # Long sequences end unevenly enough to pay for one more program, with half the slots.
         half, half_width = batching.slots(slots // 2, capacity, mesh)
         half = half if capacity > 2 * _MIN_CAPACITY and 2 < half < slots else 0
         while waiting or pool.slots.active.any():
             preemption.check()
-            waiting -= pool.admit(jobs)
-            if not waiting and pool.slots.active.sum() <= half:
+            waiting -= pool.admit(coming)
+            if not waiting and pool.slots.most_active(replicas) <= half // replicas:
                 slots, width, half = half, half_width, 0
             pool.resize(slots, room)
-            for index, number, drawn in pool.run(
-                key, slots - pool.refill if waiting else half, sampling, stop_ids, width
-            ):
+            busy = slots // replicas - pool.refill if waiting else half // replicas
+            for index, number, drawn in pool.run(key, busy, sampling, stop_ids, width):
                 results[index, number] = drawn
                 progress(1)
-        del pool, jobs  # Frees the cache before the next is made.
+        del pool, coming  # Frees the cache before the next is made.
     return [[results[index, number] for number in range(samples)] for index in range(len(prompts))]
 
 
@@ -119,18 +124,49 @@ def _waves(needs: Sequence[int], few: int) -> Iterator[tuple[int, list[int]]]:
 
 def _prefill(
     model: Model, prompts: Sequence[Tokens], wave: list[int], samples: int, batching: Batching, slots: int
-) -> Iterator[_Job]:
-    """Computes a microbatch of prompts only when a slot wants one of them."""
-    size = max(_PACKED_TOGETHER, 2 * slots)
+) -> Iterator[_Prefilled]:
+    """Computes a microbatch of prompts only when a slot wants one of them. Each replica packs its own."""
+    mesh, size = model.spec.mesh, max(_PACKED_TOGETHER, 2 * slots)
+    length = batching.length(mesh)
     if not batching.row_length and len(prompts) == 1 and len(prompts[0]) <= _SHORT_ROW:
-        batching = dataclasses.replace(batching, row_length=_SHORT_ROW * 2)  # Half a row is the shortest.
+        length = _SHORT_ROW * 2  # Half a row is the shortest.
+
+    def microbatches(share: dict[int, list[int]]) -> Iterator[tuple[packing.Rows, list[_Job]]]:
+        chosen = list(share)
+        packs = packing.pack([[packing.Example(prompts[i], ())] for i in chosen], length, batching.rows)
+        for packed in sorted(packs, key=lambda p: min(place.example for place in p.places)):
+            places = {chosen[place.example]: place for place in packed.places}
+            yield packed.rows, [_Job(i, number, place) for i, place in places.items() for number in share[i]]
+
     for start in range(0, len(wave), size):
-        chosen = wave[start : start + size]
-        microbatches = batching.pack([[packing.Example(prompts[i], ())] for i in chosen], model.spec.mesh)
-        for packed in sorted(microbatches, key=lambda p: min(place.example for place in p.places)):
-            keys = _key_values(model, sharding.shard_batch(packed.rows, model.spec.mesh))
-            for place in packed.places:
-                yield from (_Job(chosen[place.example], number, keys, place) for number in range(samples))
+        shares = _deal(wave[start : start + size], samples, sharding.ways(mesh, "batch"))
+        for parts in itertools.zip_longest(*map(microbatches, shares), fillvalue=(None, [])):
+            rows = sharding.shard_batch(_stacked([rows for rows, _ in parts]), mesh)
+            yield _Prefilled(_key_values(model, rows), [collections.deque(jobs) for _, jobs in parts])
+
+
+def _deal(prompts: list[int], samples: int, replicas: int) -> list[dict[int, list[int]]]:
+    """Each replica's prompts, with the samples that it draws of each.
+
+    All get as many sequences, both long and short. A prompt is computed on as few replicas as that allows.
+    """
+    order = [prompt for replica in range(replicas) for prompt in prompts[replica::replicas]]
+    shares: list[dict[int, list[int]]] = [{} for _ in range(replicas)]
+    for i, (prompt, number) in enumerate(itertools.product(order, range(samples))):
+        shares[i * replicas // (len(order) * samples)].setdefault(prompt, []).append(number)
+    return shares
+
+
+def _stacked(parts: Sequence[packing.Rows | None]) -> packing.Rows:
+    """The replicas' rows, padded to one length and without targets. A replica with none gets padding."""
+    count, length = max(part.tokens.shape for part in parts if part)
+    tokens, positions, end = np.zeros((3, len(parts) * count, length), np.int32)
+    end += np.arange(1, length + 1)  # Padding attends to itself.
+    for replica, part in enumerate(parts):
+        if part:
+            own = np.s_[replica * count : (replica + 1) * count, : part.tokens.shape[1]]
+            tokens[own], positions[own], end[own] = part.tokens, part.positions, part.end
+    return packing.Rows(tokens, positions, end, None, None, None, None, None)
 
 
 class _Pool:
@@ -147,55 +183,82 @@ class _Pool:
     ):
         self._model, self._prompts, self._limits, self._banned = model, prompts, limits, banned
         self._cache = _empty_cache(model.spec, slots, capacity)
-        self.refill = max(1, slots // _REFILL_SHARE)
+        self._replicas = sharding.ways(model.spec.mesh, "batch")
+        self._ready: list[_Prefilled] = []
+        self.refill = max(1, slots // self._replicas // _REFILL_SHARE)  # Of a replica's slots.
         self.slots = decoding.Slots.idle(slots, capacity, bool(banned))
 
-    def admit(self, jobs: Iterator[_Job]) -> int:
-        """Starts a job in each free slot, and returns how many it started."""
-        count, pairs = 0, zip(np.flatnonzero(~self.slots.active).tolist(), jobs, strict=False)
-        for _, together in itertools.groupby(pairs, lambda pair: id(pair[1].keys)):
-            while chunk := list(itertools.islice(together, self.refill)):
-                self._start(chunk)
-                count += len(chunk)
-        return count
+    def admit(self, coming: Iterator[_Prefilled]) -> int:
+        """Starts jobs in the free slots, and returns how many it started."""
+        before = self.slots.active.sum()
+        self._start_ready()
+        while not self.slots.active.all() and len(self._ready) < _MOST_READY:
+            if (prefilled := next(coming, None)) is None:
+                break
+            self._ready.append(prefilled)
+            self._start_ready()
+        return int(self.slots.active.sum() - before)
 
-    def _start(self, chunk: list[tuple[int, _Job]]) -> None:
-        slots, (size, capacity) = self.slots, self.slots.tokens.shape
-        where, (rows, counts) = np.full(self.refill, size), np.zeros((2, self.refill), int)
-        nodes = np.zeros((self.refill, capacity), int)
-        for i, (slot, job) in enumerate(chunk):
-            prompt = self._prompts[job.prompt]
-            slots.tokens[slot, : len(prompt)], slots.stream[slot] = prompt, (job.prompt, job.sample)
-            slots.length[slot], slots.end[slot] = len(prompt), len(prompt) + self._limits[job.prompt]
-            slots.passes[slot] = 0
-            if self._banned:
-                banned = self._banned[job.prompt][: decoding.MOST_BANNED]
-                slots.banned[slot] = (*banned, *[-1] * (decoding.MOST_BANNED - len(banned)))
-            where[i], rows[i], counts[i] = slot, job.place.row, len(prompt) - 1
-            nodes[i, : counts[i]] = job.place.nodes
-        self._cache = [
-            _paced(_fill(self._model.spec, entry, packed, where, rows, nodes, counts))
-            for entry, packed in zip(self._cache, job.keys, strict=True)
+    def _start_ready(self) -> None:
+        for prefilled in self._ready:
+            while any(taken := self._take(prefilled)):
+                self._start(taken, prefilled.keys)
+        self._ready = [prefilled for prefilled in self._ready if any(prefilled.jobs)]
+
+    def _take(self, prefilled: _Prefilled) -> list[dict[int, _Job]]:
+        """For each replica, its next few jobs, by the free slot that each will have."""
+        idle = ~self.slots.active.reshape(self._replicas, -1)
+        return [
+            {slot: jobs.popleft() for slot in np.flatnonzero(free)[: min(len(jobs), self.refill)].tolist()}
+            for free, jobs in zip(idle, prefilled.jobs, strict=True)
         ]
+
+    def _start(self, taken: list[dict[int, _Job]], keys: list[cache.Update]) -> None:
+        spec, (size, capacity) = self._model.spec, self.slots.tokens.shape
+        each, count = size // self._replicas, self.refill * self._replicas
+        where, (rows, lengths) = np.full(count, each, np.int32), np.zeros((2, count), np.int32)
+        nodes = np.zeros((count, capacity), np.int32)
+        for replica, jobs in enumerate(taken):
+            for i, (slot, job) in enumerate(jobs.items(), replica * self.refill):
+                self._assign(replica * each + slot, job)
+                where[i], rows[i], lengths[i] = slot, job.place.row, len(job.place.nodes)
+                nodes[i, : lengths[i]] = job.place.nodes
+        paths = sharding.shard_batch(cache.Paths(where, rows, nodes, lengths), spec.mesh)
+        self._cache = [
+            _paced(cache.fill(spec, entry, packed, paths))
+            for entry, packed in zip(self._cache, keys, strict=True)
+        ]
+
+    def _assign(self, slot: int, job: _Job) -> None:
+        slots, prompt = self.slots, self._prompts[job.prompt]
+        slots.tokens[slot, : len(prompt)], slots.stream[slot] = prompt, (job.prompt, job.sample)
+        slots.length[slot], slots.end[slot] = len(prompt), len(prompt) + self._limits[job.prompt]
+        slots.passes[slot] = 0
+        if self._banned:
+            banned = self._banned[job.prompt][: decoding.MOST_BANNED]
+            slots.banned[slot] = (*banned, *[-1] * (decoding.MOST_BANNED - len(banned)))
 
     def resize(self, size: int, room: int) -> None:
         """Drops idle slots beyond `size`, and doubles the capacity if a slot has less than `room` left."""
-        slots, (had, capacity) = self.slots, self.slots.tokens.shape
+        spec, slots, (had, capacity) = self._model.spec, self.slots, self.slots.tokens.shape
         idle = ~slots.active
         slots.length[idle] = slots.end[idle] = 1
         more = max(0, capacity_for(int(slots.length.max()) + room) - capacity)
         if more or size < had:
-            kept = np.argsort(idle, kind="stable")[:size]
-            slots = jax.tree.map(lambda x: x[kept], slots)
+            order = np.argsort(idle.reshape(self._replicas, -1), kind="stable").astype(np.int32)
+            own = order[:, : size // self._replicas]
+            kept = own + np.arange(0, had, had // self._replicas)[:, None]
+            slots = jax.tree.map(lambda x: x[kept.ravel()], slots)
             tokens, log_probs = (np.pad(x, [(0, 0), (0, more)]) for x in (slots.tokens, slots.log_probs))
             self.slots = slots._replace(tokens=tokens, log_probs=log_probs)
+            own = sharding.shard_batch(own.ravel(), spec.mesh)
             for layer, entry in enumerate(self._cache):  # One at a time, so that no second cache is held.
-                self._cache[layer] = _paced(_resize(self._model.spec, capacity + more, entry, kept))
+                self._cache[layer] = _paced(cache.resize(spec, capacity + more, entry, own))
 
     def run(
         self, key: jax.Array, busy: int, sampling: Sampling, stop_ids: Tokens, width: int
     ) -> Iterator[tuple[int, int, Sample]]:
-        """Decodes until at most `busy` slots are active. Yields each ended sample after its two indices."""
+        """Decodes until no replica has over `busy` active slots. Yields each ended sample, indices first."""
         model, was_active = self._model, self.slots.active
         slots = sharding.shard_batch(self.slots, model.spec.mesh)
         self._cache, slots = decoding.decode(model, self._cache, slots, key, busy, sampling, stop_ids, width)
@@ -212,7 +275,7 @@ class _Pool:
 
 @jax.jit
 def _key_values(model: Model, rows: packing.Rows) -> list[cache.Update]:
-    return scorer.run_rows(model.decoder(), rows)[1]
+    return [cache.pin(model.spec, update) for update in scorer.run_rows(model.decoder(), rows)[1]]
 
 
 def _paced(entry: cache.Entry) -> cache.Entry:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from anon_jax.inference import decoding
+from anon_jax.inference import decoding, resharding
 from anon_jax.inference.sampling import Sampling
 from anon_jax.models import cache, sharding
 from anon_jax.models.model import Model, layout, loaded_dtype
@@ -40,6 +40,11 @@ def decoding_loop(
     pinned = cache.shapes(spec, slots, capacity)
     state, key = _rows(decoding.Slots.idle(slots, capacity), spec), jax.eval_shape(lambda: jax.random.key(0))
     return _lower(decoding.decode, spec, _model(spec), pinned, state, key, 0, sampling, (0,), width)
+
+
+def reshard(spec: Spec, sampled: Spec) -> jax.stages.Lowered:
+    """The move of the weights from training's sharding to sampling's."""
+    return _lower(resharding.mover(sampled), spec, _model(spec).weights)
 
 
 def _lower(function: Any, spec: Spec, *arguments: Any) -> jax.stages.Lowered:
