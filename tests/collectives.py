@@ -32,7 +32,6 @@ def received(lowered):
         if kind != "collective-permute":
             n = _group_size(rest)
             size *= (n - 1) / n * {"all-reduce": 2, "reduce-scatter": n}.get(kind, 1)
-        if size > 1e5: print(kind, results[:80], size, rest[:150], file=sys.stderr)
         sizes.append(size)
     return sizes
 
@@ -68,10 +67,10 @@ def cache_programs(spec, slots=16, capacity=128):
         yield cache.resize.trace(spec, capacity, entry, indices(slots // 2))
 
 
-def measure(preset, layers, tensor):
-    """For some of a full-size model's layers."""
+def measure(preset, tensor):
+    """For a full-size model's first layer."""
     arch = families.architecture(presets.table()[preset].config)
-    arch = dataclasses.replace(arch, layers=tuple(arch.layers[i] for i in layers))
+    arch = dataclasses.replace(arch, layers=arch.layers[:1])
     spec = Spec(arch, sharding.MeshShape(1, 8, 1).build(), lora=Lora(16).within(arch))
     batching = Batching(sampling_tensor=tensor)
     layout = resharding.sampling_layout(spec, batching)

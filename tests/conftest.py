@@ -42,6 +42,7 @@ SLOW_FILES = """
     cli/test_evaluate cli/test_plan training/test_loop experiment/test_classifier_stages cli/test_main
     cli/test_export experiment/test_papers experiment/test_search experiment/test_task_recipes
     privacy/test_audit training/test_ppo training/test_footprint test_released
+    inference/test_resharding
 """
 
 

@@ -6,6 +6,8 @@ import re
 import pytest
 from jax._src.cudnn import fused_attention_stablehlo
 
+from anon_jax.inference import resharding
+from anon_jax.inference.batching import Batching
 from anon_jax.inference.sampling import Sampling
 from anon_jax.models import attention, devices, families, presets, sharding
 from anon_jax.models.architecture import Lora
@@ -82,9 +84,22 @@ def test_decoding_is_one_loop_that_donates_its_cache(slice_name):
 @pytest.mark.parametrize("name", FULL_SIZE)
 def test_full_size_steps_lower_for_a_pod(name, chips):
     spec = spec_for(presets.table()[name].config, f"v6e-{chips}", MeshShape(1, -1, 1))
-    steps = [lowering.training_step(spec, 1, 2048, settings) for settings in (None, grpo.Grpo())]
-    for text in map(checked, [*steps, lowering.decoding_loop(spec, 4 * chips, 1024, 8, Sampling(1.0))]):
-        assert f"mhlo.num_partitions = {chips}" in text
+    for settings in (None, grpo.Grpo()):
+        assert f"mhlo.num_partitions = {chips}" in checked(lowering.training_step(spec, 1, 2048, settings))
+
+
+@pytest.mark.parametrize(("name", "chips"), [("llama-3.1-8b", 256), ("qwen3.5-4b", 16)])
+def test_a_pod_decodes_with_no_weight_cut_over_replicas_and_no_scatter(name, chips):
+    stored = spec_for(presets.table()[name].config, f"v6e-{chips}", MeshShape(1, -1, 1))
+    spec = resharding.sampling_layout(stored, Batching()).spec
+    text = checked(lowering.decoding_loop(spec, 4 * chips, 1024, 8, Sampling(1.0)))
+    tensor = 2 if name == "llama-3.1-8b" else 1
+    assert f'<["data"={chips // tensor}, "fsdp"=1, "tensor"={tensor}]>' in text
+    weights = re.findall(r"%arg\d+: tensor<\S+> \{(.*)", text.replace(", %arg", "\n%arg"))[
+        : len(layout(spec))
+    ]
+    assert all("sdy.sharding" in weight and '"data"' not in weight for weight in weights)
+    assert not re.search(r"stablehlo\.(scatter|all_gather|all_to_all)", text)
 
 
 def test_experts_lower_for_a_pod():

@@ -5,7 +5,7 @@ Draws are kept for as long as the draft foretold them, and so is the first that 
 key is made from the seed, the prompt's index, the sample's index and the position. So a draft, like the rest
 of the batch, decides how soon a token comes and, rounding aside, never which.
 
-Shapes: B slots, T tokens a slot a step, S tokens that a slot can hold.
+Shapes: B slots, T tokens a slot a step, S tokens that a slot can hold, V vocabulary.
 """
 
 import functools
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 
 from anon_jax.inference.sampling import Sampling, categorical, greedy, tempered, truncate
 from anon_jax.models import sharding
@@ -68,8 +69,28 @@ def draft(tokens_S: jax.Array, length: jax.Array, count: int) -> jax.Array:
     return tokens_S[(same * 0.5**back).sum(0).argmax() + jnp.arange(count)]
 
 
-def _without(log_probs: jax.Array, allowed: Any) -> jax.Array:
-    return jax.nn.log_softmax(jnp.where(allowed, log_probs, -jnp.inf))
+def _draw(
+    sampling: Sampling,
+    key: jax.Array,
+    logits_BTV: jax.Array,
+    allowed_B1V: jax.Array | None,
+    stream_B2: jax.Array,
+    positions_BT: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """A token after each position, and its log-probability before bans and truncation."""
+
+    def one(log_probs: jax.Array, stream: jax.Array, position: jax.Array) -> jax.Array:
+        if sampling.temperature == 0:
+            return greedy(log_probs)
+        own = functools.reduce(jax.random.fold_in, (stream[0], stream[1], position), key)
+        weights = jnp.exp(truncate(log_probs, sampling))
+        return categorical(weights, jax.random.uniform(own, (2,)))
+
+    choices = log_probs = tempered(logits_BTV, sampling)
+    if allowed_B1V is not None:
+        choices = jax.nn.log_softmax(jnp.where(allowed_B1V, log_probs, -jnp.inf))
+    drawn = jax.vmap(jax.vmap(one, (0, None, 0)))(choices, stream_B2, positions_BT)
+    return drawn, jnp.take_along_axis(log_probs, drawn[..., None], -1)[..., 0]
 
 
 @functools.partial(jax.jit, static_argnames=("sampling", "stop_ids", "width"), donate_argnames="cache")
@@ -86,17 +107,20 @@ def decode(
     """Steps while a replica has more than `busy` active slots, and every slot has room."""
     decoder = model.decoder()
     index, offset = jnp.arange(slots.tokens.shape[1]), jnp.arange(width)
-    allowed: Any = True
+    allowed = None
     if slots.banned is not None:
         every = jnp.ones(model.spec.arch.vocab + 1, bool)  # The last place takes the padding.
         allowed = jax.vmap(lambda banned: every.at[banned].set(False))(slots.banned)[:, None, :-1]
 
-    def draw(log_probs: jax.Array, stream: jax.Array, position: jax.Array) -> jax.Array:
-        if sampling.temperature == 0:
-            return greedy(log_probs)
-        own = functools.reduce(jax.random.fold_in, (stream[0], stream[1], position), key)
-        weights = jnp.exp(truncate(log_probs, sampling))
-        return categorical(weights, jax.random.uniform(own, (2,)))
+    # Each replica draws for its own slots. For top-k, the compiler would gather the logits of all.
+    own = PartitionSpec(sharding.RULES["batch"])
+    draw = jax.shard_map(
+        functools.partial(_draw, sampling),
+        mesh=model.spec.mesh,
+        in_specs=(PartitionSpec(), own, own, own, own),
+        out_specs=own,
+        check_vma=False,
+    )
 
     def step(state: tuple[Cache, Slots]) -> tuple[Cache, Slots]:
         cache, slots = state
@@ -105,15 +129,12 @@ def decode(
         inputs = jnp.concatenate([jnp.take_along_axis(slots.tokens, last[:, None], 1), drafts], 1)
         positions = last[:, None] + offset
         hidden, updates = decoder(inputs, positions, index <= positions[..., None], cache, last)
-        log_probs = tempered(decoder.logits(hidden), sampling)
-        choices = log_probs if slots.banned is None else _without(log_probs, allowed)
-        drawn = jax.vmap(jax.vmap(draw, (0, None, 0)))(choices, slots.stream, positions)
+        drawn, chosen = draw(key, decoder.logits(hidden), allowed, slots.stream, positions)
 
         stops = jnp.isin(drawn, jnp.array(stop_ids, int))
         foretold = (drawn[:, :-1] == drafts) & ~stops[:, :-1]
         count = jnp.minimum(1 + jnp.cumprod(foretold, 1).sum(1), slots.end - slots.length)
         stopped = (stops & (offset < count[:, None])).any(1)
-        chosen = jnp.take_along_axis(log_probs, drawn[..., None], -1)[..., 0]
         slots = slots._replace(
             tokens=overwrite(slots.tokens, drawn, slots.length, axis=1),
             log_probs=overwrite(slots.log_probs, chosen, slots.length, axis=1),

@@ -3,6 +3,7 @@
 The devices are regrouped into replicas, each with a whole copy of the weights, tensor-parallel within it.
 """
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -14,7 +15,9 @@ import jax
 
 from anon_jax.inference.batching import IN_PLACE, Batching
 from anon_jax.models import cache, devices, sharding
+from anon_jax.models.architecture import Layer
 from anon_jax.models.model import Model, Weights, bytes_per_weight, layout, loaded_dtype
+from anon_jax.models.sharding import MeshShape
 from anon_jax.models.spec import Spec
 
 _log = logging.getLogger(__name__)
@@ -57,11 +60,12 @@ def step_traffic(spec: Spec, tokens: int) -> int:
     """Bytes that a device receives in a decoding step that feeds its replica `tokens`.
 
     Over n devices, gathering B bytes moves B (n - 1) / n, and an all-reduce twice that. Tensor parallelism
-    sums the embedding and each layer's two outputs, and gathers the logits.
+    sums the embedding and each layer's two outputs, and gathers the logits and a delta net's channels.
     """
     arch, (_, fsdp, tensor) = spec.arch, spec.mesh.shape.values()
     sums = 1 + 2 * len(arch.layers)
-    activations = _FLOAT * tokens * (2 * sums * arch.width + arch.vocab)
+    gathered = arch.vocab + sum(layer.delta.channels for layer in arch.layers if layer.delta)
+    activations = _FLOAT * tokens * (2 * sums * arch.width + gathered)
     return _weight_bytes(spec) * (fsdp - 1) + activations * (tensor - 1) // tensor
 
 
@@ -69,45 +73,53 @@ def for_sampling(model: Model, batching: Batching) -> Model:
     spec = _choose(model.spec, batching.sampling_tensor)
     if spec == model.spec:
         return model
-    return Model(mover(spec)({name: model.weights[name] for name in layout(spec)}), spec)
+    return Model(mover(model.spec, spec)({name: model.weights[name] for name in layout(spec)}), spec)
 
 
 @functools.cache
-def mover(spec: Spec) -> Callable[[Weights], Weights]:
-    """Copies weights to `spec`'s sharding. Trained matrices are float32, and travel in the model's type."""
+def mover(stored: Spec, sampled: Spec) -> Callable[[Weights], Weights]:
+    """Copies weights from one sharding to the other. Trained float32 matrices take the model's type.
+
+    Devices first trade shards within each replica, and then gather. Asked for both at once, the compiler
+    would gather every matrix whole.
+    """
+    data = math.gcd(stored.mesh.shape["data"], sampled.mesh.shape["data"])
+    traded = _on(stored, MeshShape(data, -1, sampled.mesh.shape["tensor"]))
 
     def move(weights: Weights) -> Weights:
-        return {
-            name: weight if weight.ndim == 1 else weight.astype(loaded_dtype(spec, name))
+        cast = {
+            name: weight if weight.ndim == 1 else weight.astype(loaded_dtype(sampled, name))
             for name, weight in weights.items()
         }
+        return Model(cast, traded).constrain(cast)
 
-    return jax.jit(move, out_shardings={name: param.sharding for name, param in layout(spec).items()})
+    return jax.jit(move, out_shardings={name: param.sharding for name, param in layout(sampled).items()})
 
 
 @functools.cache
 def _choose(spec: Spec, tensor: int) -> Spec:
     """Left to itself, the smallest replicas that fit. An axis that does not divide is counted whole."""
-
-    def regrouped(size: int) -> Spec:
-        return dataclasses.replace(spec, mesh=sharding.in_replicas(spec.mesh, size))
-
     if tensor == IN_PLACE:
         return spec
     if tensor:
         Batching(sampling_tensor=tensor).check(spec.mesh)
-        return regrouped(tensor)
+        return _on(spec, MeshShape(tensor=tensor))
     if spec.mesh.shape["fsdp"] == 1:
         return spec
     room = _SHARE * (_memory(spec.mesh) - _weight_bytes(spec))
-    for size in range(1, spec.mesh.size + 1):
-        if spec.mesh.size % size == 0 and _sampling_bytes(regrouped(size)) <= room:
-            return regrouped(size)
+    for size in (size for size in range(1, spec.mesh.size + 1) if spec.mesh.size % size == 0):
+        candidate = _on(spec, MeshShape(tensor=size))
+        if _weight_bytes(candidate) + _cache_bytes(candidate) <= room:
+            return candidate
     _log.warning(
         "A copy of the weights does not fit, so every decoding step gathers them all. To sample faster, use"
         " more devices, or mesh.tensor in place of mesh.fsdp."
     )
     return spec
+
+
+def _on(spec: Spec, shape: MeshShape) -> Spec:
+    return dataclasses.replace(spec, mesh=sharding.reshaped(spec.mesh, shape))
 
 
 def _memory(mesh: sharding.AnyMesh) -> float:
@@ -118,12 +130,27 @@ def _memory(mesh: sharding.AnyMesh) -> float:
     return device.memory if device else jax.local_devices()[0].memory_stats()["bytes_limit"]
 
 
-def _sampling_bytes(spec: Spec) -> int:
+def _by_kind_of_layer(size: Callable[[Spec], int]) -> Callable[[Spec], int]:
+    """Adds up a size from one layer of each kind. A deep model takes long to lay out on each mesh."""
+
+    def total(spec: Spec) -> int:
+        def with_only(*layers: Layer) -> int:
+            return size(dataclasses.replace(spec, arch=dataclasses.replace(spec.arch, layers=layers)))
+
+        bare, counts = with_only(), collections.Counter(spec.arch.layers)
+        return bare + sum(count * (with_only(layer) - bare) for layer, count in counts.items())
+
+    return total
+
+
+@_by_kind_of_layer
+def _cache_bytes(spec: Spec) -> int:
     slots, _ = Batching().slots(2**31, _CAPACITY, spec.mesh)
     arrays = jax.tree.leaves(cache.shapes(spec, slots, _CAPACITY))
-    return _weight_bytes(spec) + sum(_held(x) * x.dtype.itemsize for x in arrays)
+    return sum(_held(x) * x.dtype.itemsize for x in arrays)
 
 
+@_by_kind_of_layer
 def _weight_bytes(spec: Spec) -> int:
     return sum(_held(param) * bytes_per_weight(spec, name) for name, param in layout(spec).items())
 

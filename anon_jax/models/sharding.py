@@ -67,9 +67,9 @@ class MeshShape:
         return AbstractMesh(self.sizes(devices), AXES, (AxisType.Auto,) * 3, abstract_device=device)
 
 
-def in_replicas(mesh: AnyMesh, tensor: int) -> AnyMesh:
-    """The same devices without FSDP. They keep their order, so that a replica's are neighbours."""
-    shape = MeshShape(tensor=tensor).sizes(mesh.size)
+def reshaped(mesh: AnyMesh, to: MeshShape) -> AnyMesh:
+    """The same devices in the same order, so that one program can move arrays between the two meshes."""
+    shape = to.sizes(mesh.size)
     if isinstance(mesh, AbstractMesh):
         return AbstractMesh(shape, AXES, mesh.axis_types, abstract_device=mesh.abstract_device)
     return Mesh(mesh.devices.reshape(shape), AXES, mesh.axis_types)

@@ -72,7 +72,7 @@ def sampling(spec: Spec, slots: int, capacity: int, width: int, prompt_tokens: i
                 * arch.head_dim
                 * (slots * capacity + prompt_tokens)
             )
-    return total + 3 * _FLOAT * slots * width * _part(spec, "vocab", arch.vocab) + _gathered(spec)
+    return total + 3 * _FLOAT * slots * width * arch.vocab + _gathered(spec)
 
 
 def traffic(spec: Spec, tokens: int, backward: bool) -> dict[str, float]:

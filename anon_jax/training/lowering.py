@@ -44,7 +44,7 @@ def decoding_loop(
 
 def reshard(spec: Spec, sampled: Spec) -> jax.stages.Lowered:
     """The move of the weights from training's sharding to sampling's."""
-    return _lower(resharding.mover(sampled), spec, _model(spec).weights)
+    return _lower(resharding.mover(spec, sampled), spec, _model(spec).weights)
 
 
 def _lower(function: Any, spec: Spec, *arguments: Any) -> jax.stages.Lowered:

@@ -15,20 +15,25 @@ BATCHING = Batching(row_length=32)
 EXAMPLES = [example for group in support.random_groups(0, groups=5, size=2) for example in group]
 
 
-def results(model):
+def gradients(model):
     gradient, metrics = mean_gradient(model, [sft.term(EXAMPLES, model, BATCHING)])
+    return gradient | metrics
+
+
+def samples(model):
     prompts = [example.prompt for example in EXAMPLES[::2]]
     drawn = sampler.sample(model, prompts, [6] * 5, sampler.Sampling(1.0), (0,), BATCHING, samples=2)
-    return gradient | metrics, [sample.tokens for group in drawn for sample in group]
+    return [sample.tokens for group in drawn for sample in group]
 
 
 @pytest.mark.parametrize(("shape", "lora"), [((4, 1, 1), True), ((1, 2, 2), False), ((1, 1, 4), True)])
 def test_four_devices_equal_one(llama, shape, lora):
     """Five prompts do not divide over the devices, nor do two key-value heads over four."""
     models = [support.load(llama, on).model for on in (support.mesh(), support.mesh(*shape))]
-    one, four = (results(support.with_random_lora(model) if lora else model) for model in models)
-    support.assert_trees_close(four[0], one[0])
-    assert four[1] == one[1]
+    one, four = (support.with_random_lora(model) if lora else model for model in models)
+    support.assert_trees_close(gradients(four), gradients(one))
+    if four.spec.mesh.shape["fsdp"] == 1:  # `test_resharding` samples from FSDP.
+        assert samples(four) == samples(one)
 
 
 def test_weights_and_gradients_are_cut_into_shards(llama):
