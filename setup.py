@@ -71,6 +71,7 @@ setup(
         "search": ["gepa>=0.1.4,<0.2"],
         "mipro": ["dspy>=3.5,<4", "optuna"],
         "gcs": ["gcsfs", "google-cloud-storage"],
+        "gguf": ["gguf>=0.19,<1"],
         # PyTorch, PEFT, TRL and Opacus are the tests' oracles. Nothing needs them at run time.
         "test": [
             "pytest>=8",
@@ -82,6 +83,7 @@ setup(
             "gepa>=0.1.4,<0.2",
             "dspy>=3.5,<4",
             "optuna",
+            "gguf>=0.19,<1",
             "opacus>=1.6,<1.7",
             "peft>=0.22,<0.23",
             "trl>=1.20,<1.21",

@@ -37,6 +37,7 @@ class PlainTokenizer:
         self._folder, self._backend = folder, backend(folder)
         # transformers sets this too, whatever the file says.
         self._backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        self.backend_tokenizer = self._backend
         self.added_tokens_decoder = self._backend.get_added_tokens_decoder()
         self.convert_tokens_to_ids = self._backend.token_to_id
         self.bos_token_id, self.eos_token_id, self.pad_token_id = (

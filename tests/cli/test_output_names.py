@@ -8,7 +8,7 @@ from anon_jax.files import user_files
 @pytest.mark.parametrize(
     ("line", "name", "advice"),
     [
-        ("export --model=./gone --output", "m.gguf", "leave out .gguf"),
+        ("export --model=./gone --output", "m.onnx", "leave out .onnx"),
         ("export --model=./gone --output", "m.SafeTensors", "folder"),
         ("export --model=./gone --output", "m.tar.gz", "folder"),
         ("evaluate --model=./gone --output", "x.csv", "name it .json"),

@@ -1,1 +1,1 @@
-"""A run's model as a Hugging Face folder."""
+"""A run's model as a Hugging Face folder or a GGUF file."""

@@ -25,36 +25,55 @@ tags: [anon_jax]
 
 Exported by anon_jax. The licences of the base model and of the training data apply to it.
 """
-_USAGE = """
+_ANONYMIZER = """
 It rewrites a text so that less can be inferred about its author. That reduces risk and guarantees nothing.
-
+"""
+_USAGE = """
     anon-jax anonymize --model=THIS_FOLDER --input=notes.txt --output=anonymized.txt
 
 Elsewhere, decode greedily, with the `instruction` in `anonymizer.json` as the system message and the text
 as the user's. Give it about `piece_words` words at a time, or the whole text if that is 0. If the chat
-template can think, pass it `enable_thinking=False`. If `method` there is not `rewrite`, the model was
-trained to be shown its own attack, which only `anon-jax` does.
+template can think, pass it `enable_thinking=False`.
 """
+_GGUF_USAGE = """
+Send the text as the user's message, with no system message: the chat template holds the instruction. Give it
+about `piece_words` words at a time (see `anonymizer.json`), or the whole text if that is 0. Nothing masks
+identifiers or checks a reply, as `anon-jax anonymize` does.
+"""
+_SHOWN_ATTACK = "\nIt was trained to be shown its own attack, which only `anon-jax` does.\n"
+_METHODS = {
+    "generalize": "\nIt changes only the words in braces, and finds none itself: `I teach in {Porto}.`\n",
+    "feedback": _SHOWN_ATTACK,
+    "refine": _SHOWN_ATTACK,
+}
 _GENERATOR = """
 It writes synthetic text. Its prompt and its distribution of features are in `generator.json`.
-
+"""
+_GENERATOR_USAGE = """
     anon-jax synthesize --model=THIS_FOLDER --count=1000 --output=synthetic.jsonl
+"""
+_GGUF_FILES = """
+A JSON file named here lies beside the model as `NAME.gguf.FILE.json`, and in its metadata as `anon_jax.FILE`.
 """
 _UNPROTECTED = "It was trained without differential privacy, so its weights can reveal its training text."
 
 
-def render(stored: StoredModel, folder: Path, name: str, adapter: bool) -> str:
-    """`folder` is the export."""
+def render(stored: StoredModel, folder: Path, name: str, library: str) -> str:
+    """`folder` holds the export's prompt and statement. `library` is transformers, peft or gguf."""
     base, stages = _training(stored)
     text = _HEAD.format(
-        library="peft" if adapter else "transformers",
+        library=library,
         base_line="" if hf_files.is_folder(base) or "/" not in base else f"base_model: {base}\n",
         name=name,
     )
+    is_generator, is_gguf = (stored.folder / generator.FILE_NAME).exists(), library == "gguf"
     if (folder / rewriter.FILE_NAME).exists():
-        text += _USAGE
-    if is_generator := (stored.folder / generator.FILE_NAME).exists():
-        text += _GENERATOR
+        text += _ANONYMIZER + (_GGUF_USAGE if is_gguf else _USAGE)
+        text += _METHODS.get(rewriter.PromptTemplate.load(folder).method, "")
+    if is_generator:
+        text += _GENERATOR + ("" if is_gguf else _GENERATOR_USAGE)
+    if is_gguf:
+        text += _GGUF_FILES
     if found := Statement.load(folder):
         outside = "".join(f"\n- {item}" for item in OUTSIDE)
         text += f"\n## Privacy\n\n{found.sentence()}\n"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from pathlib import Path
 
 import huggingface_hub.utils
 
@@ -54,18 +55,9 @@ class Export:
             else:
                 tensors = ((key, stored.merged_weight(key)) for key in hf_import.shapes(stored.arch))
                 hf_export.write_model(folder, tensors, config, tokenizer, dtype, int(self.shard_gb * 1e9))
-            if searched or (stored.folder / rewriter.FILE_NAME).exists():
-                (searched or rewriter.PromptTemplate.load(stored.folder)).save(folder)
-            for carried in (generator.FILE_NAME, statement.FILE_NAME):
-                if (stored.folder / carried).exists():
-                    shutil.copyfile(stored.folder / carried, folder / carried)
-            if searched and (found := statement.Statement.load(folder)):
-                dataclasses.replace(
-                    found, void=(*found.void, "its prompt was searched for without privacy")
-                ).save(folder)
-            (folder / "README.md").write_text(
-                card.render(stored, folder, target.name, self.adapter), encoding="utf-8"
-            )
+            carry(stored, searched, folder)
+            text = card.render(stored, folder, target.name, "peft" if self.adapter else "transformers")
+            (folder / "README.md").write_text(text, encoding="utf-8")
         workdir.pin_base(target)
 
     def _own_dtype(self, name: str, stored: hf_import.StoredModel) -> str:
@@ -74,6 +66,26 @@ class Export:
         if (run := workdir.Workdir(name)).exists():
             return run.read()["config"]["model"]["dtype"]
         return stored.root.tensors.read("embed_tokens.weight", (slice(1), slice(1))).dtype.name
+
+
+def own_prompt(
+    stored: hf_import.StoredModel, searched: rewriter.PromptTemplate | None
+) -> rewriter.PromptTemplate | None:
+    if searched or not (stored.folder / rewriter.FILE_NAME).exists():
+        return searched
+    return rewriter.PromptTemplate.load(stored.folder)
+
+
+def carry(stored: hf_import.StoredModel, searched: rewriter.PromptTemplate | None, folder: Path) -> None:
+    """Puts the model's prompt and its privacy statement in `folder`. A searched prompt voids the claim."""
+    if template := own_prompt(stored, searched):
+        template.save(folder)
+    for carried in (generator.FILE_NAME, statement.FILE_NAME):
+        if (stored.folder / carried).exists():
+            shutil.copyfile(stored.folder / carried, folder / carried)
+    if searched and (found := statement.Statement.load(folder)):
+        void = (*found.void, "its prompt was searched for without privacy")
+        dataclasses.replace(found, void=void).save(folder)
 
 
 def check_push(name: str, repository: str, adapter: bool) -> None:
