@@ -31,9 +31,9 @@ SETTINGS = [(1, f"{_LOOKUP} 8"), (8, f"{_LOOKUP} 4"), (32, f"{_LOOKUP} 4"), (8, 
 
 
 def load_sentences() -> list[Text]:
-    """Distinct ones, the held-out ones first."""
+    """Distinct ones. Too few are held out, so the rewriter was trained on most."""
     tokenizer, template = loading.examine(REWRITER).tokenizer(), loading.template_of(REWRITER)
-    splits = ("test", "validation", "train")
+    splits = ("validation", "train")
     texts = dict.fromkeys(r.text for split in splits for r in sources.load("builtin_drafts", split))
     return [Text(template.prompt(t), "", rewriter.reply_room(len(tokenizer.encode(t)))) for t in texts]
 
