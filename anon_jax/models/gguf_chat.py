@@ -69,7 +69,7 @@ def chat_format(tokenizer: ChatTokenizer, instruction: Sequence[Message] = ()) -
 
 def _read_format(tokenizer: ChatTokenizer, instruction: Sequence[Message]) -> ChatFormat:
     hf = tokenizer.hf
-    added = hf.decode(hf.encode(""))  # A first token, which llama.cpp adds by itself.
+    added = hf.decode(hf.encode(""), clean_up_tokenization_spaces=False)  # llama.cpp adds this by itself.
 
     def around(*roles: str, first: Sequence[Message] = (), prompting: bool = False) -> list[str]:
         turns = [*first, *({"role": role, "content": _SLOT} for role in roles)]
