@@ -3,6 +3,8 @@
 import dataclasses
 import re
 
+import jax
+import jax.numpy as jnp
 import pytest
 from jax._src.cudnn import fused_attention_stablehlo
 
@@ -60,6 +62,14 @@ def test_the_train_step_is_fused_and_donates_its_sums(slice_name, settings):
     assert donated(text) == sum(map(is_adapter, layout(spec)))
 
 
+def test_cudnn_computes_no_gradient_for_the_mask(monkeypatch):
+    monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 91000)
+    x, visible = jnp.zeros((1, 2, 128, 64), "bfloat16"), jnp.ones((1, 128, 128), bool)
+    program = jax.make_jaxpr(jax.grad(lambda q: attention.cudnn(q, x, x, visible).sum()))(x)
+    (backward,) = (equation for equation in program.eqns if "attention_bwd" in equation.primitive.name)
+    assert [result.aval.shape for result in backward.outvars] == [(1, 128, 2, 64)] * 3
+
+
 def test_the_private_step_donates_its_sums(slice_name):
     spec = spec_for(SMALL, slice_name, MeshShape(1, 2, 2))
     spec = dataclasses.replace(spec, mesh=MeshShape(1, 2, 2).build())
@@ -105,6 +115,17 @@ def test_a_pod_decodes_with_no_weight_cut_over_replicas_and_no_scatter(name, chi
 def test_experts_lower_for_a_pod():
     spec = spec_for(presets.table()["qwen3-30b-a3b"].config, "v6e-64", MeshShape(1, -1, 4))
     assert "ragged_dot" in checked(lowering.training_step(spec, 1, 2048))
+
+
+@pytest.mark.parametrize(("devices_name", "int8"), [("v6e-8", True), ("h100-8", False)])
+def test_the_private_step_lowers_with_experts(devices_name, int8):
+    experts = {"model_type": "qwen3_moe", "num_experts": 6, "num_experts_per_tok": 2}
+    config = SMALL | experts | {"moe_intermediate_size": 20, "num_hidden_layers": 1}
+    spec = dataclasses.replace(spec_for(config, devices_name, MeshShape(1, -1, 2)), int8=int8)
+    text = checked(lowering.private_step(spec, 200, 100))
+    assert ("ragged_dot" in text) == (devices_name == "v6e-8")
+    assert not re.search(r"ragged_dot.*\(tensor<\S*xf32>", text)
+    assert not re.search(r"tensor<\d+x6x10x32x", text), "the experts are copied for each unit"
 
 
 @pytest.mark.parametrize("rank", [0, 16])

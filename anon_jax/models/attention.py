@@ -6,9 +6,11 @@ Shapes: B rows, H heads, K key-value heads, T queries, S keys, D head size. Each
 import functools
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
+from jax._src.cudnn import fused_attention_stablehlo
 
 from anon_jax.errors import require, require_choice
 from anon_jax.models.layers import FEW_TOKENS, product
@@ -55,7 +57,9 @@ def blocked(q_BHTD: jax.Array, k_BKTD: jax.Array, v_BKTD: jax.Array, visible_BTT
 
 def cudnn(q_BHTD: jax.Array, k_BKSD: jax.Array, v_BKSD: jax.Array, visible_BTS: jax.Array) -> jax.Array:
     q, k, v = (x.swapaxes(1, 2).astype(k_BKSD.dtype) for x in (q_BHTD, k_BKSD, v_BKSD))
-    mixed = jax.nn.dot_product_attention(q, k, v, mask=visible_BTS[:, None], implementation="cudnn")
+    # JAX 0.10 would have cuDNN compute a gradient for the mask. 0.11.2 does not, and lacks this function.
+    with mock.patch.object(fused_attention_stablehlo, "should_export_dbias", lambda *_: False, create=True):
+        mixed = jax.nn.dot_product_attention(q, k, v, mask=visible_BTS[:, None], implementation="cudnn")
     return mixed.swapaxes(1, 2).astype(jnp.float32)
 
 
@@ -94,13 +98,21 @@ def choose(name: str, mesh: AnyMesh, dtype: str, head_dim: int) -> str:
     kind, fused = device_kind(mesh), "plain"
     if dtype == "bfloat16" and kind.startswith("TPU"):
         fused = "splash"
-    if dtype == "bfloat16" and "NVIDIA" in kind and head_dim <= 128 and head_dim % 8 == 0:
-        local = None if isinstance(mesh, jax.sharding.AbstractMesh) else mesh.local_devices[0]
-        is_old = local is not None and float(local.compute_capability) < 8
-        fused = "plain" if is_old else "cudnn"
-    needs = "a TPU" if name == "splash" else "an Ampere or later GPU, heads of up to 128,"
+    if dtype == "bfloat16" and "NVIDIA" in kind and head_dim <= _largest_head(mesh) and head_dim % 8 == 0:
+        fused = "cudnn"
+    needs = "a TPU" if name == "splash" else "an Ampere or later GPU, heads of up to 128 (256 on Hopper),"
     require(name in ("auto", "plain", fused), f"{name} attention needs {needs} and bfloat16")
     return fused if name == "auto" else name
+
+
+def _largest_head(mesh: AnyMesh) -> int:
+    """That cuDNN can train under a mask. Blackwell takes heads of 256 only without one."""
+    if isinstance(mesh, jax.sharding.AbstractMesh):
+        return 256 if device_kind(mesh).startswith("NVIDIA H") else 128
+    capability = float(mesh.local_devices[0].compute_capability)
+    if capability < 8:
+        return 0
+    return 256 if capability == 9 else 128
 
 
 def attend(

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from anon_jax.models import layers, quantization
+from anon_jax.models import grouped, layers
 from anon_jax.models.architecture import ExpertShape
 from anon_jax.models.quantization import Matrix, Quantized
-from anon_jax.models.sharding import device_kind, platform, sharding
+from anon_jax.models.sharding import device_kind, on_cpu, platform, sharding
 from anon_jax.models.spec import Spec
 
 
@@ -66,26 +66,25 @@ class Experts(nnx.Module):
     def _run(self, x_TW: jax.Array, chosen_N: jax.Array, *weights: Matrix) -> jax.Array:
         """Sorts a copy of each token to each of its experts. No token is dropped."""
         order, sizes_E = jnp.argsort(chosen_N), jnp.bincount(chosen_N, length=self.shape.count)
-        apply = ragged if platform(device_kind(self.spec.mesh)) == "tpu" else in_blocks
+        apply = in_blocks if on_cpu(self.spec.mesh) else in_groups
         return apply(self.spec, x_TW[order // self.shape.chosen], sizes_E, *weights)[jnp.argsort(order)]
 
 
-def ragged(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: Matrix) -> jax.Array:
+def in_groups(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: Matrix) -> jax.Array:
     def product(y: jax.Array, weight_EOI: jax.Array) -> jax.Array:
-        y, weight_EIO = y.astype(spec.dtype), weight_EOI.astype(spec.dtype).swapaxes(1, 2)
-        return jax.lax.ragged_dot(y, weight_EIO, sizes_E, layers.precision(spec.dtype), jnp.float32)
+        return grouped.product(y, weight_EOI, sizes_E, spec.dtype, platform(device_kind(spec.mesh)))
 
     def project(y: jax.Array, weight: Matrix) -> jax.Array:
         if not isinstance(weight, Quantized):
             return layers.keep(product(y, weight))
         scale_NO = jnp.repeat(weight.scale, sizes_E, axis=0, total_repeat_length=len(y))
-        return layers.keep(quantization.multiply(product, y, weight.values) * scale_NO)
+        return layers.keep(product(y, weight.values) * scale_NO)
 
     return _mlp(spec, project, x_NW, *weights)
 
 
 def in_blocks(spec: Spec, x_NW: jax.Array, sizes_E: jax.Array, *weights: Matrix) -> jax.Array:
-    """Pads each expert's tokens to whole blocks. Off a TPU, `ragged_dot` may run all experts on all."""
+    """Pads each expert's tokens to whole blocks, and runs them in turn. An expert with none is not read."""
     (N, W), E = x_NW.shape, len(sizes_E)
     size = -(-N // E)
     count, blocks_E = min(N, 2 * E), -(-sizes_E // size)

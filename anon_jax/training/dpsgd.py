@@ -59,14 +59,29 @@ def train(
     return loop.train(model, source, settings, directory, gradient_rule=rule, charged=noise.charged)
 
 
+def rehearse(model: Model, units: Sequence[Unit], clipping: Clipping, batching: Batching) -> None:
+    """Computes the longest unit's gradient, and drops it. A step that the devices cannot run fails here."""
+
+    def tokens(unit: Unit) -> int:
+        return sum(len(example.prompt) + len(example.target) for example in unit)
+
+    longest = max((unit[: clipping.examples] for unit in units), key=tokens, default=())
+    masters = {name: weight.astype(jnp.float32) for name, weight in model.split()[0].items()}
+    jax.block_until_ready(clipped_sum(model.update(masters), [_term([longest], model, batching)], clipping))
+
+
 def batches(units: Sequence[Unit], clipping: Clipping, noise: Noise, batching: Batching) -> loop.BatchSource:
     def source(step: int, model: Model) -> Batch:
         chosen, rng = noise.entropy.poisson(len(units), noise.sampling_rate), noise.entropy.generator()
         groups = [[units[i][k] for k in rng.permutation(len(units[i]))[: clipping.examples]] for i in chosen]
-        packed = Apart(**vars(batching)).pack(groups, model.spec.mesh)
-        return Batch([LossTerm(sft.objective, [microbatch.rows for microbatch in packed])])
+        return Batch([_term(groups, model, batching)])
 
     return source
+
+
+def _term(units: Sequence[Unit], model: Model, batching: Batching) -> LossTerm:
+    packed = Apart(**vars(batching)).pack(units, model.spec.mesh)
+    return LossTerm(sft.objective, [microbatch.rows for microbatch in packed])
 
 
 def private_gradient(

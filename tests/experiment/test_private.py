@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,12 +14,15 @@ import transformers
 
 from anon_jax.errors import UserError
 from anon_jax.experiment import config, graph, runner, sweep
+from anon_jax.experiment.stages.private import PrivateTraining
 from anon_jax.experiment.workdir import Workdir
+from anon_jax.inference.batching import Batching
 from anon_jax.inference.language_model import Completion
 from anon_jax.privacy import accounting, ledger, randomness
 from anon_jax.synthesis import aim, evolution
+from anon_jax.tokens.packing import Example
 from anon_jax.training import dpsgd
-from tests import processes
+from tests import processes, support
 from tests.inference import test_text_encoder
 
 SECRET = "zanzibar"
@@ -183,6 +187,16 @@ def test_a_killed_run_ends_inside_its_budget_and_later_stages_need_no_private_fi
     with pytest.raises(UserError, match="past its cap of 3"):
         run(recipe, tmp_path / "again")
     assert not (tmp_path / "again").exists()
+
+
+def test_a_step_that_cannot_run_costs_no_budget(llama, monkeypatch):
+    started, policy = mock.MagicMock(), mock.Mock(model=support.load(llama).model, batching=Batching())
+    monkeypatch.setattr(dpsgd, "accumulate", mock.Mock(side_effect=NotImplementedError))
+    units = [[], [Example((1,), (2,) * 40)], [Example((1,), (2,))]]
+    with pytest.raises(NotImplementedError):
+        PrivateTraining().train_units(started, "sft", policy, units)
+    assert not started.protection.account.called
+    assert dpsgd.accumulate.call_args.args[3].mask.sum() == 40  # The longest needs the most memory.
 
 
 def test_each_stage_adds_the_noise_that_the_statement_claims(llama, encoder, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 from anon_jax.errors import UserError
 from anon_jax.inference import scorer
 from anon_jax.models import attention
+from anon_jax.models.sharding import MeshShape
 from anon_jax.tokens.packing import pack
 from tests import support
 
@@ -63,6 +64,20 @@ class Device:
 )
 def test_auto_takes_the_kernel_that_can_run(mesh, dtype, expected):
     assert attention.choose("auto", mesh, dtype, head_dim=128) == expected
+
+
+@pytest.mark.parametrize(
+    ("mesh", "expected"),
+    [
+        (Device("gpu", "NVIDIA A100", "8.0"), "plain"),
+        (Device("gpu", "NVIDIA GH200", "9.0"), "cudnn"),
+        (Device("gpu", "NVIDIA B200", "10.0"), "plain"),
+        (MeshShape().abstract(1, "NVIDIA A100"), "plain"),
+        (MeshShape().abstract(1, "NVIDIA H200"), "cudnn"),
+    ],
+)
+def test_only_hopper_takes_heads_of_256(mesh, expected):
+    assert attention.choose("auto", mesh, "bfloat16", head_dim=256) == expected
 
 
 def test_a_kernel_that_cannot_run_is_refused():

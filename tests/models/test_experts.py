@@ -1,25 +1,30 @@
+import types
+
 import jax
 import numpy as np
 import pytest
 
 from anon_jax.models import experts
+from anon_jax.models.sharding import MeshShape
 from tests import support
 
+SIZES = np.array([(0, 90, 7, 0, 53), (150, 0, 0, 0, 0), (30, 30, 30, 30, 30)])  # On a GPU, 2, 3 and 1 rounds.
 
-@pytest.mark.parametrize("sizes", [(0, 9, 1, 0, 3), (13, 0, 0, 0, 0), (0, 0, 1, 0, 1)])
-def test_blocks_equal_the_ragged_product_that_a_tpu_runs(llama, sizes):
-    spec, rng = support.load(llama).model.spec, np.random.default_rng(0)
+
+@pytest.mark.parametrize("kind", ["TPU v6 lite", "NVIDIA H100"])
+def test_an_accelerators_grouped_product_equals_blocks_for_each_unit(kind):
+    """Under `vmap` with shared weights, as DP-SGD runs it."""
+    arch, rng = types.SimpleNamespace(activation="silu"), np.random.default_rng(0)
+    spec = types.SimpleNamespace(arch=arch, dtype="float32", mesh=MeshShape().abstract(1, kind))
     arrays = [
-        rng.normal(size=s).astype(np.float32) for s in [(sum(sizes), 4), (5, 6, 4), (5, 6, 4), (5, 4, 6)]
+        rng.normal(size=s).astype(np.float32) / 2 for s in [(3, 150, 4), (5, 6, 4), (5, 6, 4), (5, 4, 6)]
     ]
 
     def results(apply):
-        def total(x, *weights):
-            return (apply(spec, x, jax.numpy.array(sizes), *weights) ** 2).sum()
+        def total(sizes, x, *weights):
+            return (apply(spec, x, sizes, *weights) ** 2).sum()
 
-        return jax.jit(jax.value_and_grad(total, range(4)))(*arrays)
+        each = jax.vmap(jax.value_and_grad(total, (1, 2, 3, 4)), (0, 0, None, None, None))
+        return dict(enumerate(jax.tree.leaves(jax.jit(each)(SIZES, *arrays))))
 
-    for ours, expected in zip(
-        *map(jax.tree.leaves, map(results, (experts.in_blocks, experts.ragged))), strict=True
-    ):
-        np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-3)
+    support.assert_trees_close(results(experts.in_groups), results(experts.in_blocks), 1e-4)

@@ -64,15 +64,19 @@ def test_sharded_experts_and_head_give_the_private_gradient_of_their_rounded_wei
     support.assert_trees_close(ours, expected)
 
 
-def test_a_tpus_ragged_product_takes_8_bit_experts(llama):
-    spec, rng = support.load(llama).model.spec, np.random.default_rng(0)
+@pytest.mark.parametrize("kind", ["TPU v6 lite", "NVIDIA H100"])
+def test_a_grouped_product_takes_8_bit_experts(kind):
+    spec, rng = (
+        Spec(families.architecture(tiny.CONFIG), MeshShape().abstract(1, kind)),
+        np.random.default_rng(0),
+    )
     x, *weights = (rng.normal(size=s).astype(np.float32) for s in [(7, 4), (3, 6, 4), (3, 6, 4), (3, 4, 6)])
     rounded = [quantize(weight) for weight in weights]
 
     @jax.jit
     @jax.grad
     def slope(x, weights):
-        return (experts.ragged(spec, x, jax.numpy.array([2, 0, 5]), *weights) ** 2).sum()
+        return (experts.in_groups(spec, x, jax.numpy.array([2, 0, 5]), *weights) ** 2).sum()
 
     np.testing.assert_allclose(slope(x, rounded), slope(x, list(map(to_float32, rounded))), rtol=1e-3)
 

@@ -52,6 +52,7 @@ class PrivateTraining(Optimization):
             return loop.train(
                 policy.model, sft.batches(mixture, self.batch_size, policy.batching), self, folder
             )
+        dpsgd.rehearse(policy.model, units, self.clipping, policy.batching)  # Before the ledger is charged.
         with protection.account(name, units, clip=self.clipping.norm) as account:
             paid = account.mechanism
             assert isinstance(paid, Gaussian)
