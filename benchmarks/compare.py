@@ -1,4 +1,7 @@
-"""Runs anon_jax and its peers in turn, on the same weights, precision and texts, and prints the table."""
+"""Runs anon_jax and its peers in turn, on the same weights, precision and texts, and prints the table.
+
+The package is imported only where it is used, so that `run_case` needs neither it nor TFDS in this process.
+"""
 
 import argparse
 import contextlib
@@ -11,10 +14,6 @@ from typing import Any, NamedTuple
 
 import tabulate
 
-from anon_jax.anonymization import rewriter, utility
-from anon_jax.datasets import sources
-from anon_jax.experiment import loading
-from anon_jax.files import user_files
 from benchmarks import ceilings, work
 from benchmarks.contender import Contender, Timed
 from benchmarks.work import Text, Work
@@ -44,6 +43,10 @@ def load_texts(model: str, data: str, data_dir: str) -> list[Text]:
     """The texts that the model was not trained on, in their stored order."""
     import transformers
 
+    from anon_jax.anonymization import rewriter
+    from anon_jax.datasets import sources
+    from anon_jax.experiment import loading
+
     tokenizer, template = transformers.AutoTokenizer.from_pretrained(model), loading.template_of(model)
     return [
         Text(template.prompt(r.text), r.rewrite or "", rewriter.reply_room(len(tokenizer.encode(r.text))))
@@ -56,6 +59,8 @@ def load_narratives(model: str, path: str) -> list[Text]:
     """Short texts with nothing in common, as a DP generator is trained on."""
     import transformers
 
+    from anon_jax.files import user_files
+
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     texts = (f" {text}" for text in user_files.read_table(path).texts("text")[:4096])
     return [Text("Text:", text, len(tokenizer.encode(text))) for text in texts]
@@ -67,12 +72,13 @@ def peaks_by_batch(ours: Contender, job: Work) -> dict[int, float]:
     return {len(texts): ours.run(texts).peak_bytes / 1e9 for texts in (few, few, few * 8)}
 
 
-def fastest(case: Case, job: Work, settings: list[dict[str, Any]]) -> Contender:
+def fastest(case: Case, job: Work, settings: list[dict[str, Any]], stack: contextlib.ExitStack) -> Contender:
     best, best_rate = None, 0.0
     for options in settings:
         peer = Contender(
             "benchmarks.ours" if options is _PLAIN else "benchmarks.peers", case.function, job, options
         )
+        stack.callback(peer.close)
         short = min(job.rounds[0], key=lambda text: text.limit)._replace(limit=4)
         peer.run([short] * (case.texts if case.function == "sft" else 1))
         rate = _rate(peer.run(job.rounds[0][:64])) if len(settings) > 1 else 1.0
@@ -103,7 +109,7 @@ def run_case(
         for chosen in [] if growth else job.rounds:  # Compiles.
             sides["ours"].run(chosen)
         for peer, settings in case.peers.items():
-            sides[peer] = stack.enter_context(contextlib.closing(fastest(case, job, settings)))
+            sides[peer] = fastest(case, job, settings, stack)
         timed: dict[str, list[Timed]] = {side: [] for side in sides}
         for chosen in job.rounds:
             for side, contender in sides.items():
@@ -133,7 +139,9 @@ def _figures(job: Work, ours: list[Timed], theirs: list[Timed]) -> dict[str, Any
         "bandwidth": statistics.median(t.result.bytes_read / t.seconds for t in ours),
     }
     written, expected = ([text for t in side for text in t.result.texts] for side in (ours, theirs))
-    if written:
+    if written and job.drafts:  # Drafts gain most on a model that edits little.
+        from anon_jax.anonymization import utility
+
         originals = [text.original for texts in job.rounds for text in texts]
         figures["same_output"] = statistics.mean(a == b for a, b in zip(written, expected, strict=True))
         figures["rouge1"] = statistics.mean(map(utility.rouge1, originals, written))

@@ -3,8 +3,8 @@
 import importlib
 import multiprocessing
 import os
-import sys
 import time
+from importlib.machinery import PathFinder
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -54,10 +54,9 @@ def peak_resident(pid: int | str = "self") -> int:
 
 
 def hide_torch() -> None:
-    """A plain install has no PyTorch. transformers looks for it once, and imports it if it is there."""
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    importlib.import_module("transformers").is_torch_available()
-    del sys.modules["torch"]
+    """A plain install has no PyTorch. transformers and tensorboardX import it if it is there."""
+    find_spec = PathFinder.find_spec
+    PathFinder.find_spec = lambda name, *rest: None if name == "torch" else find_spec(name, *rest)  # type: ignore
 
 
 def _serve(pipe: Connection, module: str, function: str, job: Work, options: dict[str, Any]) -> None:

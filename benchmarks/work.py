@@ -40,6 +40,15 @@ class Result(NamedTuple):
     bytes_read: float = 0.0
 
 
+class Line(NamedTuple):
+    """Of the GPU script's report."""
+
+    name: str
+    figure: float
+    bar: float  # The least that passes.
+    needs_gpu: bool = True  # The bar means nothing on a CPU.
+
+
 Round = Callable[[list[Text]], Result]
 
 

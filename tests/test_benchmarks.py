@@ -1,11 +1,16 @@
 """The benchmarks' code, on a tiny model. These figures mean nothing."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from benchmarks import compare, contender
 from benchmarks.gpu import jobs
 from benchmarks.work import Text
 
+ROOT = Path(__file__).parent.parent
 TEXTS = [Text([{"role": "user", "content": "a small town " * n}], "the sea " * n, 3 + n) for n in range(1, 9)]
 
 
@@ -26,8 +31,32 @@ def test_opacus_does_the_same_work(llama):
 
 
 def test_the_gpu_scripts_checks_hold_on_the_cpu():
-    for _, figure, bar in jobs.check_attention("tiny") + jobs.check_drafting():
-        assert figure >= bar
+    for line in (jobs.check_attention(4, 2, 16), jobs.check_experts(), jobs.check_drafting()):
+        assert line.figure >= line.bar
+
+
+def test_the_gpu_script_fails_when_out_of_time_and_itself_imports_no_framework():
+    line = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "benchmarks.gpu",
+        "--rehearse",
+        "--seconds=0",
+        "--only=dp",
+    ]
+    result = subprocess.run(line, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1 and result.stdout.count("MISSED") == 2
+    imported = {line.split()[-1] for line in result.stderr.splitlines()}
+    assert "benchmarks.compare" in imported
+    assert not imported & {"jax", "torch", "transformers", "tensorflow_datasets"}
+
+
+def test_our_side_cannot_import_torch():
+    code = "from benchmarks import contender; contender.hide_torch(); import tensorboardX; import torch"
+    result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert "No module named 'torch'" in result.stderr
 
 
 def test_a_round_that_compiled_is_run_again():
