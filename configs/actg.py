@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
     config = base.get_config(*STAGES, "evolve")
     config.stages = STAGES
     config.model.update(source="google/gemma-3-1b-pt", dtype="bfloat16", remat=True)
+    config.mesh.update(data=1, fsdp=-1)
     config.privacy.update(epsilon=4.0, size=28_846)
     config.corpus.update(description="the abstract of a biology preprint", extractor=base.TEACHER)
     config.label.update(writer=base.TEACHER, fields=8, topics=500)

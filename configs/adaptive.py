@@ -33,7 +33,6 @@ def get_config() -> ConfigDict:
     config = searches(_TASKS, _BASELINES)
     config.model.source = MODELS[0]
     config.mesh.update(data=1, fsdp=-1)
-    config.batching.sequences = 16
     return config
 
 

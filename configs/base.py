@@ -28,7 +28,6 @@ def large(*stages: str) -> ConfigDict:
     config = get_config(*stages)
     config.model.update(source="llama-3.1-8b", dtype="bfloat16", remat=True)
     config.mesh.update(data=1, fsdp=-1)
-    config.batching.sequences = 16  # The teacher's and the attacker's caches are large.
     config.anonymizer.piece_words = 0
     config.sft.update(max_length=8192, skip_long=True)
     if "grpo" in config:

@@ -13,11 +13,11 @@ from anon_jax.configs import base
 CLOUD = "http://127.0.0.1:8000/v1#Qwen/Qwen3.5-27B"
 
 
-def get_config() -> ConfigDict:
-    config = pipeline(f"cloud={CLOUD}", "gemma-3-12b")
+def get_config(cloud: str = CLOUD) -> ConfigDict:
+    config = pipeline(f"cloud={cloud}", "gemma-3-12b")
     config.model.update(source="qwen3.5-4b", remat=True)
     config.mesh.update(data=1, fsdp=-1)
-    config.questions.writer = CLOUD
+    config.questions.writer = cloud
     config.sft.update(steps=300, batch_size=16, max_length=2048)
     config.grpo.update(steps=200, batch_size=16, learning_rate=2e-5, max_new_tokens=768, max_length=2048)
     config.export.dtype = "bfloat16"

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from etils import epath
+
 from anon_jax.anonymization import checks, pieces
 from anon_jax.data.records import ATTRIBUTES, Finding
 from anon_jax.errors import UserError, require, require_choice
@@ -59,7 +61,7 @@ class PromptTemplate:
         write_versioned(folder / FILE_NAME, FORMAT, dataclasses.asdict(self))
 
     @classmethod
-    def load(cls, folder: Path) -> "PromptTemplate":
+    def load(cls, folder: Path | epath.Path) -> "PromptTemplate":
         """The template saved in a model's folder, or `GENERIC` if there is none."""
         path = folder / FILE_NAME
         return cls.from_json(read_versioned(path, FORMAT), path) if path.exists() else GENERIC

@@ -118,6 +118,9 @@ class AttributeInference(Benchmark):
         methods = [rewriting.named_method(name, models) for name in self.methods]
         guides = [models.locate(m.attacker or m.model) for m in methods if isinstance(m, Feedback)]
         for text, attack in self.attacks().items():
+            if isinstance(attack, attacks.Adaptive):
+                seen()  # The methods run on its training texts before it is loaded.
+            models.keep_only(sections.models(attack))
             _log.info("attacking with %s", text or "the starting model")
             trial = attacks.AttackInput(records, pairs, shown, functools.partial(training, text))
             outcome = attack.measure(trial, models)
@@ -179,6 +182,7 @@ class AttributeInference(Benchmark):
 def _judged(records: list[Record], texts: Rewrites, critic: str, models: ModelRegistry) -> dict[str, Any]:
     _log.info("judging with %s", critic)
     pairs = {i: (records[i].text, text) for i, text in enumerate(texts) if text is not None}
+    models.keep_only([critic])
     model = models.model(critic)
     with naming([record.origin for record in records]), among(list(pairs)):
         ratings = judge.rate(model, list(pairs.values()), models.template(critic).reasoning)

@@ -132,8 +132,10 @@ class Benchmark(abc.ABC):
         for method in self.methods:
             name = str(method)
             _log.info("rewriting %d texts with %s", len(records), name)
+            settings = self.method(method, using.models)
+            using.models.keep_only(sections.models(settings))
             done, cost, _ = rewriting.run(
-                self.method(method, using.models),
+                settings,
                 records,
                 using.models,
                 self.hidden(),

@@ -92,6 +92,8 @@ class Node:
     loads: tuple[Load, ...]
     produces: tuple[Product, ...]
     ignores: tuple[str, ...] = ()  # Top-level keys or sections that have no bearing on its result.
+    # Groups of `loads`, if it frees each group's language models before it loads the next. Else it holds all.
+    turns: tuple[tuple[Load, ...], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

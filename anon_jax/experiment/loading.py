@@ -4,11 +4,13 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from etils import epath
+
 from anon_jax.anonymization.rewriter import GENERIC, PromptTemplate
 from anon_jax.errors import require
 from anon_jax.experiment.workdir import model_source
 from anon_jax.inference.remote import is_server
-from anon_jax.models import encoder, hf_files, hf_import, presets
+from anon_jax.models import encoder, families, hf_files, hf_import, presets
 from anon_jax.runtime import storage
 
 
@@ -28,22 +30,42 @@ def examine(name: str) -> hf_import.StoredModel:
     return hf_import.examine(model_source(require_local(name)))
 
 
+def check(name: str) -> None:
+    """Refuses a model that cannot be run. One that has yet to be downloaded is judged by its config."""
+    root = lineage(require_local(name))[-1]
+    if hf_files.is_folder(root) or hf_files.is_cached(root):
+        examine(name)
+    else:  # The hub is asked even for a preset, so that a licence that was not accepted shows now.
+        families.architecture(storage.read_json(files_of(root) / "config.json"))
+
+
+def lineage(name: str) -> list[str]:
+    """The model and, if it is an adapter, each one under it. The last has whole weights."""
+    name = canonical(name)
+    if presets.find(name) or ((folder := files_of(name)) / "config.json").exists():
+        return [name]
+    return [name, *lineage(hf_import.base_of(name, folder))]
+
+
 def config_of(name: str) -> dict[str, Any]:
     """A model's config.json, or that of an adapter's base. A preset needs no download."""
-    name = canonical(name)
-    if preset := presets.find(name):
-        return preset.config
-    folder = hf_files.locate(name, weights=False)
-    is_adapter = not (folder / "config.json").exists()
-    return (
-        config_of(hf_import.base_of(name, folder))
-        if is_adapter
-        else storage.read_json(folder / "config.json")
-    )
+    root = lineage(name)[-1]
+    preset = presets.find(root)
+    return preset.config if preset else storage.read_json(files_of(root) / "config.json")
 
 
 def encoder_shape(name: str) -> encoder.Shape:
-    return encoder.shape_of(storage.read_json(hf_files.locate(name) / "config.json"))
+    return encoder.shape_of(storage.read_json(files_of(name) / "config.json"))
+
+
+def files_of(name: str) -> Path | epath.Path:
+    """Where a model's JSON files can be read. No weights are downloaded."""
+    source = model_source(name)
+    if storage.is_remote(source):
+        folder = storage.resolve(source)
+        hf_files.require_model_folder(source, folder)
+        return folder
+    return hf_files.locate(source, weights=False)
 
 
 def folder_of(name: str) -> Path:
@@ -54,7 +76,7 @@ def template_of(name: str) -> PromptTemplate:
     return (
         dataclasses.replace(GENERIC, piece_words=0)
         if is_server(name)
-        else PromptTemplate.load(folder_of(name))
+        else PromptTemplate.load(files_of(name))
     )
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from etils import epath
 
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class ModelRegistry:
-    """Keeps what it loads, so that adapters over one base share a single copy of its weights.
+    """Keeps what it loads until it is told to free it, so that adapters share one copy of their base.
 
     A copy made by `dataclasses.replace`, as for one stage's names, shares all that is loaded.
     """
@@ -86,6 +86,21 @@ class ModelRegistry:
                 warn_of_plain_attention(self.loaded[key].model.spec)
         return self.loaded[key]
 
+    def keep_only(self, names: Iterable[str]) -> None:
+        """Frees every language model but these and the bases under them. A freed one can be loaded again."""
+        if self.loaded:
+            sources = (self.aliases.get(name, name) for name in names)
+            kept = {
+                k for source in sources if source and not is_server(source) for k in loading.lineage(source)
+            }
+            for source in self.loaded.keys() - kept:
+                del self.loaded[source]
+
+    def clear(self) -> None:
+        """Frees all weights."""
+        for held in (self.loaded, self.encoders, self.classifiers):
+            held.clear()
+
     def template(self, name: str) -> PromptTemplate:
         if name not in self._templates:
             template = self.pending.get(name) or loading.template_of(self.locate(name))
@@ -109,13 +124,13 @@ class ModelRegistry:
         return self.classifiers[source]
 
     def check(self, name: str) -> None:
-        """Refuses a language model that cannot be run, without loading it."""
+        """Refuses a language model that cannot be run, without downloading its weights."""
         if name in self.pending:
             return
         if is_server(source := self.locate(name)):
             self.remote.check(source)
         else:
-            loading.examine(source)
+            loading.check(source)
 
     def _server(self, name: str) -> RemoteModel:
         """One for all roles, because it remembers what the server takes, and whether it has ever answered."""

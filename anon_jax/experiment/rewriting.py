@@ -26,7 +26,7 @@ from anon_jax.runtime import hosts, storage
 
 MEMORY_FILE = "memory.json"
 FORMAT = 1
-_CHUNK = 100  # Texts between two saves.
+CHUNK = 100  # Texts between two saves.
 _UNSAVED_CHUNK = 2000  # Each chunk ends with idle decode slots.
 _log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ def run(
         if template.instruction != GENERIC.instruction:
             attributes = template.attributes
     total, results, memory = Cost(), [], _memory(method, models)
-    size = _CHUNK if parts else _UNSAVED_CHUNK
+    size = CHUNK if parts else _UNSAVED_CHUNK
     for start in range(0, len(records), size):
         chunk, cost = records[start : start + size], Cost()
         counting = dataclasses.replace(models, cost=cost)

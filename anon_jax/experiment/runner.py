@@ -15,6 +15,7 @@ from anon_jax.experiment.graph import RANDOM, Kind, Load, Role
 from anon_jax.experiment.identity import Identity
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.workdir import StageResult, Workdir
+from anon_jax.inference.remote import is_server
 from anon_jax.models import hf_export, hf_files, tiny, token_classifier
 from anon_jax.privacy.statement import Statement
 from anon_jax.runtime import hosts, locks, preemption, storage
@@ -127,7 +128,7 @@ def _require_inputs_stay(state: Run, name: str, known: Sequence[StageResult]) ->
 
 
 def _check_load(state: Run, load: Load) -> None:
-    """Downloads a model if need be, and refuses one that cannot play its role."""
+    """Refuses a model that cannot play its role. Its weights are fetched only when its stage begins."""
     if load.is_stage or load.kind is Kind.PLUGIN or (state.graph.is_start(load) and load.name == RANDOM):
         return
     if load.kind is Kind.ENCODER:
@@ -135,7 +136,7 @@ def _check_load(state: Run, load: Load) -> None:
     elif load.kind is Kind.CLASSIFIER:
         token_classifier.base_of(hf_files.locate(load.name))
     elif Role.NEEDS_WEIGHTS in load.role or state.graph.is_start(load):
-        loading.examine(load.name)
+        loading.check(load.name)
     else:
         state.models.check(load.name)
     if Role.MUST_BE_PUBLIC in load.role and state.protection.is_claiming:
@@ -229,8 +230,16 @@ def _write_statement(state: Run, name: str) -> None:
         hosts.lead(lambda: statement.save(state.workdir.path))
 
 
+def _fetch(state: Run, name: str) -> None:
+    """All at the start, so that a download that fails costs none of the stage's work or privacy budget."""
+    for load in state.graph[name].loads:
+        if load.kind is Kind.LANGUAGE_MODEL and not load.is_stage and not is_server(load.name):
+            loading.examine(state.locate(load))
+
+
 def _run_stage(state: Run, name: str) -> None:
     _log.info("%s: starting", name)
+    _fetch(state, name)
     started, result = time.monotonic(), state.results[name]
     _write_statement(state, name)  # It covers the stage before that writes anything.
     state.workdir.begin(dataclasses.replace(result, commit=reuse.commit()))
@@ -240,7 +249,7 @@ def _run_stage(state: Run, name: str) -> None:
     hosts.lead(lambda: state.protection.retract(name))  # An export copies its model's claim.
     state.workdir.finish(name)
     state.results[name] = dataclasses.replace(result, is_finished=True)
-    state.models.loaded.clear()
+    state.models.clear()
     took = "" if state.protection.is_private(name) else f" in {time.monotonic() - started:.0f} s"
     _log.info("%s: finished%s", name, took)
 

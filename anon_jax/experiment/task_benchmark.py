@@ -60,6 +60,7 @@ class TaskBenchmark(Benchmark):
         self, report: Report, records: list[Record], rewrites: dict[str, Rewrites], using: Resources
     ) -> None:
         task, models, group = self.task.settings, using.models, f"Task: {self.task}"
+        models.keep_only(["", *sections.models(task)])
         resample = evaluation.Bootstrap.over(records)
         warnings = using.warnings(task.attacker) if using.rewarded and hasattr(task, "attacker") else []
         report.add(group, {}, ["A withheld text has no utility.", *warnings])

@@ -126,8 +126,7 @@ def _memory(mesh: sharding.AnyMesh) -> float:
     """A device's. It does not depend on what is in use, so that all hosts and a resumed run choose alike."""
     if sharding.on_cpu(mesh):
         return math.inf
-    device = devices.of(mesh)
-    return device.memory if device else jax.local_devices()[0].memory_stats()["bytes_limit"]
+    return devices.memory(mesh) or jax.local_devices()[0].memory_stats()["bytes_limit"]
 
 
 def _by_kind_of_layer(size: Callable[[Spec], int]) -> Callable[[Spec], int]:

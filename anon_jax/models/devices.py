@@ -17,6 +17,7 @@ class Device(NamedTuple):
 
 
 _GIB = 2**30
+_BY_MEMORY = "NVIDIA GPU of {} GB"  # The kind of a device that is given by its memory alone.
 DEVICES = {
     "h100-pcie": Device("NVIDIA H100 PCIe", 756e12, 2.0e12, 80 * _GIB, 64e9),
     "h100-nvl": Device("NVIDIA H100 NVL", 835e12, 3.9e12, 94 * _GIB, 64e9),
@@ -25,6 +26,13 @@ DEVICES = {
     "a100-80gb": Device("NVIDIA A100-SXM4-80GB", 312e12, 2.04e12, 80 * _GIB, 300e9),
     "a100-80gb-pcie": Device("NVIDIA A100 80GB", 312e12, 1.94e12, 80 * _GIB, 32e9),
     "a100": Device("NVIDIA A100", 312e12, 1.56e12, 40 * _GIB, 300e9),
+    "l40s": Device("NVIDIA L40S", 362e12, 0.86e12, 45 * _GIB, 32e9),  # Error correction takes 3 of its 48.
+    "rtx3090": Device("NVIDIA GeForce RTX 3090", 71e12, 0.94e12, 24 * _GIB, 32e9),
+    "rtx4090": Device("NVIDIA GeForce RTX 4090", 165e12, 1.01e12, 24 * _GIB, 32e9),
+    "rtx5090": Device("NVIDIA GeForce RTX 5090", 209e12, 1.79e12, 32 * _GIB, 64e9),
+    "rtx-a6000": Device("NVIDIA RTX A6000", 155e12, 0.77e12, 48 * _GIB, 32e9),
+    "rtx6000-ada": Device("NVIDIA RTX 6000 Ada", 364e12, 0.96e12, 48 * _GIB, 32e9),
+    "rtx-pro6000": Device("NVIDIA RTX PRO 6000", 500e12, 1.6e12, 96 * _GIB, 64e9),
     "v4": Device("TPU v4", 275e12, 1.2e12, 32 * _GIB, 270e9, counted_as=2),
     "v5e": Device("TPU v5 lite", 197e12, 0.82e12, 16 * _GIB, 180e9),
     "v5p": Device("TPU v5", 459e12, 2.77e12, 95 * _GIB, 540e9, counted_as=2),
@@ -43,11 +51,23 @@ def peaks(mesh: sharding.AnyMesh) -> tuple[float, float] | None:
     return (device.flops * mesh.size, device.bandwidth * mesh.size) if device else None
 
 
+def memory(mesh: sharding.AnyMesh) -> float | None:
+    """Bytes on each accelerator, if its kind tells. Cards are sold by binary gigabytes."""
+    if given := re.fullmatch(_BY_MEMORY.format(r"(\d+)"), sharding.device_kind(mesh)):
+        return int(given[1]) * _GIB
+    device = of(mesh)
+    return device.memory if device else None
+
+
 def slice_named(name: str) -> tuple[int, str]:
-    """The number and the kind of devices in a slice such as v6e-16, h100-8 or cpu-1."""
+    """The number and the kind of devices in a slice such as v6e-16, h100-8, 24gb-2 or cpu-1."""
     match = re.fullmatch(r"(.+)-([1-9]\d{0,4})", name.lower().replace("v5litepod", "v5e"))
     if not match:
-        raise UserError(f"name a slice by its kind and size, such as v6e-16 or h100-8, not {name!r}")
+        raise UserError(
+            f"name a slice by its kind or memory and its size, such as v6e-16, h100-8 or 24gb-1, not {name!r}"
+        )
+    if given := re.fullmatch(r"([1-9]\d{0,3})gb", match[1]):
+        return int(match[2]), _BY_MEMORY.format(given[1])
     require_choice("kind of device", match[1], [*DEVICES, "cpu"])
     if match[1] == "cpu":
         return int(match[2]), "cpu"

@@ -11,6 +11,7 @@ import huggingface_hub.errors
 import huggingface_hub.utils
 import numpy as np
 import safetensors
+from etils import epath
 
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.models import presets
@@ -53,15 +54,19 @@ def is_folder(name: str) -> bool:
 
 
 def locate(source: str, weights: bool = True) -> Path:
-    """A local folder that holds the model, downloaded first if need be."""
+    """A local folder that holds the model or, without `weights`, at least its JSON files."""
     name = canonical(source)
     if is_folder(name):
-        found = any((storage.resolve(name) / config).exists() for config in _CONFIGS)
-        require(found, f"{source} is not a model folder: it holds no config.json or adapter_config.json")
+        require_model_folder(source, storage.resolve(name))
         return storage.local_copy(storage.resolve(name))
     is_path = name.startswith((".", "/", "~")) or name.count("/") > 1 or not name
     require(not is_path, f"no model folder at {source!r}")
-    return _download(name, _FILES if weights else _CONFIGS)
+    return _download(name, _FILES if weights else ("*.json",))
+
+
+def require_model_folder(source: str, folder: epath.Path) -> None:
+    found = any((folder / config).exists() for config in _CONFIGS)
+    require(found, f"{source} is not a model folder: it holds no config.json or adapter_config.json")
 
 
 def is_cached(name: str) -> bool:

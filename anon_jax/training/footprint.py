@@ -1,5 +1,6 @@
 """What a step needs of one device, worked out from shapes: bytes of memory, and bytes from other devices."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -14,6 +15,7 @@ from anon_jax.models.spec import Spec
 _FLOAT = 4  # Activations, trained weights and their moments are float32.
 
 
+@functools.cache
 def parameters(spec: Spec, which: Callable[[str], bool] = bool) -> int:
     return sum(math.prod(param.shape) for name, param in layout(spec).items() if which(name))
 
@@ -22,11 +24,17 @@ def is_trained(spec: Spec, name: str) -> bool:
     return is_adapter(name) or not (spec.lora.rank or spec.int8)
 
 
+def trained(spec: Spec) -> int:
+    return parameters(spec, is_adapter) or parameters(spec)
+
+
+@functools.cache
 def weights(spec: Spec) -> int:
     """The model as it was loaded. It stays, as the frozen part or as the reference."""
     return sum(_held(param) * bytes_per_weight(spec, name) for name, param in layout(spec).items())
 
 
+@functools.cache
 def training_state(spec: Spec) -> int:
     """For each trained weight: itself, Adam's two moments, the gradient and a term's running sum."""
     return 5 * _FLOAT * sum(_held(param) for name, param in layout(spec).items() if is_trained(spec, name))
@@ -52,6 +60,17 @@ def activations(spec: Spec, rows: int, length: int) -> int:
     in_the_head = _FLOAT * (2 * rows * min(HEAD_CHUNK, length) * vocab + 4 * tokens * arch.width)
     heads_gradient = 0 if spec.lora.rank else 2 * _FLOAT * vocab * arch.width
     return kept + max(in_a_layer, in_the_head) + heads_gradient + _gathered(spec)
+
+
+def scoring(spec: Spec, rows: int, length: int) -> int:
+    """The temporary buffers of a forward pass alone, which keeps nothing of the layers behind it."""
+    arch = spec.arch
+    in_a_layer = max(
+        _FLOAT * rows * length * _kept_for_a_token(spec, layer) + _scores(spec, layer, rows, length)
+        for layer in arch.layers
+    )
+    in_the_head = 2 * _FLOAT * rows * min(HEAD_CHUNK, length) * _part(spec, "vocab", arch.vocab)
+    return max(in_a_layer, in_the_head) + _gathered(spec)
 
 
 def sampling(spec: Spec, slots: int, capacity: int, width: int, prompt_tokens: int) -> int:
@@ -112,6 +131,7 @@ def _is_gathered(spec: Spec, name: str) -> bool:
     return "fsdp" in str(param.sharding.spec) and (spec.arch.tied or name != "embed_tokens.weight")
 
 
+@functools.cache
 def _gathered(spec: Spec) -> int:
     """Whole copies of two layers, or of one and the head: the one in use, and the next on its way."""
     parts: dict[str, int] = {}

@@ -143,7 +143,7 @@ def test_identifiers_are_masked_before_a_text_is_cut(llama, tmp_path, teacher, m
 
 
 def test_finished_chunks_are_not_computed_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("anon_jax.experiment.rewriting._CHUNK", 1)
+    monkeypatch.setattr("anon_jax.experiment.rewriting.CHUNK", 1)
     monkeypatch.setattr(ModelRegistry, "model", lambda self, name: oracle)
     oracle, records = (
         Oracle(reflect="ADD: Hide it."),

@@ -6,13 +6,6 @@ from anon_jax.experiment import config, runner
 from tests import chat_server, figures
 
 
-def test_plan_counts_a_tasks_models(command):
-    assert [command("plan", "--config=adaptive", f"--slice={name}")[0] for name in ("v6e-2", "v6e-64")] == [
-        1,
-        0,
-    ]
-
-
 def test_the_stages_share_one_reworded_benchmark(llama, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     rows = [{"query": f"Rock {n} is full. What sinks?", "choices": [*"wxyz"], "gold": 0} for n in range(60)]

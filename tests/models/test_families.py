@@ -211,6 +211,7 @@ PUBLISHED = {
     "qwen3.5-4b": 4.21,
     "qwen3.5-27b": 26.9,
     "gemma-3-1b": 1.0,
+    "gemma-3-1b-pt": 1.0,
     "gemma-3-4b": 3.88,
     "gemma-3-12b": 11.77,
     "gemma-3-27b": 27.0,

@@ -13,6 +13,10 @@ from anon_jax.inference.language_model import LanguageModel
 _OPTIMIZERS = {"gepa": ("adaptive", ["gepa"], "search"), "mipro": ("mipro", ["dspy", "optuna"], "mipro")}
 
 
+def extra_for(settings: Search) -> str:
+    return _OPTIMIZERS[settings.optimizer][2]
+
+
 def require_possible(settings: Search, validation: int) -> None:
     _, needed, extra = _OPTIMIZERS[settings.optimizer]
     require(

@@ -69,7 +69,7 @@ def starting_statement(run: Run) -> Statement | None:
     privacy, source = run.settings.privacy, run.settings.model.source
     if source == RANDOM or presets.find(loading.canonical(source)) or _is_vouched_for(run.settings, source):
         return None
-    found = Statement.load(loading.folder_of(source))
+    found = Statement.load(loading.files_of(source))
     if not found and privacy.is_on and not _is_pretrained(run.settings, source):
         reason = "the starting model was trained without privacy, and privacy.public_start is not set"
         return Statement(privacy.unit, privacy.size, privacy.safe_delta, void=(reason,))
@@ -185,7 +185,7 @@ def _is_pretrained(settings: Settings, model: str) -> bool:
     name = loading.canonical(model)
     if presets.find(name):
         return True
-    folder = hf_files.locate(name)
+    folder = loading.files_of(name)
     if any((folder / file).exists() for file in _OUR_FILES):
         return False
     if (folder / "adapter_config.json").exists():

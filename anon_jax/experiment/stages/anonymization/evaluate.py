@@ -24,13 +24,14 @@ class BenchmarkStage(Benchmark):
 
     show: int = 0  # Texts to print beside the last method's rewrites.
 
-    def _node(self, earlier: Graph, splits: tuple[str, ...], loads: list[Load]) -> Node:
-        """The splits that the task reads and the models that it loads, with what the methods add."""
+    def _node(self, earlier: Graph, splits: tuple[str, ...], turns: list[list[Load]]) -> Node:
+        """The splits that the task reads and the models that it loads in turn, with what the methods add."""
         reads = [earlier.records(source, splits, Use.CONFINED) for source in self.sources()]
         for method in self._filled(earlier.producers(Product.MODEL)).methods:
             reads += declaring.method_reads(method, earlier, Use.CONFINED)
-            loads += declaring.method_loads(method, earlier, earlier.start)
-        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.REPORT,))
+            turns.append(declaring.method_loads(method, earlier, earlier.start))
+        loads = tuple(load for turn in turns for load in turn)
+        return Node(tuple(reads), loads, (Product.REPORT,), turns=tuple(map(tuple, turns)))
 
     def check(self, run: Run, name: str) -> None:
         records = self.select(run.records)
@@ -78,17 +79,16 @@ class BenchmarkStage(Benchmark):
 @dataclasses.dataclass(frozen=True)
 class EvaluateStage(AttributeInference, BenchmarkStage):
     def declare(self, earlier: Graph, name: str) -> Node:
-        loads = [earlier.model(judge, earlier.start) for judge in self.judges]
-        for attacker in self.attackers:
-            loads += declaring.loads(attacker, earlier, earlier.start)
+        turns = [[earlier.model(judge, earlier.start)] for judge in self.judges]
+        turns += [declaring.loads(attacker, earlier, earlier.start) for attacker in self.attackers]
         if self.encoder:
-            loads.append(Load(self.encoder, Kind.ENCODER))
+            turns.append([Load(self.encoder, Kind.ENCODER)])
         is_fitted = not all(type(attack) in (Options, FreeForm) for attack in self.attacks().values())
         splits = (self.split, "train") if is_fitted and self.split != "train" else (self.split,)
-        return self._node(earlier, splits, loads)
+        return self._node(earlier, splits, turns)
 
 
 @dataclasses.dataclass(frozen=True)
 class AssessStage(TaskBenchmark, BenchmarkStage):
     def declare(self, earlier: Graph, name: str) -> Node:
-        return self._node(earlier, (self.split,), declaring.task_loads(self.task, earlier, earlier.start))
+        return self._node(earlier, (self.split,), [declaring.task_loads(self.task, earlier, earlier.start)])

@@ -20,7 +20,7 @@ from anon_jax.reports.table import Report
 from anon_jax.runtime import hosts, storage
 from anon_jax.synthesis import corpus, extractors, fidelity, next_token
 from anon_jax.synthesis.fidelity import TextSet
-from anon_jax.synthesis.schema import Schema
+from anon_jax.synthesis.schema import Features, Schema
 from anon_jax.training.optimizer import Optimization
 
 _FEWEST, _SHOWN = 20, 8
@@ -55,7 +55,7 @@ class FidelityStage:
         loads.append(Load(self.encoder, Kind.ENCODER))
         if self.max_tokens:
             loads.append(label.reader_load(earlier, self.learner))
-        return Node(reads=tuple(reads), loads=tuple(loads), produces=(Product.REPORT,))
+        return Node(tuple(reads), tuple(loads), (Product.REPORT,), turns=tuple((load,) for load in loads))
 
     def check(self, run: Run, name: str) -> None:
         require(self._sets(run), f"{name} has no synthetic text to score")
@@ -79,6 +79,7 @@ class FidelityStage:
         hosts.lead(lambda: storage.make_private(run.workdir.private))
 
         def learned(texts: Sequence[str]) -> float:
+            run.models.keep_only([self.learner or run.start])
             base = run.models.local_model(self.learner or run.start)
             digest = hashlib.sha256(ascii(texts).encode())
             place = folder / "parts" / digest.hexdigest()[:12]
@@ -87,8 +88,8 @@ class FidelityStage:
         encoder = run.models.encoder(self.encoder)
         tools = fidelity.Tools(
             encoder.embed,
-            label.reader(run, self.extractor),
-            functools.partial(extractors.extract, reader=label.reader(run, settings.extractor)),
+            _reader_alone(run, self.extractor),
+            functools.partial(extractors.extract, reader=_reader_alone(run, settings.extractor)),
             learned if self.max_tokens else None,
         )
         report = fidelity.measure(real, sets, scored, self.target, tools)
@@ -139,6 +140,18 @@ class FidelityStage:
         return TextSet(
             texts, [{f.name: f.from_cell(identity(row.fields.get(key))) for f, key in keys} for row in rows]
         )
+
+
+def _reader_alone(run: Run, name: str) -> extractors.Reader:
+    """It frees the other language models before it reads."""
+    load = label.reader_load(run.graph, name)
+
+    def read(texts: Sequence[str], fields: Schema) -> list[Features]:
+        if load.kind is Kind.LANGUAGE_MODEL:
+            run.models.keep_only([run.locate(load)])
+        return label.reader(run, name)(texts, fields)
+
+    return read
 
 
 def page(report: Report, sets: Mapping[str, TextSet]) -> bytes:

@@ -55,10 +55,10 @@ def starting_generator(run: Run, name: str) -> Generator | None:
     if run.graph.producers(Product.GENERATOR):
         return None
     is_one = (
-        run.settings.model.source != RANDOM and (loading.folder_of(run.start) / generator.FILE_NAME).exists()
+        run.settings.model.source != RANDOM and (loading.files_of(run.start) / generator.FILE_NAME).exists()
     )
     require(is_one, f"{name} needs a generator stage before it, or a generator as model.source")
-    return Generator.load(loading.folder_of(run.start))
+    return Generator.load(loading.files_of(run.start))
 
 
 def stamped(rows: Sequence[Mapping[str, Any]], statement: Statement) -> list[dict[str, Any]]:

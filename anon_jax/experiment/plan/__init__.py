@@ -1,0 +1,1 @@
+"""What a recipe needs of a slice, from its config and those of its models alone."""
