@@ -40,6 +40,14 @@ def large(*stages: str) -> ConfigDict:
     return config
 
 
+def on_one_gpu(config: ConfigDict) -> ConfigDict:
+    """A `large` recipe for one 80 GB GPU: SmolLM3-3B learns, from fewer and shorter examples."""
+    config.model.update(source="smollm3-3b", int8="others")
+    config.sft.max_length = 4096
+    config.teach.limit = config.evaluate.limit = 500
+    return config
+
+
 def small(mixture: Mapping[tuple[str, str], float], *stages: str) -> ConfigDict:
     """SmolLM2-135M in several roles, on short pieces. `mixture` weighs each (data set, role)."""
     config = get_config(*stages)

@@ -73,7 +73,10 @@ class ModelRegistry:
 
     def pretrained(self, source: str) -> hf_import.Pretrained:
         source = loading.canonical(loading.require_local(source))
-        return self._load(source, self.int8 and source not in map(loading.canonical, self.unquantized))
+        return self._load(source, self._is_int8(source))
+
+    def _is_int8(self, source: str) -> bool:
+        return self.int8 and loading.canonical(source) not in map(loading.canonical, self.unquantized)
 
     def _load(self, source: str, int8: bool) -> hf_import.Pretrained:
         key = loading.canonical(source), int8
@@ -88,13 +91,14 @@ class ModelRegistry:
 
     def keep_only(self, names: Iterable[str]) -> None:
         """Frees every language model but these and the bases under them. A freed one can be loaded again."""
-        if self.loaded:
-            sources = (self.aliases.get(name, name) for name in names)
-            kept = {
-                k for source in sources if source and not is_server(source) for k in loading.lineage(source)
-            }
-            for source in self.loaded.keys() - kept:
-                del self.loaded[source]
+        if not self.loaded:
+            return
+        unused = set(self.loaded)
+        for source in (self.aliases.get(name, name) for name in names):
+            if source and not is_server(source):
+                unused -= {(name, self._is_int8(source)) for name in loading.lineage(source)}
+        for key in unused:
+            del self.loaded[key]
 
     def clear(self) -> None:
         """Frees all weights."""

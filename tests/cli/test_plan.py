@@ -93,6 +93,11 @@ def test_a_stage_holds_its_merged_copies_and_an_evaluation_its_largest_turn(plan
     assert column(found, "weights_gb") == pytest.approx(expected, rel=0.01)
 
 
+def test_a_teacher_in_8_bits_takes_half_and_leaves_the_student_as_it_is(plan):
+    weights = column(plan("agentstealth_gpu", "--slice=h100-1"), "weights_gb")
+    assert [weights[name] for name in ("teach", "sft", "grpo")] == pytest.approx([32.8, 6.2, 12.4], rel=0.03)
+
+
 def test_models_that_one_method_uses_count_together(plan, tmp_path):
     over = adapter(tmp_path / "second", adapter(tmp_path / "first", "llama-3.1-8b"))
     method = f"--config.evaluate.methods=feedback model={over} attacker=qwen2.5-7b judge=untrained"

@@ -11,7 +11,7 @@ from anon_jax.experiment.graph import RANDOM, Kind, Load, Product
 from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.inference import resharding
 from anon_jax.inference.remote import is_server
-from anon_jax.models import attention, families, hf_files, tiny
+from anon_jax.models import attention, families, hf_files, quantization, tiny
 from anon_jax.models.architecture import NO_LORA, Lora
 from anon_jax.models.sharding import AnyMesh
 from anon_jax.models.spec import Spec
@@ -50,7 +50,7 @@ class Catalogue:
         """Of a language model."""
         model, arch = self.recipe.settings.model, self._architecture(self._lineage(load)[-1])
         kernel = attention.choose(model.attention, self.mesh, model.dtype, arch.head_dim)
-        return Spec(arch, self.mesh, model.dtype, model.remat, lora.within(arch), kernel)
+        return Spec(arch, self.mesh, model.dtype, model.remat, lora.within(arch), kernel, self._is_int8(load))
 
     def sampling_layout(self, load: Load) -> resharding.SamplingLayout:
         return resharding.sampling_layout(self.spec(load), self.recipe.settings.batching)
@@ -59,7 +59,7 @@ class Catalogue:
         """Of anything that `has_weights`."""
         name = self._lineage(load)[-1]
         if load.kind is Kind.LANGUAGE_MODEL:
-            parameters = footprint.parameters(self.spec(load))
+            parameters = footprint.parameters(self.spec(load), _is_stored)
             config = _config(name)
             dtype = config.get("dtype") or config.get("torch_dtype") or "bfloat16"
         else:
@@ -72,9 +72,12 @@ class Catalogue:
     def copies(self, load: Load) -> set[str]:
         """Names the copies of whole weights that a language model puts on the devices.
 
-        An adapter shares its base's. One that lies over another adapter adds a copy with that one merged.
+        An adapter shares its base's. One that lies over another adapter adds a copy with that one merged,
+        unless the weights are in 8 bits.
         """
         *adapters, root = self._lineage(load)
+        if self._is_int8(load):
+            return {f"{root} in 8 bits"}
         found, under = {root, *adapters[1:]}, adapters[0] if adapters else ""
         previous = None
         for name in self._stages_through(load):
@@ -91,10 +94,16 @@ class Catalogue:
 
     def merges(self, load: Load, lora: Lora) -> bool:
         """Whether training `lora` on a model first merges its adapter into a copy."""
+        if self._is_int8(load):
+            return False
         if not load.is_stage:
             return len(self._lineage(load)) > 1
         stage = self.recipe.stages[load.name]
         return isinstance(stage, ModelStage) and stage.adapter.rank > 0 and stage.adapter != lora
+
+    def _is_int8(self, load: Load) -> bool:
+        is_own = load.is_stage or self._lineage(load) == self._lineage(self.graph.start)
+        return self.recipe.settings.model.is_int8(is_own)
 
     def _stages_through(self, load: Load) -> list[str]:
         trained = self.graph.producers(Product.MODEL)
@@ -119,6 +128,10 @@ def has_weights(load: Load) -> bool:
 
 def is_local_language_model(load: Load) -> bool:
     return load.kind is Kind.LANGUAGE_MODEL and has_weights(load)
+
+
+def _is_stored(name: str) -> bool:
+    return not name.endswith(quantization.SCALE)
 
 
 def _config(name: str) -> dict[str, Any]:

@@ -54,6 +54,7 @@ def remedies(models: Catalogue, found: Need, capacity: float) -> list[str]:
     model, is_fixed = models.recipe.settings.model, found.weights + found.state > capacity / 2
     applies = {
         "model.dtype=bfloat16": model.dtype == "float32",
+        "model.int8=others or all": model.int8 == "none" and found.weights > capacity / 2,
         "mesh.data=1 with mesh.fsdp=-1": is_fixed and models.mesh.shape["data"] > 1,
         "a LoRA rank above 0": found.state > found.weights,
         "model.remat=true": found.training > found.sampling and not model.remat,

@@ -10,6 +10,7 @@ from anon_jax.experiment.plan.planner import Plan, size
 from anon_jax.inference.remote import is_server
 from anon_jax.models import devices, sharding
 from anon_jax.models.model import layout
+from anon_jax.models.quantization import SCALE
 from anon_jax.models.spec import Spec
 from anon_jax.training import footprint
 
@@ -18,7 +19,8 @@ def of_run(plan: Plan) -> str:
     models, mesh = plan.models, plan.models.mesh
     spec, axes = models.spec(models.graph.start), (f"{axis} {count}" for axis, count in mesh.shape.items())
     parts = [
-        f"{models.graph.start.name}: {_count(footprint.parameters(spec))} parameters in {spec.dtype},"
+        f"{models.graph.start.name}: {_count(footprint.parameters(spec))} parameters in"
+        f" {'int8' if spec.int8 else spec.dtype},"
         f" {len(spec.arch.layers)} layers, {spec.attention} attention\n"
         f"{mesh.size} x {sharding.device_kind(mesh)}, as {' x '.join(axes)}"
     ]
@@ -138,7 +140,7 @@ def _traffic_rows(plan: Plan) -> list[dict[str, str]]:
 def _weight_rows(spec: Spec) -> list[dict[str, str]]:
     rows = {}
     for name, param in layout(spec).items():
-        if len(param.shape) > 1:
+        if len(param.shape) > 1 and not name.endswith(SCALE):
             name = re.sub(r"^layers\.\d+\.|\.weight$", "", name)
             cuts = ([axes] if isinstance(axes, str) else axes or () for axes in param.sharding.spec)
             rows[name] = {

@@ -1,0 +1,15 @@
+"""GRASP on one 80 GB GPU: Qwen2.5-32B teaches SmolLM3-3B. It was planned, not run."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from anon_jax.configs import base, grasp
+
+
+def get_config() -> ConfigDict:
+    return base.on_one_gpu(grasp.get_config())
+
+
+def get_sweep() -> list[dict[str, Any]]:
+    return grasp.get_sweep()
