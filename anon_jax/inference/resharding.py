@@ -150,6 +150,7 @@ def _cache_bytes(spec: Spec) -> int:
 
 
 @_by_kind_of_layer
+@functools.cache
 def _weight_bytes(spec: Spec) -> int:
     return sum(_held(param) * bytes_per_weight(spec, name) for name, param in layout(spec).items())
 

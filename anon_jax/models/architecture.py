@@ -60,7 +60,7 @@ class Architecture:
     vocab: int
     width: int
     mlp_width: int
-    layers: tuple[Layer, ...]
+    layers: tuple[Layer, ...] = dataclasses.field(hash=False)  # Specs are hashed often, and these are many.
     heads: int
     kv_heads: int
     head_dim: int

@@ -65,12 +65,16 @@ def test_every_kind_of_stage_has_a_workload():
 
 
 def test_a_pod_recipe_is_shown_with_its_sharding_licence_and_time(command):
-    status, out, _ = command("plan", "--config=pod", "--slice=v5p-32")
-    assert status == 0 and "8.03B parameters" in out and "16 x TPU v5, as data 1 x fsdp 16 x tensor 1" in out
+    status, out, _ = command("plan", "--config=pod", "--slice=v6e-16")
+    assert (
+        status == 0
+        and "8.03B parameters" in out
+        and "16 x TPU v6 lite, as data 1 x fsdp 16 x tensor 1" in out
+    )
     cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in out.splitlines()]
     assert ["mlp.up_proj", "14336 x 4096", "-, fsdp", "14336 x 256"] in cells
     assert ["sft", "41.94M", "1.01 GB"] in [row[:3] for row in cells]
-    assert "Llama Community License" in out and "rough estimate" in out and "on 16 replicas" in out
+    assert "Llama Community License" in out and "rough estimate" in out and "on 8 replicas of tensor 2" in out
 
 
 def test_this_machine_and_a_workdirs_model_are_planned_too(command, smoke):
@@ -96,6 +100,8 @@ def test_a_stage_holds_its_merged_copies_and_an_evaluation_its_largest_turn(plan
 def test_a_teacher_in_8_bits_takes_half_and_leaves_the_student_as_it_is(plan):
     weights = column(plan("agentstealth_gpu", "--slice=h100-1"), "weights_gb")
     assert [weights[name] for name in ("teach", "sft", "grpo")] == pytest.approx([32.8, 6.2, 12.4], rel=0.03)
+    assert "model.int8=others" in plan("grasp", "--slice=h100-1")["faults"][0]
+    assert plan("grasp", "--slice=h100-1", "--config.model.int8=others")["fits"]
 
 
 def test_models_that_one_method_uses_count_together(plan, tmp_path):
@@ -160,7 +166,7 @@ def test_a_slice_may_be_given_by_its_memory(plan):
 
 
 def test_a_hosts_memory_and_disk_are_checked(plan, monkeypatch):
-    faults = plan("pod", "--slice=v5p-32", "--host_gb=2", "--disk_gb=30")["faults"]
+    faults = plan("pod", "--slice=v6e-16", "--host_gb=2", "--disk_gb=30")["faults"]
     assert len(faults) == 2 and "of memory, and has 2.00 GB" in faults[0] and "has 30 GB" in faults[1]
     monkeypatch.setattr(host, "own_free_disk", lambda: 10**8)
     for is_cached in (True, False):

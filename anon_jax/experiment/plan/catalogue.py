@@ -1,6 +1,7 @@
 """The shapes, sizes and licences of the models that a recipe loads. No weights are read."""
 
 import functools
+import json
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from anon_jax.experiment.stages.training import ModelStage
 from anon_jax.inference import resharding
 from anon_jax.inference.remote import is_server
 from anon_jax.models import attention, families, hf_files, quantization, tiny
-from anon_jax.models.architecture import NO_LORA, Lora
+from anon_jax.models.architecture import NO_LORA, Architecture, Lora
 from anon_jax.models.sharding import AnyMesh
 from anon_jax.models.spec import Spec
 from anon_jax.runtime import storage
@@ -44,11 +45,10 @@ class Source(NamedTuple):
 class Catalogue:
     def __init__(self, recipe: Recipe, mesh: AnyMesh):
         self.recipe, self.mesh, self.graph = recipe, mesh, graph.fold(recipe.settings, recipe.stages)
-        self._architecture = functools.cache(lambda name: families.architecture(_config(name)))
 
     def spec(self, load: Load, lora: Lora = NO_LORA) -> Spec:
         """Of a language model."""
-        model, arch = self.recipe.settings.model, self._architecture(self._lineage(load)[-1])
+        model, arch = self.recipe.settings.model, _architecture(json.dumps(_config(self._lineage(load)[-1])))
         kernel = attention.choose(model.attention, self.mesh, model.dtype, arch.head_dim)
         return Spec(arch, self.mesh, model.dtype, model.remat, lora.within(arch), kernel, self._is_int8(load))
 
@@ -128,6 +128,11 @@ def has_weights(load: Load) -> bool:
 
 def is_local_language_model(load: Load) -> bool:
     return load.kind is Kind.LANGUAGE_MODEL and has_weights(load)
+
+
+@functools.cache
+def _architecture(config: str) -> Architecture:
+    return families.architecture(json.loads(config))
 
 
 def _is_stored(name: str) -> bool:
