@@ -7,7 +7,7 @@ R packed rows of N nodes; J slots to fill.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -39,7 +39,7 @@ Cache = list[Entry]  # One entry a layer.
 Update = KeyValues | delta_net.Trace
 Arrays = TypeVar("Arrays", bound=Entry | Update)
 
-_AXES: dict[type, list[tuple[str | None, ...]]] = {
+_AXES: dict[type, Sequence[tuple[str | None, ...]]] = {
     KeyValues: [("batch", "heads")] * 2,
     delta_net.State: [("batch", "heads"), ("batch", None, "mlp")],
     delta_net.Trace: [("batch", None, "heads")] * 3 + [("batch", None, "mlp")],
@@ -126,8 +126,8 @@ def resize(spec: Spec, capacity: int, entry: Entry, kept_B: jax.Array) -> Entry:
 
 
 def shardings(spec: Spec, arrays: Entry | Update) -> Any:
-    axes = _AXES[type(arrays)]
-    return arrays._make(named(spec.mesh, x.shape, *names) for x, names in zip(arrays, axes, strict=True))
+    kind: type = type(arrays)
+    return kind(*(named(spec.mesh, x.shape, *axes) for x, axes in zip(arrays, _AXES[kind], strict=True)))
 
 
 def pin(spec: Spec, arrays: Arrays) -> Arrays:
