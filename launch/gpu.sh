@@ -6,10 +6,12 @@ usage() {
   cat <<'END'
 usage: launch/gpu.sh [--dry-run] [options] -- train|sweep --config=C --workdir=DIR [flags]
 
-Installs the checkout into .venv, and runs anon-jax on this machine's NVIDIA GPUs. The same line resumes.
+Installs the checkout into .venv, plans the job, and runs it on this machine's NVIDIA GPUs. The same line resumes.
 
-  --dry-run    print the commands, and run none
-  --gpus=0,1   the GPUs to use (default: all)
+  --dry-run        print the commands, and run none
+  --gpus=0,1       the GPUs to use (default: all)
+  --slice=SLICE    the devices that `anon-jax plan` assumes (default: those GPUs)
+  --despite-plan   run even if the plan does not fit
 END
 }
 
@@ -20,7 +22,8 @@ require_tool nvidia-smi
 
 # Without a working driver, JAX would train on the CPU.
 run nvidia-smi --list-gpus
-install_here
-line=(env ${gpus:+"CUDA_VISIBLE_DEVICES=$gpus"} "$program" "${job[@]}")
+[[ ! $gpus ]] || run export "CUDA_VISIBLE_DEVICES=$gpus"
+prepare_here
+line=("$program" "${job[@]}")
 # With exec, a signal to this script reaches anon-jax. It is not printed, since it would end a user's shell.
 if [[ $dry_run ]]; then run "${line[@]}"; else exec "${line[@]}"; fi

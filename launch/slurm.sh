@@ -7,8 +7,8 @@ usage() {
   cat <<'END'
 usage: launch/slurm.sh [--dry-run] [options] -- train|sweep --config=C --workdir=DIR [flags]
 
-Installs the checkout into .venv, and submits a job that saves and requeues itself when it is preempted or near
-its time limit. A sweep becomes a job array. The checkout and the workdir must be on a shared file system.
+Installs the checkout into .venv, plans the job, and submits it. It saves and requeues itself when it is preempted
+or near its time limit. A sweep becomes a job array. The checkout and the workdir must be on a shared file system.
 
   --dry-run           print the commands, and run none
   --nodes=N           nodes for the run, or for each point of a sweep (default: 1)
@@ -17,6 +17,8 @@ its time limit. A sweep becomes a job array. The checkout and the workdir must b
   --grace=SECONDS     how long before the time limit the run is told to save (default: 300)
   --restarts=N        how often the job may requeue itself (default: 20)
   --parallel=N        how many points of a sweep run at once (default: all)
+  --slice=SLICE       a run's GPUs, for `anon-jax plan`, such as a100-16 or 48gb-2 (default: as many H200s)
+  --despite-plan      submit even if the plan does not fit
 
 Other options go to sbatch, for example --partition=P, --account=A, --time=4:00:00 and --mem=200G.
 END
@@ -29,7 +31,17 @@ require_number nodes gpus_per_node cpus_per_task grace restarts ${parallel:+para
 ((nodes && gpus_per_node)) || fail "--nodes and --gpus-per-node must be 1 or more"
 require_tool sbatch
 
-install_here
+# The login node cannot see the GPUs. With the largest kind, only what fits on none is refused.
+: "${slice:=h200-$((nodes * gpus_per_node))}"
+prepare_here
+
+# What the cache holds counts as room, since it may be these models. A node's own disk cannot be seen from here.
+cache=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}
+if is_judged && mkdir -p "$cache" 2>/dev/null; then
+  read -r _ _ _ free _ <<<"$(df -Pk "$cache/" | tail -n 1)"
+  read -r used _ <<<"$(du -sk "$cache/" 2>/dev/null)"
+  require_room $(((free + used) * 1024 / 1000000000)) "$cache" "set HF_HOME to a larger file system"
+fi
 
 array='' point='' self='$SLURM_JOB_ID' one_point=''
 for word in "${job[@]}"; do [[ ${word%%=*} != --point ]] || one_point=1; done

@@ -7,8 +7,8 @@ usage() {
 usage: launch/tpu_vm.sh [--dry-run] --zone=ZONE --accelerator-type=TYPE [options] --
          train|sweep --config=C --workdir=gs://BUCKET/DIR [flags]
 
-Queues for a TPU, runs the checkout's tracked files on all its workers, and resumes on a new TPU after a
-preemption. The TPU is deleted when this script ends, also by Ctrl-C, so keep the script running.
+Plans the job, queues for a TPU, runs the checkout's tracked files on all its workers, and resumes on a new TPU
+after a preemption. The TPU is deleted when this script ends, also by Ctrl-C, so keep the script running.
 
   --dry-run                 print the commands of a run that is not preempted, and run none
   --zone=ZONE
@@ -18,8 +18,10 @@ preemption. The TPU is deleted when this script ends, also by Ctrl-C, so keep th
   --runtime-version=IMAGE   (default: the one for a v4, v5litepod, v5p or v6e type)
   --name=PREFIX             the start of the TPU's name (default: anon-jax)
   --restarts=N              how often a lost TPU is replaced (default: 10)
+  --slice=SLICE             the devices that `anon-jax plan` assumes (default: the accelerator type)
+  --despite-plan            launch even if the plan does not fit
 
-Other options go to `gcloud compute tpus queued-resources create`, for example --service-account=A.
+Other options go to `gcloud alpha compute tpus queued-resources create`, for example --service-account=A.
 END
 }
 
@@ -39,10 +41,33 @@ require runtime_version
 require_portable_job
 require_tool gcloud
 
-# The images have Python 3.10, so uv fetches a newer one.
+# A worker's memory.
+case $accelerator_type in
+  v5litepod-1) host_gb=48 ;;
+  v6e-1) host_gb=176 ;;
+  v5litepod-*) host_gb=192 ;;
+  v4-*) host_gb=400 ;;
+  v5p-*) host_gb=448 ;;
+  v6e-*) host_gb=720 ;;
+  *) host_gb=0 ;;
+esac
+# Its disk of 100 GiB cannot grow, so models that overflow it are kept in up to half of that memory.
+disk_gb=60
+room_gb=$((host_gb / 2 > disk_gb ? host_gb / 2 : disk_gb))
+
+: "${slice:=$accelerator_type}"
+install_here gcs
+plan "$root" --host_gb="$host_gb"
+require_room "$room_gb" "a worker" "choose smaller models, or a type with more memory"
+require_token "${HF_TOKEN:-}" "set HF_TOKEN"
+
+# The images have Python 3.10, so uv fetches a newer one. /dev/shm would not do: systemd empties it at logout.
 install="$unpack_line && python3 -m pip install --quiet --upgrade --target=../tools -c constraints.txt uv &&
 ../tools/bin/uv venv --quiet --allow-existing --python=3.12 ../venv &&
-../tools/bin/uv pip install --quiet --python=../venv -c constraints.txt '.[tpu,gcs]'"
+../tools/bin/uv pip install --quiet --python=../venv -c constraints.txt \".[tpu,gcs\$extras]\" &&
+if [ \$download_gb -gt $disk_gb ] && ! mountpoint -q ~/.cache/huggingface; then
+  mkdir -p ~/.cache/huggingface && sudo mount -t tmpfs -o size=75% tmpfs ~/.cache/huggingface
+fi"
 
 # The first connection starts the job, detached and holding a lock. Each follows the log until the lock is free,
 # and then prints the job's status, which gcloud's own would not tell apart from a failure to connect.
@@ -50,7 +75,7 @@ attach="if mkdir started 2>/dev/null; then
   touch log
   (flock 9 && cd checkout || exit
   setsid sh -c '\"\$@\"; echo \$? >../status' sh \\
-    $(quote ${HF_TOKEN:+env HF_TOKEN_PATH=../hf_token} ../venv/bin/anon-jax "${job[@]}" --distributed) \\
+    $(portable_job ${HF_TOKEN:+HF_TOKEN_PATH=../hf_token} ../venv/bin/anon-jax) \\
     </dev/null >../log 2>&1 &) 9>lock
 fi
 flock lock true &
@@ -73,11 +98,13 @@ ask_all() {
   if [[ $dry_run ]]; then run "$@"; else reply=$(run "$@" 2>&1); fi
 }
 
-# Waits for the TPU to be active, and returns 1 if it was taken away. An API out of reach is waited for too.
+# Waits for the TPU to be active, and returns 1 if it was taken away. An API out of reach is waited for too,
+# and a lapsed login for half an hour.
 active() {
-  local shown=''
+  local shown='' refusals=0
   while :; do
     if ask_all ACTIVE "${queued[@]}" describe "$tpu" "${where[@]}" --format='value(state.state)'; then
+      refusals=0
       case $reply in
         *ACTIVE*) return 0 ;;
         *SUSPEND* | *FAILED*) return 1 ;;
@@ -85,6 +112,9 @@ active() {
       esac
     elif [[ $reply == *NOT_FOUND* ]]; then
       fail "something else has deleted $tpu"
+    elif [[ $reply =~ auth\ login|UNAUTHENTICATED|PERMISSION_DENIED ]]; then
+      ((refusals++)) || say "gcloud is refused; run 'gcloud auth login' in another terminal within half an hour"
+      ((refusals <= 60)) || fail "gcloud is still refused; after 'gcloud auth login', the same line resumes"
     fi
     [[ $reply == "$shown" ]] || say "$tpu: $reply"
     shown=$reply
@@ -105,7 +135,7 @@ on_workers() {
 }
 
 remote() { on_workers ssh "$tpu" --ssh-flag=-oServerAliveInterval=30 --command="$1"; }
-set_up() { on_workers scp "$stage/source.tgz" ${HF_TOKEN:+"$stage/hf_token"} "$tpu:" && remote "$install"; }
+set_up() { on_workers scp "${shipped[@]}" "$tpu:" && remote "$install"; }
 
 # A TPU cannot be deleted while it is being provisioned, so this keeps trying.
 delete() {
@@ -137,8 +167,10 @@ finish() {
 attempt() {
   # The name is this launch's alone, so it is safe to delete even if the request's outcome is unknown.
   tpu=$id-$1
-  if ! run "${queued[@]}" create "$tpu" "${where[@]}" --node-id="$tpu" --accelerator-type="$accelerator_type" \
-    --runtime-version="$runtime_version" ${extra[@]+"${extra[@]}"}; then
+  # Only with autocheckpoint, which is in alpha, does SIGTERM come before maintenance.
+  if ! run gcloud alpha compute tpus queued-resources create "$tpu" "${where[@]}" --node-id="$tpu" \
+    --accelerator-type="$accelerator_type" --runtime-version="$runtime_version" --autocheckpoint-enabled \
+    ${extra[@]+"${extra[@]}"}; then
     delete_tries=1
     exit 1
   fi
@@ -163,6 +195,7 @@ attempt() {
 }
 
 pack
+shipped=("$stage/source.tgz" "$stage/needs" ${HF_TOKEN:+"$stage/hf_token"})
 trap finish EXIT
 trap 'exit 130' INT
 [[ ! ${HF_TOKEN:-} ]] || save_token "$stage/hf_token"

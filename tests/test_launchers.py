@@ -1,17 +1,20 @@
 """The launchers against mocks. PATH holds only those and basic tools, so no real client can be reached."""
 
+import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-TOOLS = "bash sh cat cp date dirname env flock git gzip mkdir printenv rm sed setsid tail tar touch wc"
+TOOLS = "bash sh cat cp date dirname du env flock git gzip mkdir printenv rm sed setsid tail tar touch wc"
 TOKEN = "hf_notARealToken"
 AWKWARD = [
     "--config.anonymizer.instruction=It's  \"here\", $HOME $$ $(HOME) \\n \\' & é *\n\n#SBATCH -x\n\t!! %j\n",
@@ -49,6 +52,8 @@ for word; do case $word in --command=* | --wrap=*) script=${word#*=} ;; esac; do
 """
 MOCKS = {
     "anon-jax": r"""
+        echo "$JAX_COMPILATION_CACHE_DIR $HF_HUB_CACHE" >"$MOCKS/caches"
+        [[ $1 != plan ]] || { next plan 0; cat "$MOCKS/plan.json"; exit "$answer"; }
         [[ ${*: -1} != --list ]] || { next list 0; printf 'a\nb\nc\n'; exit "$answer"; }
         echo "${HF_TOKEN:-$(cat "${HF_TOKEN_PATH:-/dev/null}")}" >"$MOCKS/token"
         echo "$CUDA_VISIBLE_DEVICES$JAX_LOCAL_DEVICE_IDS" >"$MOCKS/devices"
@@ -61,6 +66,8 @@ MOCKS = {
     "nvidia-smi": "",
     "sleep": "",
     "scontrol": "",
+    "sudo": "",
+    "mountpoint": "exit 1",
     "pip": r"""
         while [[ $# -gt 0 ]]; do [[ $1 != -c ]] || cat "$2" >"$MOCKS/lock" || exit; shift; done
         next pip 0; exit "$answer" """,
@@ -81,6 +88,7 @@ MOCKS = {
         mkdir -p "$MOCKS/machine" && cp "$context"/* "$MOCKS/machine" && cd "$MOCKS/machine" || exit
         env -u HF_TOKEN bash -c "$(sed 's/\$\$/$/g; s/\$(HOME)/expanded/g' <<<"$script")" """,
     "gcloud": r"""
+        [[ $1 != alpha ]] || shift
         case $4 in
           create) rm -rf "$MOCKS/machine"; mkdir "$MOCKS/machine"; next create 0; exit "$answer" ;;
           describe) next state ACTIVE; echo "$answer"; [[ $answer != ERROR* ]] ;;
@@ -110,6 +118,12 @@ class Site:
     def __init__(self, root, mocks):
         self.root, self.mocks = root, mocks
         self.environment = {"PATH": str(mocks / "bin"), "MOCKS": str(mocks), "TMPDIR": str(mocks / "tmp")}
+        self.environment["HOME"] = str(mocks)
+        self.plan()
+
+    def plan(self, **needs):
+        plan = {"extras": [], "download_gb": 1.5, "gated": {}} | needs
+        (self.mocks / "plan.json").write_text(json.dumps(plan))
 
     def queue(self, **answers):
         for name, words in answers.items():
@@ -145,8 +159,14 @@ class Site:
         calls = [call.split("\0")[:-1] for call in self.read("calls").split("\1\0")[:-1]]
         return [call[1:] for call in calls if call[0] == tool] if tool else calls
 
+    def runs(self):
+        return [call for call in self.calls("anon-jax") if call[0] != "plan"]
+
     def tpus(self, verb):
-        return [call[4] for call in self.calls("gcloud") if call[3] == verb]
+        return [call[call.index(verb) + 1] for call in self.calls("gcloud") if verb in call]
+
+    def billed(self):
+        return [call for call in self.calls() if call[0] in ("gcloud", "gcluster", "sbatch")] + self.runs()
 
 
 @pytest.fixture(scope="module")
@@ -167,8 +187,12 @@ def checkout(tmp_path_factory):
     for name, body in MOCKS.items():
         (base / "bin" / name).write_text(f"{PRELUDE}{body}\nexit\n" if body else f"{PRELUDE}exit 0\n")
         (base / "bin" / name).chmod(0o755)
+    (base / "bin/df").write_text("#!/bin/sh\necho Filesystem; echo home 99000000 0 49000000 1% /\n")
+    (base / "bin/df").chmod(0o755)
     for name in ("pip", "anon-jax"):
         (root / ".venv/bin" / name).symlink_to(base / "bin" / name)
+    (root / ".venv/bin/python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -IS "$@"\n')
+    (root / ".venv/bin/python").chmod(0o755)
     (root / ".venv-test/bin/pip").symlink_to(base / "bin/pip")
     for name in ("mine.py", "untracked.py", "runs/private.txt"):
         (root / name).write_text("staged")
@@ -196,6 +220,7 @@ def site(checkout, tmp_path):
 @pytest.mark.parametrize("launcher", REQUIRED)
 def test_overrides_and_the_token_arrive_and_a_dry_run_prints_the_same_commands(site, launcher):
     site.environment["HF_TOKEN"] = TOKEN
+    site.plan(extras=["aim", "search"], gated={"org/model": "a licence"})
     options, job = [SECRET] * (launcher == "gke"), [*TRAIN, *AWKWARD]
     dry = site.launch(launcher, "--dry-run", *options, job=job)
     assert (dry.returncode, dry.stderr, site.calls()) == (0, "", [])
@@ -205,10 +230,13 @@ def test_overrides_and_the_token_arrive_and_a_dry_run_prints_the_same_commands(s
     for line in (site.line(launcher, *options, job=job), ["bash", "-e", "-c", dry.stdout]):
         result = site.execute(line)
         assert result.returncode == 0, result.stderr
-        assert site.calls("anon-jax") == [job + ["--distributed"] * (launcher in ("tpu_vm", "gke"))]
+        assert site.runs() == [job + ["--distributed"] * (launcher in ("tpu_vm", "gke"))]
+        assert site.calls("anon-jax")[0][:7] == ["plan", "--config=pod", *AWKWARD[:-1]]
+        installed = [word for call in site.calls() if "install" in call for word in call if "[" in word]
+        assert installed[-1].endswith(",gcs,aim,search]")
         assert site.read("token").strip() == TOKEN
         assert TOKEN not in dry.stdout + result.stdout + result.stderr + site.read("calls")
-        logs.append(re.sub(r"-\d{12}-\d+", "", site.read("calls")))
+        logs.append(re.sub(r"-\d{12}-\d+|(?<=--name=run)-\w+", "", site.read("calls")))
         (site.mocks / "calls").write_text("")
     assert logs[0] == logs[1]
 
@@ -235,6 +263,8 @@ def test_help_calls_nothing(site, launcher):
         ("tpu_vm", ["--zone=z", "--accelerator-type=v3-8", "--", *TRAIN], "--runtime-version"),
         ("tpu_vm", [*REQUIRED["tpu_vm"], "--", *TRAIN, "--workdir", "runs/a"], "gs://"),
         ("tpu_vm", [*REQUIRED["tpu_vm"], "--", *TRAIN, "--config=untracked.py"], "git add"),
+        ("tpu_vm", [*REQUIRED["tpu_vm"], "--", *TRAIN, "--workdir=gs://bucket//"], "gs://BUCKET/DIR"),
+        ("gke", ["--name=run", "--compute-type=ct6e-standard-4t", "--", *TRAIN], "--slice"),
         ("gke", ["--name=run", "--", *TRAIN], "--compute-type is required"),
         ("gke", ["--name=run", "--compute-type=nvidia-l4", "--", *TRAIN], "TPU"),
         ("gke", [*REQUIRED["gke"], "--", *TRAIN, "--workdir=runs/a"], "gs://"),
@@ -311,6 +341,72 @@ def test_a_script_installs_from_the_lock_and_stops_if_that_fails(site, script):
     assert site.read("lock") == (ROOT / "constraints.txt").read_text()
 
 
+@pytest.mark.parametrize(
+    ("launcher", "options", "flags"),
+    [
+        ("gpu", [], []),
+        ("slurm", ["--nodes=2", "--gpus-per-node=4"], ["--slice=h200-8"]),
+        ("tpu_vm", [], ["--slice=v6e-16", "--host_gb=720"]),
+        ("gke", ["--slice=v5p-8"], ["--slice=v5p-8"]),
+    ],
+)
+def test_a_job_that_does_not_fit_is_not_launched(site, launcher, options, flags):
+    site.queue(plan="1 1")
+    job = ["sweep", "--config", "pod", "--workdir", "gs://b/run", "--grid", "a=1,2", "--seeds=0", "--point=1"]
+    assert site.launch(launcher, *options, job=job).returncode == 1
+    assert site.calls("anon-jax") == [
+        ["plan", "--config=pod", "--grid=a=1,2", "--seeds=0", "--sweep", *flags, "--json"]
+    ]
+    assert not site.billed()
+    assert site.launch(launcher, *options, "--despite-plan").returncode == 0 and site.runs()
+
+
+@pytest.mark.parametrize(
+    ("launcher", "needs", "cause"),
+    [
+        ("slurm", {"download_gb": 50.5}, "need 51 GB, and /.* holds 50; set HF_HOME"),
+        ("tpu_vm", {"download_gb": 361}, "need 361 GB, and a worker holds 360"),
+        ("gke", {"download_gb": 41}, "--model-cache"),
+        ("tpu_vm", {"gated": {"org/model": "a licence"}}, "org/model is gated.* HF_TOKEN"),
+        ("gke", {"gated": {"org/model": "a licence"}}, "org/model is gated.* --hf-secret"),
+    ],
+)
+def test_models_that_the_machines_could_not_fetch_are_refused(site, launcher, needs, cause):
+    site.plan(**needs)
+    result = site.launch(launcher)
+    assert (result.returncode, site.billed()) == (2, [])
+    assert re.search(cause, result.stderr.splitlines()[-1])
+
+
+@pytest.mark.parametrize(("size", "mounts"), [(60, 0), (151, 1)])
+def test_a_tpu_keeps_large_models_in_memory_and_compiled_code_beside_the_workdir(site, size, mounts):
+    site.plan(download_gb=size)
+    assert site.launch("tpu_vm", job=[*TRAIN, "--workdir=gs://bucket/run/"]).returncode == 0
+    assert [call[-2:] for call in site.calls("sudo")] == [
+        ["tmpfs", f"{site.mocks}/.cache/huggingface"]
+    ] * mounts
+    assert site.read("caches") == "gs://bucket/run.xla \n"
+
+
+def test_gke_takes_a_model_cache_and_names_each_submission_anew(site):
+    site.plan(download_gb=151)
+    for _ in range(2):
+        result = site.launch("gke", "--model-cache=/models", f"--name={'a' * 28}")
+    assert site.read("caches") == "gs://bucket/run.xla /models\n"
+    first, second = (call[2].removeprefix("--name=") for call in site.calls("gcluster"))
+    assert first != second and len(second) == 28 and second in result.stderr
+
+
+def test_the_real_plan_takes_a_launchers_flags_and_gives_what_it_reads(site, command):
+    job = ["sweep", "--config=adaptive_cpu", "--workdir=gs://bucket/run", "--seeds=0"]
+    site.launch("tpu_vm", job=job)
+    status, plan, errors = command(*site.calls("anon-jax")[0])
+    assert status == 0, errors
+    (site.mocks / "plan.json").write_text(plan)
+    assert site.launch("tpu_vm", job=job).returncode == 0
+    assert site.calls("uv")[-1][-1] == ".[tpu,gcs,mipro,search]"
+
+
 def test_gpu_chooses_devices_and_extras(site):
     site.launch("gpu", "--gpus=2,3", job=[*TRAIN, "--workdir=runs/a"])
     assert site.read("devices") == "2,3\n"
@@ -330,7 +426,7 @@ def test_slurm_runs_a_task_on_each_node_and_stores_no_token(site):
     site.launch("slurm", "--nodes=2", "--gpus-per-node=4", "--grace=60", "--comment=a b")
     (sbatch,) = site.calls("sbatch")
     assert {"--ntasks=2", "--gres=gpu:4", "--requeue", "--signal=TERM@60", "--comment=a b"} <= set(sbatch)
-    assert site.calls("anon-jax") == [[*TRAIN, "--distributed"]]
+    assert site.runs() == [[*TRAIN, "--distributed"]]
     assert site.read("devices") == "0,1,2,3\n"
     assert TOKEN not in site.read("job_environment")
     assert (site.root / ".venv/hf_token").stat().st_mode & 0o777 == 0o600
@@ -359,7 +455,7 @@ def test_slurm_makes_an_array_of_a_sweep(site):
     site.queue(status="143 143")
     site.launch("slurm", "--parallel=2", job=job)
     site.execute(["bash", "-c", dry.stdout])
-    assert site.calls("anon-jax") == [[*job, "--list"], [*job, "--point=2"]] * 2
+    assert site.runs() == [[*job, "--list"], [*job, "--point=2"]] * 2
     assert ["--array=0-2%2" in call for call in site.calls("sbatch")] == [True, True]
     assert site.calls("scontrol") == [["requeue", "7_2"]] * 2
 
@@ -385,6 +481,8 @@ def test_slurm_submits_no_broken_sweep(site):
         pytest.param({"install": "1 1 1 1 1"}, 2, 1, 0, id="install fails"),
         pytest.param({"state": "FAILED"}, 2, 1, 0, id="request fails"),
         pytest.param({"state": "ERROR:NOT_FOUND", "delete": "NOT_FOUND"}, 2, 1, 0, id="deleted by hand"),
+        pytest.param({"state": "ERROR:UNAUTHENTICATED " * 3}, 0, 1, 1, id="logged in again"),
+        pytest.param({"state": "ERROR:UNAUTHENTICATED " * 61}, 2, 1, 0, id="login lapsed"),
         pytest.param({"create": "1", "delete": "NOT_FOUND"}, 1, 1, 0, id="request refused"),
     ],
 )
@@ -393,9 +491,10 @@ def test_tpu_restarts_only_when_lost_and_deletes_what_it_created(site, answers, 
     result = site.launch("tpu_vm", "--spot", "--restarts=1", "--project=p")
     assert result.returncode == status, result.stderr
     assert len(set(site.tpus("create"))) == tpus and site.tpus("delete") == site.tpus("create")
-    assert len(site.calls("anon-jax")) == runs
+    assert len(site.runs()) == runs
     assert all("--project=p" in call for call in site.calls("gcloud"))
-    assert {"--spot", "--runtime-version=v2-alpha-tpuv6e"} <= set(site.calls("gcloud")[0])
+    flags = {"alpha", "--spot", "--runtime-version=v2-alpha-tpuv6e", "--autocheckpoint-enabled"}
+    assert flags <= set(site.calls("gcloud")[0])
 
 
 def test_tpu_never_takes_the_bare_name_of_an_existing_one(site):
