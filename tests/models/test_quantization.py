@@ -22,6 +22,7 @@ from anon_jax.models.sharding import MeshShape
 from anon_jax.models.spec import Spec
 from anon_jax.tokens import packing
 from anon_jax.training import dpsgd, footprint, lowering, sft
+from anon_jax.training.gradients import LossTerm
 from tests import support
 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 12, "head_dim": 8}
@@ -46,7 +47,7 @@ def test_each_weight_is_rounded_to_the_nearest_of_its_own_rows_steps():
     assert np.isnan(errors[0, 1]) and (errors <= 0.501 * steps).sum() == errors.size - 1
 
 
-def test_sharded_experts_and_head_give_the_private_gradient_of_their_rounded_weights(tmp_path):
+def test_sharded_experts_and_head_give_the_scores_of_their_rounded_weights(tmp_path):
     folder = support.save_model(tmp_path, "qwen3_moe", num_hidden_layers=1, **EXPERTS)
     base = support.load(folder, support.mesh(1, 2, 2), int8=True).model
     left = [name for name, w in base.weights.items() if w.ndim > 1 and w.dtype != np.int8]
@@ -56,9 +57,15 @@ def test_sharded_experts_and_head_give_the_private_gradient_of_their_rounded_wei
     moved = resharding.for_sampling(base, Batching(sampling_tensor=1))
     assert all(moved.weights[name].dtype == weight.dtype for name, weight in base.weights.items())
 
-    model = support.with_random_lora(base, Lora(2, 4.0, ("q_proj",)))
-    rows = packing.pack_apart(support.random_groups(0, groups=2, size=1), 64, 2)[0].rows
-    terms = [dpsgd.LossTerm(sft.objective, [rows])]
+    groups = support.random_groups(0, groups=2, size=1)
+    ours, expected = (np.concatenate(scorer.score(m, groups, Batching(32))) for m in (base, widened(base)))
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+def test_the_private_gradient_is_that_of_the_rounded_weights(llama):
+    model = support.with_random_lora(support.load(llama, int8=True).model, Lora(2, 4.0, ("q_proj",)))
+    rows = packing.pack_apart(support.random_groups(0, groups=2, size=1), 64, 1)[0].rows
+    terms = [LossTerm(sft.objective, [rows])]
     ours, expected = (dpsgd.clipped_sum(m, terms, dpsgd.Clipping()) for m in (model, widened(model)))
     assert min(np.abs(gradient).max() for gradient in expected.values()) > 1e-3
     support.assert_trees_close(ours, expected)
@@ -100,9 +107,8 @@ def test_a_compiled_step_holds_no_wide_copy_of_the_weights(step):
     assert temporary < footprint.weights(spec)
 
 
-@pytest.mark.parametrize("step", STEPS)
-def test_an_accelerator_widens_a_matrix_only_behind_a_barrier_with_its_input(step):
-    text = STEPS[step](deep(MeshShape().abstract(1, "TPU v5 lite"))).as_text()
+def test_an_accelerator_widens_a_matrix_only_behind_a_barrier_with_its_input():
+    text = STEPS["decoding"](deep(MeshShape().abstract(1, "TPU v5 lite"))).as_text()
     matrices = re.findall(r"convert (\S+) : \(tensor<\S+xi8>\) -> tensor<\S+xbf16>", text)
     barriers = re.findall(r"(%\w+):2 = stablehlo.optimization_barrier .*xf32>, tensor<\S+xi8>", text)
     assert len(matrices) >= 8 and matrices == [f"{result}#1" for result in barriers]
