@@ -138,8 +138,9 @@ class Linear(nnx.Module):
         dtype: str,
         int8: bool = False,
         merged_rank: int = 0,
+        gathered: jax.NamedSharding | None = None,
     ):
-        self.dtype, self.merged_rank = dtype, merged_rank
+        self.dtype, self.merged_rank, self.gathered = dtype, merged_rank, gathered
         self.weight = weight(shape, *axes)
         self.weight_scale = scale_for(self.weight) if int8 else None
         if merged_rank:
@@ -152,7 +153,10 @@ class Linear(nnx.Module):
             self.lora_B = weight((shape[0], lora.rank), axes[0], None)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = project(x, matrix(self.weight, self.weight_scale), self.dtype)
+        values = self.weight[...]
+        if self.gathered is not None:
+            values = jax.lax.with_sharding_constraint(values, self.gathered)
+        y = project(x, matrix(values, self.weight_scale), self.dtype)
         if self.merged_rank:
             y += self._low_rank(x, self.merged_A[...], self.merged_B[...], 1.0)
         if self.lora_scale:

@@ -18,7 +18,7 @@ from anon_jax.models import experts, families, hf_import, tiny
 from anon_jax.models.architecture import NO_LORA, Lora
 from anon_jax.models.model import Model
 from anon_jax.models.quantization import SCALE, quantize, to_float32
-from anon_jax.models.sharding import MeshShape
+from anon_jax.models.sharding import MeshShape, shard_batch
 from anon_jax.models.spec import Spec
 from anon_jax.tokens import packing
 from anon_jax.training import dpsgd, footprint, lowering, sft
@@ -57,9 +57,12 @@ def test_sharded_experts_and_head_give_the_scores_of_their_rounded_weights(tmp_p
     moved = resharding.for_sampling(base, Batching(sampling_tensor=1))
     assert all(moved.weights[name].dtype == weight.dtype for name, weight in base.weights.items())
 
-    groups = support.random_groups(0, groups=2, size=1)
-    ours, expected = (np.concatenate(scorer.score(m, groups, Batching(32))) for m in (base, widened(base)))
-    np.testing.assert_allclose(ours, expected, atol=1e-4)
+    rows = packing.pack(support.random_groups(0, groups=2, size=1), 32, 2)[0].rows
+    placed = shard_batch(rows, base.spec.mesh)
+    score = scorer.log_probs.lower(base, placed).compile()
+    np.testing.assert_allclose(score(base, placed), scorer.log_probs(widened(base), rows), atol=1e-4)
+    gathered = re.findall(r"= s8\S+ all-gather", score.as_text())
+    assert len(gathered) >= 4 + 3 + 1  # Attention's, the experts' and the head.
 
 
 def test_the_private_gradient_is_that_of_the_rounded_weights(llama):
