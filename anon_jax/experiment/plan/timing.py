@@ -20,7 +20,7 @@ class Step(NamedTuple):
 
     model: str
     kind: str
-    count: float  # How many the stage takes.
+    times: float  # How many the stage takes.
     received: float  # Bytes, from other devices.
     read: float  # Bytes, from its own memory.
     flops: float = 0.0
@@ -48,7 +48,7 @@ def steps(models: Catalogue, work: Workload) -> list[Step]:
 
 
 def hours(found: list[Step], device: devices.Device) -> float:
-    return sum(step.count * step.seconds(device) for step in found) / SHARE_OF_PEAK / 3600
+    return sum(step.times * step.seconds(device) for step in found) / SHARE_OF_PEAK / 3600
 
 
 def _microbatch(models: Catalogue, load: Load, spec: Spec, all_tokens: int, backward: bool) -> Step:
@@ -58,7 +58,7 @@ def _microbatch(models: Catalogue, load: Load, spec: Spec, all_tokens: int, back
     return Step(
         models.source(load).name,
         "training microbatch" if backward else "microbatch of prompts",
-        count=all_tokens / (tokens * sharding.ways(mesh, "batch")),
+        times=all_tokens / (tokens * sharding.ways(mesh, "batch")),
         received=sum(footprint.traffic(spec, tokens, backward).values()),
         read=footprint.weights(spec) * mesh.shape["fsdp"],
         flops=flops / mesh.shape["tensor"],
@@ -74,7 +74,7 @@ def _sampling(models: Catalogue, use: Inference) -> list[Step]:
     decoding = Step(
         name,
         f"decoding step, on {layout.name}",
-        count=use.prompts * min(use.longest, REPLY_TOKENS) / min(slots, use.at_once),
+        times=use.prompts * min(use.longest, REPLY_TOKENS) / min(slots, use.at_once),
         received=resharding.step_traffic(spec, tokens),
         read=footprint.weights(spec) * spec.mesh.shape["fsdp"],
         flops=costs.flops(spec, tokens, tokens, tokens * PROMPT_TOKENS) / spec.mesh.shape["tensor"],
