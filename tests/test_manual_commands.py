@@ -47,7 +47,7 @@ def inline_code(text):
 
 def build_config(values):
     """Takes the place of a command's work."""
-    if "grid" in values:
+    if "grid" in values and ("sweep" not in values or values.sweep):
         grid = sweep.parse_grid(values.grid)
         points = sweep.points(values.config, common.overrides(values), grid, values.seeds)
         assert all(point.recipe for point in points)
