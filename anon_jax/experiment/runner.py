@@ -231,7 +231,7 @@ def _write_statement(state: Run, name: str) -> None:
 
 
 def _fetch(state: Run, name: str) -> None:
-    """All at the start, so that a download that fails costs none of the stage's work or privacy budget."""
+    """Its language models, at the start, so that a download that fails costs no work or privacy budget."""
     for load in state.graph[name].loads:
         if load.kind is Kind.LANGUAGE_MODEL and not load.is_stage and not is_server(load.name):
             loading.examine(state.locate(load))
@@ -257,7 +257,7 @@ def _run_stage(state: Run, name: str) -> None:
 def _held_to_declaration(state: Run, name: str) -> Run:
     """While the claim stands, a stage gets only the records that it declared, and no doubtful model."""
     claim, held = Statement.load(state.workdir.path), state.at(name)
-    models = dataclasses.replace(state.models, replies=state.reports("remote-replies"))
+    models = dataclasses.replace(held.models, replies=state.reports("remote-replies"))
     if claim and not claim.void:
         readable = {(read.source, split) for read in state.graph[name].reads for split in read.splits}
         held = dataclasses.replace(held, readable=readable)

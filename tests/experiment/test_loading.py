@@ -84,3 +84,16 @@ def test_the_next_adapter_finds_its_base_still_loaded(llama, tmp_path):
     assert len(models.loaded) == 1
     second = models.pretrained(str(tmp_path / "second")).model.weights
     assert second["embed_tokens.weight"] is first["embed_tokens.weight"]
+
+
+def test_a_running_stage_holds_only_other_models_in_8_bits(fetched, tmp_path, monkeypatch):
+    found = {}
+
+    def note(stage, run, name):
+        for source in ("me/first", "me/second"):
+            found[source] = run.models_by_stage().local_model(source).model.spec.int8
+
+    monkeypatch.setattr(EvaluateStage, "run", note)
+    recipe = config.load("smoke", TWO_STAGES | {"stages": "evaluate", "model.int8": "others"})
+    runner.run(recipe, str(tmp_path / "run"), lambda text: None)
+    assert found == {"me/first": False, "me/second": True}

@@ -117,8 +117,9 @@ def test_a_change_reruns_what_it_bears_on_and_going_back_reruns_nothing(train, t
     assert train(changes) == [] and set(notes(tmp_path).values()) == both
 
 
-def test_8_bits_for_other_models_rerun_only_the_stages_that_load_one(train):
-    other = {"evaluate.attackers": "smollm2-135m"}
+def test_8_bits_for_other_models_rerun_only_the_stages_that_load_one(train, tmp_path):
+    storage.write(tmp_path / "other/config.json", b"{}")
+    other = {"evaluate.attackers": "./other"}
     train(other)
     assert train(other | {"model.int8": "others"}) == ["evaluate"]
 
