@@ -121,6 +121,8 @@ def tokenizer(folder: Path) -> Any:
         )
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read the tokenizer in {folder} ({type(error).__name__})") from error
+    # The correction is saved with the tokenizer. Saved too, the flag would ask every reader to make it again.
+    found.init_kwargs.pop("fix_mistral_regex", None)
     if not found.chat_template and (path := folder / "chat_template.json").exists():
         found.chat_template = storage.read_json(path).get(
             "chat_template"

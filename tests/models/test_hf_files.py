@@ -103,5 +103,7 @@ def test_mistral_smalls_word_splitting_is_corrected_and_no_other_familys(tmp_pat
     backend.save(str(tmp_path / "tokenizer.json"))
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
     (tmp_path / "config.json").write_text(json.dumps({"model_type": kind, "transformers_version": "4.50.0"}))
-    found = hf_files.tokenizer(tmp_path).backend_tokenizer.pre_tokenizer.pre_tokenize_str("'The'")
-    assert [word for word, _ in found] == words
+    hf_files.tokenizer(tmp_path).save_pretrained(tmp_path / "saved")
+    saved = tokenizers.Tokenizer.from_file(str(tmp_path / "saved/tokenizer.json"))
+    assert [word for word, _ in saved.pre_tokenizer.pre_tokenize_str("'The'")] == words
+    assert "fix_mistral_regex" not in (tmp_path / "saved/tokenizer_config.json").read_text()
