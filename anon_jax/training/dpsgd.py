@@ -60,7 +60,7 @@ def train(
 
 
 def rehearse(model: Model, units: Sequence[Unit], clipping: Clipping, batching: Batching) -> None:
-    """Computes the longest unit's gradient, and drops it. A step that the devices cannot run fails here."""
+    """Computes the longest unit's gradient, and drops it. A model that the devices cannot run fails here."""
 
     def tokens(unit: Unit) -> int:
         return sum(len(example.prompt) + len(example.target) for example in unit)
