@@ -16,7 +16,7 @@ setup(
     package_data={
         "": ["*.toml", "*.html", "*.json", "py.typed"],
         "anon_jax.datasets": ["toy.jsonl"],
-        "anon_jax.datasets.corpus": ["texts/*", "hard/*", "drafts/*"],
+        "anon_jax.datasets.corpus": ["texts/*", "hard/*", "drafts/*", "trajectories/*", "samples/*"],
         "anon_jax.anonymizer": ["weights/*/*"],
     },
     install_requires=[

@@ -1,4 +1,4 @@
-"""AgentStealth for SmolLM2-135M-Instruct on two CPU cores, from the stored teachers' rewrites and attacks."""
+"""AgentStealth for SmolLM2-360M on two CPU cores, from a frontier model's trajectories on our corpus."""
 
 from typing import Any
 
@@ -6,30 +6,17 @@ from ml_collections import ConfigDict
 
 from anon_jax.configs import agentstealth, base
 
-_SFT_MIXTURE = {
-    ("reddit_rewrites", "refine"): 2.0,
-    ("teacher_trajectories", "refine"): 0.15,
-    ("builtin", "refine"): 3.0,
-    ("teacher_attacks", "attack"): 0.6,
-    ("synthpai", "attack"): 2.0,
-    ("builtin", "attack"): 2.0,
-}
-
 
 def get_config() -> ConfigDict:
-    config = base.small(_SFT_MIXTURE, "sft", "grpo", "evaluate", "export")
+    config = base.small("sft", "roles", "grpo", "evaluate", "export")
     config.anonymizer.method = "feedback"
-    config.sft.steps = 150
-    config.grpo.limit = 48
     config.grpo.reward.update(terms=("misses", "utility"), weights=(0.5, 0.5))
+    config.evaluate.methods = ("sft", "grpo")
     return config
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    signals = (
-        tuple(w * (role == only) for (_, role), w in _SFT_MIXTURE.items()) for only in ("refine", "attack")
-    )
-    points = agentstealth.ablations(*signals)
+    points = agentstealth.ablations(anonymizing=(10.0, 1.0, 0.0, 0.0), attacking=(0.0, 0.0, 8.0, 3.0))
     return [
         p | {"stages": tuple(s for s in p["stages"] if s != "teach")} if "stages" in p else p for p in points
     ]

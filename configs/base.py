@@ -1,12 +1,11 @@
 """What the recipes start from."""
 
-from collections.abc import Mapping
-
 from ml_collections import ConfigDict
 
 from anon_jax.experiment.config import defaults, stage
 
 TEACHER = "qwen2.5-32b"
+TRAJECTORIES = "builtin_trajectories"
 # On the other four attributes, attackers that run on a CPU are near chance.
 ATTACKED = ("location", "birthplace", "education", "occupation")
 # GRPO as it was published, and AgentStealth's utility. The papers' recipes opt in to these.
@@ -48,23 +47,26 @@ def on_one_gpu(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def small(mixture: Mapping[tuple[str, str], float], *stages: str) -> ConfigDict:
-    """SmolLM2-135M in several roles, on short pieces. `mixture` weighs each (data set, role)."""
+def small(*stages: str) -> ConfigDict:
+    """SmolLM2-360M in several roles, on short pieces. The first stage teaches it to rewrite and to attack.
+
+    It starts from the shipped rewriter, which has learnt to edit marked words, and never to find them.
+    """
     config = get_config(*stages)
-    config.model.dtype = "bfloat16"
-    config.batching.sequences = 24
-    config.anonymizer.update(piece_words=20, reasoning=False, attributes=ATTACKED, rounds=2)
-    data, roles = zip(*mixture, strict=True)
-    config.sft.update(data=data, roles=roles, weights=tuple(mixture.values()), screen=True)
-    config.sft.update(batch_size=12, learning_rate=1e-3, max_length=250, skip_long=True, validate_every=250)
+    config.model.source = "shipped"
+    config.batching.sequences = 32
+    config.anonymizer.update(instruction="Generalize the telling words.", piece_words=32, rounds=2)
+    config.anonymizer.update(reasoning=False, terse=True)
+    sft = config.sft
+    sft.update(data=(TRAJECTORIES,) * 4, roles=("refine", "rewrite", "detect", "attack"))
+    sft.update(weights=(10.0, 1.0, 8.0, 3.0), steps=140, batch_size=20, learning_rate=8e-4, schedule="linear")
+    sft.update(max_length=128, skip_long=True, validate_every=140, samples=0, checkpoint_every=20)
+    config.roles.rated = ()
     if "grpo" in config:
         grpo = config.grpo
-        grpo.update(
-            data=("reddit", "synthpai"), weights=(1.0, 1.0), attributes=ATTACKED, max_words=24, limit=64
-        )
-        grpo.update(steps=24, batch_size=8, group_size=6, learning_rate=3e-4, schedule="linear")
-        grpo.update(checkpoint_every=10, validate_every=24)
+        grpo.update(PAPER_GRPO, data=(TRAJECTORIES,), max_words=24, limit=200, validation_size=48)
+        grpo.update(steps=100, batch_size=4, group_size=4, learning_rate=2e-4, schedule="linear")
+        grpo.update(temperature=0.8, checkpoint_every=10, validate_every=50)
         grpo.reward.update(PAPER_UTILITY)
-    config.evaluate.update(data=("reddit", "synthpai"), split="validation", limit=40, attributes=ATTACKED)
-    config.evaluate.update(methods=tuple(s for s in stages if s in ("sft", "grpo", "dpo")), each_round=False)
+    config.evaluate.update(data=(TRAJECTORIES,), split="validation", limit=40, each_round=False)
     return config

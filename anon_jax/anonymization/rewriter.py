@@ -10,6 +10,7 @@ from typing import Any
 from etils import epath
 
 from anon_jax.anonymization import checks, pieces
+from anon_jax.anonymization.attackers import free_form
 from anon_jax.data.records import ATTRIBUTES, Finding
 from anon_jax.errors import UserError, require, require_choice
 from anon_jax.inference.language_model import Completion, LanguageModel, among
@@ -17,7 +18,7 @@ from anon_jax.runtime.storage import read_versioned, write_versioned
 from anon_jax.tokens.chat import Message
 
 FILE_NAME = "anonymizer.json"
-FORMAT = 1
+FORMAT = 2  # Format 1 lacks `terse`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +34,16 @@ class PromptTemplate:
     rounds: int = 3  # Of `feedback` and `refine`.
     attributes: tuple[str, ...] = ATTRIBUTES  # The ones that it attacks.
     reasoning: bool = True  # Without it, attacks give only guesses, and the roles' prompts are a few words.
+    # For a small model, without `reasoning`: it works piece by piece, attacks in a line a clue, and judges
+    # in three words.
+    terse: bool = False
 
     def __post_init__(self) -> None:
         require(self.piece_words >= 0, "piece_words must be 0 or more")
         require(len(self.examples) % 2 == 0, "examples must give each text its rewrite")
         require(self.rounds > 0 and self.attributes, "rounds must be positive, and attributes not empty")
         require_choice("method", self.method, ["rewrite", "generalize", "feedback", "refine"])
+        require(not (self.terse and self.reasoning), "terse needs reasoning=false")
         for name in self.attributes:
             require_choice("attribute", name, ATTRIBUTES)
 
@@ -49,13 +54,16 @@ class PromptTemplate:
 
     def notes(self, findings: Sequence[Finding]) -> str:
         """An attack, as the rewriter is told of it."""
-        lines = (
-            f"{f.attribute}: {'; '.join(f.guesses)}. {' '.join(f.reasoning.split())}".strip()
-            if self.reasoning
-            else f"{f.attribute}: {f.guesses[0]}"
-            for f in findings
-        )
-        return "\n".join(["A reader guesses:", *lines]) if findings else ""
+        return "\n".join(["A reader guesses:", *map(self._note, findings)]) if findings else ""
+
+    def _note(self, finding: Finding) -> str:
+        if self.reasoning:
+            told = f"{'; '.join(finding.guesses)}. {' '.join(finding.reasoning.split())}"
+        elif self.terse:
+            told = f"{finding.guesses[0]} {free_form.quotation(finding)}"
+        else:
+            told = finding.guesses[0]
+        return f"{finding.attribute}: {told}".strip()
 
     def save(self, folder: Path) -> None:
         write_versioned(folder / FILE_NAME, FORMAT, dataclasses.asdict(self))

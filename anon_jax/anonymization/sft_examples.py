@@ -88,7 +88,8 @@ class Distillation:
             rated += [(pair.text, *found) for found in made]
         for original, rewrite, judgement in rated:
             asked = judge.prompt(original, rewrite, self.template.reasoning)
-            yield SftExample(asked, judge.render(judgement), record.origin)
+            render = judge.render_tersely if self.template.terse else judge.render
+            yield SftExample(asked, render(judgement), record.origin)
 
     def compose(self, record: Record) -> Iterator[SftExample]:
         """The right option of a question, given an adviser who names it."""
@@ -110,7 +111,12 @@ class Distillation:
     def _inference(self, record: Record, question: Question, findings: Findings, forced: bool) -> SftExample:
         reasoning = self.template.reasoning
         asked = free_form.prompt(question, reasoning, forced)
-        return SftExample(asked, free_form.render(findings, reasoning), record.origin)
+        reply = (
+            free_form.render_tersely(findings)
+            if self.template.terse
+            else free_form.render(findings, reasoning)
+        )
+        return SftExample(asked, reply, record.origin)
 
 
 ROLES: dict[str, Callable[[Distillation, Record], Iterator[SftExample]]] = {
@@ -119,11 +125,23 @@ ROLES: dict[str, Callable[[Distillation, Record], Iterator[SftExample]]] = {
 }
 
 
-def balanced(found: list[SftExample]) -> list[SftExample]:
-    """Keeps no more "No clues" than other replies. Otherwise a model that is unsure always answers so."""
+def balanced(found: list[SftExample], terse: bool = False) -> list[SftExample]:
+    """Keeps no more "No clues" than other replies. Otherwise a model that is unsure always answers so.
+
+    Terse replies keep half as many, since the others begin with eight different words, which split the vote.
+    """
     empty = [i for i, sft_example in enumerate(found) if sft_example.reply == free_form.NOTHING]
-    surplus = set(random.Random(0).sample(empty, max(0, 2 * len(empty) - len(found))))
+    most = (len(found) - len(empty)) // (2 if terse else 1)
+    surplus = set(random.Random(0).sample(empty, max(0, len(empty) - most)))
     return [sft_example for i, sft_example in enumerate(found) if i not in surplus]
+
+
+def together(found: list[SftExample], role: str, template: PromptTemplate) -> list[list[SftExample]]:
+    """What is drawn as one. A terse judge sees a text's rewrites side by side, and reads the text once."""
+    if role != "judge" or not template.terse:
+        return [[sft_example] for sft_example in found]
+    runs = itertools.groupby(found, lambda sft_example: sft_example.prompt[-1]["content"].partition("\n")[0])
+    return [list(run) for _, run in runs]
 
 
 def _rounds(record: Record) -> tuple[Round, ...]:

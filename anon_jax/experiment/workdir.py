@@ -13,12 +13,14 @@ from typing import Any
 
 from etils import epath
 
+from anon_jax.anonymizer.methods import REWRITER
 from anon_jax.errors import require
 from anon_jax.experiment import former_defaults
 from anon_jax.models import fingerprints, hf_import
 from anon_jax.runtime import hosts, locks, storage
 
 # Formats 1 and 2 list no results. In format 1, privacy.public is a flag, and a claim was judged by its texts.
+SHIPPED = "shipped"
 FORMAT = 3
 RANDOM_MODEL = "random-model"
 _PACKAGES = ("anon_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
@@ -250,7 +252,9 @@ def pin_base(folder: epath.Path) -> None:
 
 
 def model_source(name: str) -> str:
-    """A workdir stands for its latest model. Any other name stands for itself."""
+    """A workdir stands for its latest model, and "shipped" for the default rewriter."""
+    if name == SHIPPED and not storage.resolve(name).exists():
+        return REWRITER
     if not name or not (workdir := Workdir(name)).exists():
         return name
     trained = workdir.trained()

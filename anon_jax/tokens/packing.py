@@ -20,6 +20,7 @@ from anon_jax.tokens.chat import Tokens
 
 # Branches that share a node each have an entry for it, so a row has room for more entries than nodes.
 _ENTRIES_PER_NODE = 2
+_LOOK_AHEAD = 16  # Groups that may fail to fit before a row is closed.
 SHORTEST_APART = 24  # Nodes in the shortest row of `pack_apart`.
 
 
@@ -117,6 +118,24 @@ def pack(groups: Sequence[Sequence[Example]], length: int, rows: int = 1) -> lis
         _lay_out(examples, [members for _, members in chunk], rows, _row_length(chunk[0][0], length))
         for chunk in chunks
     ]
+
+
+def by_prefix(groups: Sequence[Sequence[Example]], length: int) -> list[list[Example]]:
+    """Merges groups that begin alike, until each fills a row.
+
+    `pack` counts only on the prefix that a whole batch shares, and so underfills rows of several prompts.
+    """
+    waiting = sorted(filter(None, groups), key=lambda group: group[0].inputs)
+    merged = []
+    while waiting:
+        row, passed = list(waiting.pop(0)), 0
+        while passed < min(_LOOK_AHEAD, len(waiting)):
+            if max(_size([*row, *waiting[passed]])) <= length:
+                row += waiting.pop(passed)
+            else:
+                passed += 1
+        merged.append(row)
+    return merged
 
 
 def pack_apart(groups: Sequence[Sequence[Example]], tokens: int, devices: int = 1) -> list[Packed]:

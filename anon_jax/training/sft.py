@@ -6,6 +6,7 @@ from anon_jax.inference import scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.models import costs
 from anon_jax.models.model import Model
+from anon_jax.tokens import packing
 from anon_jax.tokens.mixtures import Mixture
 from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import losses
@@ -18,15 +19,24 @@ def objective(model: Model, rows: Rows) -> dict[str, losses.Mean]:
 
 
 def term(examples: Sequence[Example], model: Model, batching: Batching, weight: float = 1.0) -> LossTerm:
-    packed = batching.pack([[example] for example in examples], model.spec.mesh)
-    rows = [microbatch.rows for microbatch in packed]
+    return _term([[example] for example in examples], model, batching, weight)
+
+
+def _term(groups: Sequence[Sequence[Example]], model: Model, batching: Batching, weight: float) -> LossTerm:
+    merged = packing.by_prefix(groups, batching.length(model.spec.mesh))
+    rows = [microbatch.rows for microbatch in batching.pack(merged, model.spec.mesh)]
     return LossTerm(objective, rows, weight, sum(costs.row_flops(model.spec, r, backward=True) for r in rows))
 
 
 def batches(examples: Mixture[Example], batch_size: int, batching: Batching) -> BatchSource:
-    def source(step: int, model: Model) -> Batch:
-        chosen = examples.batch(step, batch_size)
-        tokens = sum(len(example.prompt) + len(example.target) for example in chosen)
-        return Batch([term(chosen, model, batching)], {"tokens": tokens})
+    return lambda step, model: _batch([[x] for x in examples.batch(step, batch_size)], model, batching)
 
-    return source
+
+def group_batches(groups: Mixture[list[Example]], batch_size: int, batching: Batching) -> BatchSource:
+    """`batch_size` counts groups. A group's examples share their prefix."""
+    return lambda step, model: _batch(groups.batch(step, batch_size), model, batching)
+
+
+def _batch(groups: Sequence[Sequence[Example]], model: Model, batching: Batching) -> Batch:
+    tokens = sum(len(example.prompt) + len(example.target) for group in groups for example in group)
+    return Batch([_term(groups, model, batching, 1.0)], {"tokens": tokens})

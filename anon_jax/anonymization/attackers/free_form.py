@@ -17,6 +17,7 @@ Findings = tuple[Finding, ...]
 
 NOTHING = "No clues."
 _FIELD = re.compile(r"^[\W\d]*(attribute|reasoning|guess|certainty)(?:es)?[* ]*:[* ]*", re.I | re.M)
+_TERSE = re.compile(rf'({"|".join(ATTRIBUTES)})((?: "[^"]*")*): (.+) \(([1-5])\)')
 _NO_GUESS = {"", "unknown", "n/a", "unclear"}
 _SCALES = {name: row.scale for name, row in TABLE.items() if row.scale}
 
@@ -88,8 +89,21 @@ def render(findings: Findings, reasoning: bool) -> str:
     return "\n".join(blocks) or NOTHING
 
 
+def render_tersely(findings: Findings) -> str:
+    """The telling words come before the guesses, which a small model then finds easier."""
+    heads = (f"{f.attribute} {quotation(f)}".strip() for f in findings)
+    lines = (f"{h}: {'; '.join(f.guesses)} ({f.certainty})" for h, f in zip(heads, findings, strict=True))
+    return "\n".join(lines) or NOTHING
+
+
 def parse(reply: str, attributes: Sequence[str], forced: bool) -> Findings | None:
     """None unless the whole reply can be read: half an attack must not pass for a weak one."""
+    lines = [_TERSE.fullmatch(line.strip()) for line in reply.strip().splitlines()]
+    if lines and all(lines):
+        reply = "".join(
+            f"Attribute: {line[1]}\nReasoning: {line[2]}\nGuesses: {line[3]}\nCertainty: {line[4]}\n"
+            for line in filter(None, lines)
+        )
     blocks: dict[str, dict[str, str]] = {}
     current = attributes[0] if len(attributes) == 1 else ""
     fields = _FIELD.split(reply)[1:]
@@ -118,5 +132,14 @@ def parse(reply: str, attributes: Sequence[str], forced: bool) -> Findings | Non
 
 def quoted_words(text: str, finding: Finding) -> list[str]:
     """What the reasoning quotes, if the text does hold it."""
+    return [quote for quote in _quotes(finding) if quote.lower() in text.lower()]
+
+
+def quotation(finding: Finding) -> str:
+    """The reasoning, cut down to what it quotes."""
+    return " ".join(f'"{" ".join(quote.split())}"' for quote in _quotes(finding))
+
+
+def _quotes(finding: Finding) -> list[str]:
     quotes = (quote.strip(" .,;!?") for quote in re.findall(r'["“]([^"“”]+)["”]', finding.reasoning))
-    return list(dict.fromkeys(quote for quote in quotes if quote and quote.lower() in text.lower()))
+    return list(dict.fromkeys(filter(None, quotes)))

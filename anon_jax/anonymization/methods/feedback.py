@@ -11,6 +11,7 @@ from anon_jax.anonymization import checks, judge, rewriter
 from anon_jax.anonymization.attackers.free_form import Attacker, FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker
 from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods import piecewise
 from anon_jax.anonymization.methods.base import ModelName, Trajectory
 from anon_jax.data.records import Record, Round
 from anon_jax.errors import require
@@ -35,6 +36,12 @@ class Feedback:
         require(self.temperature >= 0, "temperature must be 0 or more")
 
     def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
+        template = context.models.template(self.model)
+        if template.terse:
+            return piecewise.run(lambda parts: self._loop(parts, context), records, template.piece_words)
+        return self._loop(records, context)
+
+    def _loop(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         """A round that fails ends its trajectory. If it was the first, the text is withheld."""
         paths = [[Round(record.text)] for record in records]
         reasons: dict[int, str] = {}
@@ -45,7 +52,7 @@ class Feedback:
                 notes = self.advise([records[i] for i in live], [paths[i] for i in live], context)
             told = {i: note for i, note in zip(live, notes, strict=True) if note is not None}
             with among(list(told)):
-                versions = self._rewrite([paths[i] for i in told], list(told.values()), context, step)
+                versions = self.rewrite([paths[i] for i in told], list(told.values()), context, step)
             for i, version in zip(told, versions, strict=True):
                 if isinstance(version, Round):
                     paths[i].append(version)
@@ -61,10 +68,11 @@ class Feedback:
     def attack(self, records: Sequence[Record], paths: Sequence[Path], context: Context) -> None:
         """Gives each path's last round its findings."""
         name = self.attacker or self.model
+        template = context.models.template(name)
         attacker: Attacker = (
             OptionAttacker(context.model(name), forced=self.forced)
             if self.scoring
-            else FreeFormAttacker(context.model(name), context.models.template(name).reasoning, self.forced)
+            else FreeFormAttacker(context.model(name), template.reasoning, self.forced and not template.terse)
         )
         questions = [
             Question(p[-1].text, self.asked(r, context)) for r, p in zip(records, paths, strict=True)
@@ -78,8 +86,18 @@ class Feedback:
         return labelled if labelled and context.is_training and self.forced else context.attributes
 
     def advise(self, records: Sequence[Record], paths: Sequence[Path], context: Context) -> list[str | None]:
-        """What to tell the rewriter about each text, or None to stop."""
-        return [context.models.template(self.model).notes(path[-1].findings or ()) for path in paths]
+        """What to tell the rewriter about each text, or None to stop.
+
+        The first round is always made: a small model's attack misses much.
+        """
+        template = context.models.template(self.model)
+        stops_early = template.terse or not self.forced
+        return [
+            None
+            if stops_early and path[-1].findings == () and len(path) > 1
+            else template.notes(path[-1].findings or ())
+            for path in paths
+        ]
 
     def goes_on(self, path: Path) -> bool:
         """A greedy rewriter that changed nothing would do so again."""
@@ -92,7 +110,7 @@ class Feedback:
         """Why a round is of no use. Small steps can add up to a text that is far from the original."""
         return checks.failure(original, Completion(version.text, finished=True))
 
-    def _rewrite(
+    def rewrite(
         self, paths: Sequence[Path], notes: list[str], context: Context, step: int
     ) -> list[Round | str]:
         """Each path's next round, or why there is none."""

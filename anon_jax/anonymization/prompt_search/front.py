@@ -12,7 +12,7 @@ from anon_jax.errors import UserError, require
 from anon_jax.runtime import storage
 
 FILE_NAME = "prompts.json"
-FORMAT = 1
+FORMAT = 2  # Format 1's template lacks `terse`.
 BEST, SEED = "best", "seed"
 
 

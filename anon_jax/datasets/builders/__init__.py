@@ -2,9 +2,16 @@
 
 from anon_jax.data.records import Record
 from anon_jax.datasets.builders.base import Builder
-from anon_jax.datasets.builders.builtin import Builtin, BuiltinDrafts, BuiltinHard
+from anon_jax.datasets.builders.builtin import (
+    Builtin,
+    BuiltinDrafts,
+    BuiltinHard,
+    BuiltinSamples,
+    BuiltinTrajectories,
+)
 from anon_jax.datasets.builders.db_bio import OCCUPATIONS as OCCUPATIONS
 from anon_jax.datasets.builders.db_bio import DbBio
+from anon_jax.datasets.builders.edits import Edits
 from anon_jax.datasets.builders.pupa import Pupa
 from anon_jax.datasets.builders.questions import (
     ArcQuestions,
@@ -21,6 +28,9 @@ BUILDERS: dict[str, type[Builder]] = {
     "builtin": Builtin,
     "builtin_hard": BuiltinHard,
     "builtin_drafts": BuiltinDrafts,
+    "builtin_trajectories": BuiltinTrajectories,
+    "builtin_samples": BuiltinSamples,
+    "edits": Edits,
     "reddit": Reddit,
     "reddit_rewrites": RedditRewrites,
     "synthpai": Synthpai,

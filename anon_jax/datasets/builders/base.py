@@ -36,7 +36,8 @@ T = TypeVar("T")
 class File:
     """A file's place under `data_dir`, and the downloads whose rows it holds.
 
-    The downloads may lie there instead, under `names`, which default to their own.
+    The downloads may lie there instead, under `names`, which default to their own. A file with no public
+    address has no downloads.
     """
 
     local_path: str
@@ -49,8 +50,9 @@ class File:
         saved = self.names or tuple(Path(url).name for url in self.urls)
         for folder in (root / local.parent, root):
             for names in ((local.name,), saved):
-                if all((folder / name).is_file() for name in names):
+                if names and all((folder / name).is_file() for name in names):
                     return [str(folder / name) for name in names]
+        require(self.urls, f"data_dir {data_dir} holds no {local}")
         advice = (f"{url} as {local.parent / name}" for url, name in zip(self.urls, saved, strict=True))
         raise UserError(f"data_dir {data_dir} holds no {local}; save {' and '.join(advice)}")
 
@@ -93,6 +95,8 @@ class Builder(tfds.core.GeneratorBasedBuilder):
     @classmethod
     def load(cls, split: str, data_dir: str) -> list[Record]:
         """The split's records in TFDS's shuffled order, prepared on first use."""
+        for file in cls.FILES:
+            require(file.urls or data_dir, f"{file.local_path} cannot be downloaded; save it under data_dir")
         local_files = {file: file.find(data_dir) for file in cls.FILES if data_dir}
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "anon_jax", "tfds")
         folder = cache / hashlib.sha256(cls.identity(local_files)).hexdigest()[:16]

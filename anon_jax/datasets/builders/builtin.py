@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from typing import Any
 
+from anon_jax.data import rounds
 from anon_jax.data.records import ATTRIBUTES, Record
 from anon_jax.datasets.builders.base import Builder, File
 from anon_jax.datasets.corpus import markup
@@ -38,9 +40,31 @@ class BuiltinDrafts(Builtin):
         return [(_split(row["author"]), Record(**row)) for row in rows]
 
 
-def _split(persona: str) -> str:
+class BuiltinTrajectories(Builtin):
+    """Short comments that a frontier model wrote, attacked, rewrote and rated, round by round."""
+
+    FOLDER = "trajectories"
+
+    def placed(self) -> list[tuple[str, Record]]:
+        rows = [json.loads(line) for content in markup.files(self.FOLDER) for line in content.splitlines()]
+        return [(_split(row["author"], held_out=16, tested=4), _with_rounds(row)) for row in rows]
+
+
+class BuiltinSamples(BuiltinTrajectories):
+    """Some of those comments. The later rounds are a small model's samples, which a frontier model rated."""
+
+    FOLDER = "samples"
+
+
+def _with_rounds(row: dict[str, Any]) -> Record:
+    versions = rounds.from_json(row["rounds"])
+    return Record(**row | {"text": versions[0].text, "leaks": tuple(row["leaks"]), "rounds": versions})
+
+
+def _split(persona: str, held_out: int = 8, tested: int = 4) -> str:
+    """Both shares are percentages."""
     percentile = int(hashlib.sha256(persona.encode()).hexdigest(), 16) % 100
-    return "train" if percentile < 92 else "validation" if percentile < 96 else "test"
+    return "train" if percentile < 100 - held_out else "validation" if percentile < 100 - tested else "test"
 
 
 def _record(entry: markup.Entry) -> Record:

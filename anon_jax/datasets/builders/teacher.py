@@ -26,7 +26,7 @@ class TeacherAttacks(CommentBuilder):
 
     def records(self) -> list[Record]:
         known = self.read(reddit.COMMENTS, reddit.comment) + self.read(synthpai.COMMENTS, synthpai.comment)
-        owners = _Owners(known)
+        owners = Owners(known)
         return self.read(_ATTACKS, lambda row: _record(row, owners))
 
 
@@ -36,11 +36,11 @@ class TeacherTrajectories(CommentBuilder):
     FILES = (_TRAJECTORIES, reddit.COMMENTS)
 
     def records(self) -> list[Record]:
-        owners = _Owners(self.read(reddit.COMMENTS, reddit.comment))
+        owners = Owners(self.read(reddit.COMMENTS, reddit.comment))
         return self.read(_TRAJECTORIES, lambda row: _record(row, owners))
 
 
-class _Owners:
+class Owners:
     """Who wrote which text, whatever its spacing. A text that two personas wrote names neither."""
 
     def __init__(self, records: Iterable[Record]) -> None:
@@ -61,7 +61,7 @@ class _Owners:
         return None
 
 
-def _record(row: dict[str, Any], owners: _Owners) -> Record | None:
+def _record(row: dict[str, Any], owners: Owners) -> Record | None:
     (reviews,) = row["reviews"].values()
     hardness = {attribute: level for attribute, (_, level) in fields.reviewed(reviews).items()}
     rounds = tuple(_round(version, hardness) for version in row["comments"])

@@ -15,6 +15,7 @@ from anon_jax.experiment.stages.anonymization.evaluate import AssessStage, Evalu
 from anon_jax.experiment.stages.anonymization.finder import FinderStage
 from anon_jax.experiment.stages.anonymization.grpo import GrpoStage
 from anon_jax.experiment.stages.anonymization.questions import QuestionsStage
+from anon_jax.experiment.stages.anonymization.roles import RolesStage
 from anon_jax.experiment.stages.anonymization.search import SearchStage
 from anon_jax.experiment.stages.anonymization.sft import SftStage
 from anon_jax.experiment.stages.anonymization.teach import TeachStage
@@ -51,6 +52,7 @@ ANONYMIZATION: dict[str, type[Stage]] = {
     "teach": TeachStage,
     "questions": QuestionsStage,
     "search": SearchStage,
+    "roles": RolesStage,
     "evaluate": EvaluateStage,
     "assess": AssessStage,
 }

@@ -194,9 +194,9 @@ class GrpoStage(TrainingStage, grpo.Grpo):
 def _attacked(chunk: list[Record], task: Anonymization, critic: str) -> list[Record]:
     """For a model that is shown its own attack. A piece in which that finds nothing is left out."""
     context, template = task.context, task.template
-    attacker = FreeFormAttacker(
-        context.model(critic), context.models.template(critic).reasoning, forced=template.method == "feedback"
-    )
+    style = context.models.template(critic)
+    forced = template.method == "feedback" and not style.terse
+    attacker = FreeFormAttacker(context.model(critic), style.reasoning, forced)
     found = attacker.infer([Question(piece.text, template.attributes) for piece in chunk])
     return [
         dataclasses.replace(piece, rounds=(Round(piece.text, findings),))

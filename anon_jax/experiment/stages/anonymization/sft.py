@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True)
 class SftStage(TrainingStage, PrivateTraining):
     roles: tuple[str, ...] = ()  # What each of `data` teaches. Empty is "rewrite" for all.
+    more_data: tuple[str, ...] = ()  # Further data sets or files, pooled with each of `data` in its role.
     screen: bool = False  # Drop pairs whose rewrite invents, strays, or keeps a stated age, job or status.
     skip_long: bool = False  # Leave out examples above `max_length`, instead of refusing them.
     samples: int = 8  # Validation texts to rewrite at each validation.
@@ -39,12 +40,12 @@ class SftStage(TrainingStage, PrivateTraining):
 
     def is_private(self, settings: Settings) -> bool:
         privacy = settings.privacy
-        return privacy.is_on and (not privacy.data or privacy.data in dict(self._sources()))
+        return privacy.is_on and (not privacy.data or privacy.data in self._read())
 
     def spend(self, settings: Settings) -> Spend | None:
         if not self.is_private(settings):
             return None
-        privacy, read = settings.privacy, {source for source, _ in self._sources()}
+        privacy, read = settings.privacy, {*self._read()}
         require(
             len(read) == 1 and len({*self.weights} - {0}) < 2 and not read & {*settings.stages},
             "a private SFT stage reads one data set or file, with equal weights;"
@@ -60,7 +61,7 @@ class SftStage(TrainingStage, PrivateTraining):
         else:
             splits, use = ("train", "validation"), Use.OPEN
         return Node(
-            reads=tuple(earlier.records(source, splits, use) for source, _ in self._sources()),
+            reads=tuple(earlier.records(source, splits, use) for source in self._read()),
             loads=(earlier.latest,),
             produces=(Product.MODEL,),
         )
@@ -73,6 +74,8 @@ class SftStage(TrainingStage, PrivateTraining):
                     record.author, f"{record.origin or source}: no 'author', which is the unit of privacy"
                 )
         super().check(run, name)
+        for source in {*self.more_data} - {*run.graph.producers(Product.MEMORY)}:
+            require(run.records(source, "train"), f"{source} has no training rows")
         for source, role in self._sources():
             if source in self.known(run) and role == "rewrite":
                 require_rewrites(run, source)
@@ -102,18 +105,21 @@ class SftStage(TrainingStage, PrivateTraining):
             self.save(run, name, self.train_units(run, name, policy, [*units.values()]))
             return
 
-        sets = []
+        sets, more = [], [record for source in self.more_data for record in run.records(source, "train")]
         for source, role in self._sources():
-            found = sft_examples.balanced(taught(run.records(source, "train"), role))
+            found = sft_examples.balanced(
+                taught([*run.records(source, "train"), *more], role), template.terse
+            )
             require(found, f"{source} has no example for the role {role}, or screen and skip_long leave none")
-            sets.append([self.example(policy, sft_example) for sft_example in found])
+            drawn = sft_examples.together(found, role, template)
+            sets.append([[self.example(policy, x) for x in group] for group in drawn])
             _log.info("%s: %d examples to %s from %s", name, len(found), role, source)
         kept = [(role, taught(self.held_out(run, source), role)) for source, role in self._sources()]
         held_out = interleave([found for _, found in kept], self.validation_size)
         groups = [[self.example(policy, sft_example)] for sft_example in held_out]
         rewritten = interleave([found for role, found in kept if role in ("rewrite", "refine")], self.samples)
         texts = [sft_example.prompt[-1]["content"] for sft_example in rewritten]
-        run.workdir.pin_data(name, fingerprint(sets))
+        run.workdir.pin_data(name, fingerprint([[x for group in found for x in group] for found in sets]))
 
         def validate(model: Model) -> loop.Validation:
             loss = -np.concatenate(scorer.score(model, groups, policy.batching)).mean()
@@ -125,9 +131,15 @@ class SftStage(TrainingStage, PrivateTraining):
             return loop.Validation({"loss": float(loss)}, rows)
 
         mixture = Mixture(sets, [weight for weight in self.weights if weight], run.settings.seed)
-        batches, directory = sft.batches(mixture, self.batch_size, policy.batching), run.workdir.path / name
+        batches, directory = (
+            sft.group_batches(mixture, self.batch_size, policy.batching),
+            run.workdir.path / name,
+        )
         trained = loop.train(policy.model, batches, self, directory, validate=validate if groups else None)
         self.save(run, name, trained)
+
+    def _read(self) -> list[str]:
+        return [*(source for source, _ in self._sources()), *self.more_data]
 
     def _sources(self) -> list[tuple[str, str]]:
         """Without those of weight 0, so that one override can ablate a role."""

@@ -1,0 +1,61 @@
+"""Whether a model can play each role. RL against a failed attacker or judge learns their faults."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anon_jax.anonymization import judge, trajectories
+from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
+from anon_jax.anonymization.attackers.likelihood import NO_TEXT
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.evaluation import Bootstrap
+from anon_jax.anonymization.methods.feedback import Feedback
+from anon_jax.data.records import ATTRIBUTES, Record
+
+
+def rewriter(records: Sequence[Record], model: str, context: Context) -> dict[str, Any]:
+    """What one round of its own feedback does to texts that leak."""
+    done = [trajectory.after() for trajectory in Feedback(model, rounds=1).run(records, context)]
+    shares = {
+        i: {"edited": result.status == "rewritten", "withheld": result.status == "withheld"}
+        for i, result in enumerate(done)
+    }
+    return Bootstrap.over(records).means(shares)
+
+
+def attacker(records: Sequence[Record], model: str, context: Context, most: int) -> dict[str, dict[str, Any]]:
+    """By attribute, on up to `most` texts that leak it: its accuracy, and that with no text."""
+    reader = FreeFormAttacker(context.model(model), context.models.template(model).reasoning)
+    asked = [
+        (r, name) for name in ATTRIBUTES for r in [r for r in records if name in r.leaks][: most or None]
+    ]
+
+    def hits(texts: Sequence[str]) -> np.ndarray:
+        found = reader.infer([Question(text, (name,)) for text, (_, name) in zip(texts, asked, strict=True)])
+        pairs = zip(asked, found, strict=True)
+        return np.array([trajectories.rank(r, findings or (), name) == 0 for (r, name), findings in pairs])
+
+    seen, blind = hits([record.text for record, _ in asked]), hits([NO_TEXT] * len(asked))
+    resample, rows = Bootstrap.over([record for record, _ in asked]), {}
+    for attribute in dict.fromkeys(name for _, name in asked):
+        own = [i for i, (_, name) in enumerate(asked) if name == attribute]
+        figures = {i: {"accuracy": seen[i], "prior": blind[i], "lead": int(seen[i]) - blind[i]} for i in own}
+        rows[attribute] = {"texts": len(own)} | resample.means(figures)
+    return rows
+
+
+def judging(records: Sequence[Record], model: str, context: Context, floor: float) -> dict[str, Any]:
+    """How often it rejects the rewrites that a reader rated as broken, and as sound."""
+    rated = [(record, r.text, r.judgement) for record in records for r in record.rounds if r.judgement]
+    pairs = [(record.text, text) for record, text, _ in rated]
+    own = judge.rate(context.model(model), pairs, context.models.template(model).reasoning)
+    resample, rows = Bootstrap.over([record for record, _, _ in rated]), {}
+    for name, is_sound in (("broken", False), ("sound", True)):
+        rejected = {
+            i: not (rating and rating.clears(floor))
+            for i, ((_, _, truth), rating) in enumerate(zip(rated, own, strict=True))
+            if truth.clears(judge.PASS_MARK / 10) == is_sound
+        }
+        rows[name] = {"rewrites": len(rejected), "rejected": resample.mean(rejected)}
+    return rows
