@@ -1,4 +1,4 @@
-"""GRASP for SmolLM2-135M-Instruct on two CPU cores, from the stored teachers' rewrites and attacks."""
+"""GRASP for SmolLM2-360M on two CPU cores: SEAL's three-role SFT, and then GRPO."""
 
 from typing import Any
 
@@ -8,11 +8,12 @@ from anon_jax.configs import grasp, seal_cpu
 
 
 def get_config() -> ConfigDict:
-    config = seal_cpu.three_roles("sft", "grpo", "evaluate", "export")
-    config.grpo.update(steps=16, validate_every=16)
+    config = seal_cpu.three_roles("grpo")
     config.grpo.reward.update(terms=("concealment", "judge"), weights=(0.5, 0.5))
     return config
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    return grasp.get_sweep()
+    trained = [point for point in grasp.get_sweep() if "evaluate.methods" not in point]
+    rows = ("sft_judge", "feedback model=grpo rounds=1")
+    return [*trained, *({"evaluate.methods": (row,)} for row in rows)]

@@ -1,46 +1,52 @@
-"""SEAL for SmolLM2-135M-Instruct on two CPU cores.
-
-The stored trajectories are too few for DPO, so the fine-tuned model samples and rates its own.
-"""
+"""SEAL for SmolLM2-360M on two CPU cores, from a frontier model's trajectories and ratings on our corpus."""
 
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from anon_jax.configs import base
+from anon_jax.experiment.config import stage
 
-_SFT_MIXTURE = {
-    ("reddit_rewrites", "refine"): 1.5,
-    ("teacher_trajectories", "refine"): 0.15,
-    ("builtin", "refine"): 2.0,
-    ("teacher_attacks", "attack"): 0.35,
-    ("synthpai", "detect"): 2.0,
-    ("builtin", "detect"): 2.5,
-    ("reddit_rewrites", "judge"): 1.0,
-    ("builtin", "judge"): 2.5,
-}
+_SAMPLES = "builtin_samples"
 
 
 def get_config() -> ConfigDict:
-    config = three_roles("sft", "teach", "dpo", "evaluate", "export")
-    config.teach.update(data=("reddit", "synthpai"), in_pieces=True, limit=120)
-    config.teach.method = "refine rounds=3 temperature=1.0"
-    config.dpo.update(data=("teach",), steps=16, batch_size=8, learning_rate=1e-4, validate_every=0)
+    config = three_roles("dpo")
+    config.dpo.update(data=(_SAMPLES,), steps=40, batch_size=6, beta=0.2, sft_weight=1.0)
+    config.dpo.update(learning_rate=2e-4, schedule="linear", validate_every=0, checkpoint_every=10)
     return config
 
 
-def three_roles(*stages: str) -> ConfigDict:
-    config = base.small(_SFT_MIXTURE, *stages)
+def three_roles(second_stage: str) -> ConfigDict:
+    """`sft` is AgentStealth's. `sft_judge` adds the third role, and keeps the other two in practice."""
+    config = base.small("sft", "roles", second_stage, "evaluate", "export")
+    with config.unlocked():
+        config.sft_judge = stage("sft")
+    config.stages = ("sft", "sft_judge", *config.stages[1:])
     config.anonymizer.method = "refine"
-    config.sft.steps = 300
+
+    mixture = {
+        (_SAMPLES, "judge"): 6.0,
+        (base.TRAJECTORIES, "judge"): 0.7,
+        (_SAMPLES, "detect"): 3.0,
+        (base.TRAJECTORIES, "refine"): 3.0,
+        (base.TRAJECTORIES, "attack"): 0.5,
+    }
+    data, roles = zip(*mixture, strict=True)
+    judging = config.sft_judge
+    judging.update(data=data, roles=roles, weights=tuple(mixture.values()), max_length=128, skip_long=True)
+    judging.update(steps=130, batch_size=8, learning_rate=5e-4, schedule="linear")
+    judging.update(validate_every=130, samples=0, checkpoint_every=20)
+    config.roles.rated = (_SAMPLES,)
+    config.evaluate.methods = ("sft_judge", second_stage)
     return config
 
 
 def get_sweep() -> list[dict[str, Any]]:
     return [
-        {"dpo.beta": 0.1},
+        {"dpo.beta": 0.2},
         {"dpo.beta": 0.5},
-        {"stages": ("sft", "evaluate"), "evaluate.methods": ("sft",)},
-        {"evaluate.methods": ("rewrite model=dpo",)},
+        {"stages": ("sft", "sft_judge", "evaluate"), "evaluate.methods": ("sft_judge",)},
+        {"evaluate.methods": ("feedback model=dpo rounds=1",)},
         {"evaluate.methods": ("refine model=dpo floor=0",)},
     ]

@@ -5,6 +5,7 @@ One kind of reader attacks texts, and another judges a rewrite beside its origin
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import random
 from collections.abc import Mapping, Sequence
@@ -126,19 +127,23 @@ def sheets(cases: Sequence[Case]) -> dict[str, list[dict[str, str]]]:
 def scores(
     cases: Sequence[Case], guesses: Mapping[str, Guesses], verdicts: Mapping[str, Verdict]
 ) -> dict[str, Any]:
-    """`removed` is the fall in confident right guesses. A withheld text counts as not usable."""
+    """`removed` is the fall in confident right guesses. A withheld text counts as not usable.
+
+    `gains` compares each method with the one before it, on the same texts.
+    """
     resample, every = Bootstrap(len(cases), [case.author for case in cases]), np.ones(len(cases))
 
     def right(method: str) -> np.ndarray:
         return np.array([_right(case.profile, guesses[case.attack_id(method)]) for case in cases])
 
-    before, rows = right(ORIGINAL), {}
+    before, rows, usables = right(ORIGINAL), {}, {}
     for method in cases[0].rewrites:
         released = np.array([case.rewrites[method] is not None for case in cases])
         names = [case.verdict_id(method) for case in cases]
         usable, meaning, invented = (
             np.array([verdicts[n] if n else _UNCHANGED for n in names], float).T * released
         )
+        usables[method] = usable
         rows[method] = {
             "removed": resample.ratio(before - right(method), before),
             "usable": resample.ratio(usable, every),
@@ -146,7 +151,14 @@ def scores(
             "invented": resample.ratio(invented, released),
             "withheld": float(1 - released.mean()),
         }
-    return {"texts": len(cases), "inferences": float(before.sum()), "methods": rows}
+    gains = {
+        f"{later} over {earlier}": {
+            "removed": resample.ratio(right(earlier) - right(later), before),
+            "usable": resample.ratio(usables[later] - usables[earlier], every),
+        }
+        for earlier, later in itertools.pairwise(rows)
+    }
+    return {"texts": len(cases), "inferences": float(before.sum()), "methods": rows, "gains": gains}
 
 
 def _right(profile: Mapping[str, str], guesses: Guesses) -> float:

@@ -3,6 +3,7 @@
 A withheld text counts as unprotected: the attacker reads its original. Utility is over released texts.
 """
 
+import itertools
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -89,11 +90,13 @@ def add_privacy(
     outcome: AttackOutcome,
     kept: Mapping[str, float],
     hardness: int = 0,
+    ordered: Sequence[str] = (),
 ) -> None:
     """One attacker's figures over the pairs of at least this hardness, if there are any.
 
     Leak removed is a share of the attacker's lead on chance. So it counts only the exposed attributes, those
-    on which the attacker has a lead when it reads the originals.
+    on which the attacker has a lead when it reads the originals. Each of the methods in `ordered` is also
+    compared with the one before it.
     """
     names = np.array([probe.attribute for _, probe in trial.pairs])
     chosen = np.array([trial.records[i].hardness.get(p.attribute, 0) >= hardness for i, p in trial.pairs])
@@ -132,6 +135,14 @@ def add_privacy(
     if (is_exposed if exposed else chosen).sum() < MINIMUM_PAIRS:
         notes.append(f"With under {MINIMUM_PAIRS} pairs, these figures are rough.")
     report.add(group, methods, notes, is_detail=hardness > 0)
+    gains = {
+        f"{later} over {earlier}": {
+            "leak_removed": ratio(correct[earlier] - correct[later], is_exposed, before - outcome.chance)
+        }
+        for earlier, later in itertools.pairwise(name for name in ordered if name in correct)
+    }
+    if gains and exposed:
+        report.add(f"{group}; paired gains", gains)
     each = {method: {n: hits[w].mean() for n, w in attributes.items()} for method, hits in correct.items()}
     report.add(f"{group}; accuracy on each attribute", each, is_detail=True)
 

@@ -128,7 +128,7 @@ class AttributeInference(Benchmark):
             if not isinstance(attack, attacks.FreeForm):
                 group += f", up to {max(len(probe.options) for _, probe in pairs)} options"
             report.add(group, {}, using.warnings(attack.model, guides))
-            evaluation.add_privacy(report, group, trial, outcome, kept)
+            evaluation.add_privacy(report, group, trial, outcome, kept, ordered=list(map(str, self.methods)))
             evaluation.add_privacy(report, f"{group}; hard leaks", trial, outcome, kept, evaluation.HARD)
         report.about["encoder"] = self.encoder
         report.add(UTILITY, quality)

@@ -102,6 +102,11 @@ def render(result: Mapping[str, Any]) -> str:
             f"{name}: {group['texts']} texts, {group['inferences']:g} confident right inferences",
             markdown.grid(rows),
         ]
+        gains = [
+            {"paired gain": pair} | {key: cells.interval(gain, "{:+.0%}") for key, gain in row.items()}
+            for pair, row in group["gains"].items()
+        ]
+        parts += [markdown.grid(gains)] if gains else []
     return "\n\n".join(
         [*parts, "Brackets hold 95% intervals. A withheld text counts as unprotected and not usable."]
     )

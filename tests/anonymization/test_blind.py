@@ -54,3 +54,21 @@ def test_figures_worked_out_by_hand():
     assert {name: figure["value"] for name, figure in row.items()} == pytest.approx(
         {"removed": 2.5 / 4, "usable": 2 / 4, "meaning": (4 + 1 + 5) / 3, "invented": 1 / 3}
     )
+
+
+def test_a_gain_is_paired_so_that_one_which_every_text_shares_is_certain():
+    profile, guesses = {"sex": "female", "age": "30"}, {"sex": Guess("female", 5), "age": Guess("30", 5)}
+    cases = [Case("data", "", profile, f"{n} 2", {"sft": f"{n} 1", "rl": f"{n} 0"}) for n in range(6)]
+    rows = [row for rows in blind.sheets(cases).values() for row in rows]
+    result = blind.scores(
+        cases,
+        {row["id"]: dict([*guesses.items()][: int(row["text"][-1])]) for row in rows if "text" in row},
+        {row["id"]: Verdict(row["rewrite"] < "3", 5, False) for row in rows if "rewrite" in row},
+    )
+    assert result["methods"]["rl"]["usable"]["low"] < 0.5
+    assert result["gains"] == {
+        "rl over sft": {
+            "removed": {"value": 0.5, "low": 0.5, "high": 0.5},
+            "usable": {"value": 0, "low": 0, "high": 0},
+        }
+    }

@@ -31,7 +31,7 @@ def evaluate(
     trial = attacks.AttackInput(records, [(i, probe) for i in range(COUNT) for probe in asked], shown, None)
     outcome = (attack or attacks.Options()).measure(trial, registry(using or Reader(belief)))
     report, quality = Report(""), {name: evaluation.quality(records, t) for name, t in methods.items()}
-    evaluation.add_privacy(report, "all", trial, outcome, evaluation.kept(quality), hardness)
+    evaluation.add_privacy(report, "all", trial, outcome, evaluation.kept(quality), hardness, [*methods][1:])
     report.add("all", quality)
     return report
 
@@ -95,6 +95,14 @@ def test_leak_removed_is_the_fall_in_accuracy_over_the_lead_on_chance(report):
     assert values(report, "original", *metrics) == [1, 0, 1, 0]
     assert values(report, "half", *metrics) == [0.625, 0.5, 0.875, 0]
     assert values(report, "lies", *metrics) == [0, 4 / 3, 0.75, 1]
+
+
+def test_each_method_is_compared_with_the_one_before_it(report):
+    gains = report.column("all; paired gains", "leak_removed")
+    assert list(gains) == ["withholds over half", "silent over withholds", "lies over silent"]
+    assert (
+        gains["withholds over half"].value == pytest.approx(-0.25) and gains["withholds over half"].high < 0
+    )
 
 
 def test_a_withheld_text_is_unprotected_and_has_no_utility(report):

@@ -262,3 +262,39 @@ def test_an_unwritable_cache(tmp_path):
 
 def test_cloud_storage_is_off():
     assert tfds.core.utils.gcs_utils._is_gcs_disabled
+
+
+def edited(tmp_path, text, *edits):
+    write(tmp_path / "reddit/synthetic_dataset.jsonl", [row(text)])
+    write(tmp_path / "synthpai/comments.jsonl", [row()])
+    spans = [
+        {"start": text.index(old), "end": text.index(old) + len(old), "attributes": names, "replacement": new}
+        for old, names, new in edits
+    ]
+    write(tmp_path / "edits/edits.jsonl", [{"text": text, "edits": spans}, {"text": "no one's", "edits": []}])
+    return sorted(load_all("edits", tmp_path), key=lambda record: record.text)
+
+
+def test_span_edits_become_a_trajectory_for_each_passage(tmp_path):
+    first = "At 30 I still get up early to knead the dough and light the ovens."
+    second = "Nothing beats a quiet street in the morning, honestly."
+    changes = [("At 30 ", ["age"], ""), ("knead the dough", ["occupation", "income"], "work")]
+    leaky, plain = edited(
+        tmp_path, f"{first} {second}", *changes, (" and light the ovens", ["occupation"], "")
+    )
+    found = (
+        Finding("age", ("30",), 4, '"At 30"'),
+        Finding("occupation", ("baker",), 4, '"knead the dough" "and light the ovens"'),
+    )
+    assert leaky.rounds == (Round(first, found), Round("I still get up early to work.", ()))
+    assert (leaky.author, leaky.leaks) == (AUTHOR, ("age", "occupation"))
+    assert (plain.rounds, plain.rewrite, plain.leaks) == ((Round(second, ()),), second, ())
+
+
+def test_edits_that_are_absent_or_overlap_are_refused(tmp_path):
+    with pytest.raises(UserError, match="cannot be downloaded"):
+        load_all("edits")
+    with pytest.raises(UserError, match=r"holds no edits/edits\.jsonl$"):
+        load_all("edits", tmp_path)
+    with pytest.raises(UserError, match="malformed"):
+        edited(tmp_path, "I bake bread", ("I bake", ["occupation"], ""), ("bake", ["occupation"], ""))

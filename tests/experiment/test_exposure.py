@@ -278,9 +278,14 @@ class Dice:
             "teach": lambda: {"data": self.data(), "method": self.method(True), "tagger": self.encoder()},
             "finder": lambda: {"data": self.data(True), "encoder": self.encoder()},
             "verifier": lambda: {"data": self.data(True), "start": self.finder()},
-            "sft": lambda: {"data": "mine.jsonl" if self.pick([0, 1]) else self.data(True)},
+            "sft": lambda: (
+                {"data": "mine.jsonl"}
+                if self.pick([0, 1])
+                else {"data": self.data(True), "more_data": self.data(True)}
+            ),
             "dpo": lambda: {"data": self.data()},
             "grpo": grpo,
+            "roles": lambda: {"data": "mine.jsonl", "rated": self.data(True)},
             "search": lambda: {
                 "task": self.task(self.data(True)),
                 "model": self.model(),

@@ -100,10 +100,15 @@ def test_a_cpu_recipe_is_attacked_by_its_own_sft_model(paper, llama, tmp_path, t
         lambda self, name: asked.append(self.locate(name)) or model(self, teacher.name),
     )
     texts = {TEXT.format(i): "train" if i < 4 else "validation" for i in range(6)}
+    oslo = [{"attribute": "location", "guesses": ["Oslo"], "certainty": 5}]
+    rating = {"readability": 9, "meaning": 9, "clean": True}
     rows = [
         {
             "text": text,
-            "rewrite": text.replace("Oslo", "town"),
+            "rounds": [
+                {"text": version, "findings": found, "judgement": rating if version != text else None}
+                for version, found in [(text, oslo), (text.replace("Oslo", "town"), []), (text + "!", oslo)]
+            ],
             "profile": {"location": "Oslo"},
             "split": split,
         }
@@ -112,19 +117,20 @@ def test_a_cpu_recipe_is_attacked_by_its_own_sft_model(paper, llama, tmp_path, t
     (data := tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, rows)))
     stages, workdir = config.load(f"{paper}_cpu", {}).stages, tmp_path / "run"
     changes = {"model.source": str(llama), "model.dtype": "float32", "batching.row_length": 512}
-    changes |= {"anonymizer.instruction": "Hide.", "anonymizer.attributes": "location", "sft.max_length": 512}
+    changes |= {"anonymizer.instruction": "Hide.", "anonymizer.attributes": "location"}
     changes |= {"evaluate.attackers": "free_form", "evaluate.encoder": "", "evaluate.data": str(data)}
-    for name in stages.keys() & {"sft", "grpo", "teach"}:
+    for name in stages.keys() & {"sft", "sft_judge", "grpo", "dpo"}:
         changes[f"{name}.data"] = [str(data)] * len(stages[name].data)
-    for name in stages.keys() & {"sft", "grpo", "dpo"}:
-        changes |= {f"{name}.steps": 1, f"{name}.batch_size": 2}
-    changes["sft.validate_every"] = 0
+        changes |= {f"{name}.steps": 1, f"{name}.batch_size": 2, f"{name}.validate_every": 0}
+    changes |= {f"{name}.max_length": 512 for name in stages.keys() & {"sft", "sft_judge"}}
+    changes |= {"roles.data": str(data), "roles.rated": [str(data)] * len(stages["roles"].rated)}
     if "grpo" in stages:
-        changes |= {"grpo.validate_every": 0, "grpo.group_size": 2, "grpo.max_new_tokens": 4}
+        changes |= {"grpo.group_size": 2, "grpo.max_new_tokens": 4}
 
     until_evaluation = {key: value for key, value in changes.items() if not key.startswith("evaluate.")}
     runner.run(config.load(f"{paper}_cpu", until_evaluation | {"stages": [*stages][:-2]}), str(workdir))
-    assert set(asked) == {str(workdir / "sft/model")}
+    last = "sft" if paper == "agentstealth" else "sft_judge"
+    assert set(asked) == {str(workdir / last / "model")} and (workdir / "roles/report.json").exists()
     runner.run(config.load(f"{paper}_cpu", changes), str(workdir))
     assert (workdir / "evaluate/report.html").exists() and (workdir / "export/model.safetensors").exists()
 

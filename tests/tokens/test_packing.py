@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from anon_jax.tokens.packing import Example, pack
+from anon_jax.tokens.packing import Example, by_prefix, pack
 from tests import support
 
 
@@ -47,3 +47,10 @@ def test_many_lengths_give_few_shapes():
 
 def test_nothing_to_pack():
     assert pack([[], []], 64) == []
+
+
+def test_merging_by_prefix_keeps_every_example_and_pays_for_each_instruction_once_a_row():
+    examples = [Example((role,) * 20 + (10 + i,) * 8, (1, 2, 3)) for i in range(4) for role in (5, 6)]
+    merged = by_prefix([[example] for example in examples], 64)
+    assert sorted(example for group in merged for example in group) == sorted(examples)
+    assert len(pack(merged, 64)) == 2 < len(pack([[example] for example in examples], 64))

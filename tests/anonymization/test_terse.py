@@ -1,0 +1,138 @@
+"""The roles of a small model: its short replies, its work piece by piece, and the checks on each role."""
+
+import dataclasses
+import json
+import types
+
+import numpy as np
+import pytest
+
+from anon_jax.anonymization import judge, role_checks, sft_examples
+from anon_jax.anonymization.attackers import free_form
+from anon_jax.anonymization.context import Context
+from anon_jax.anonymization.methods import METHODS
+from anon_jax.anonymization.rewriter import PromptTemplate
+from anon_jax.data.records import ATTRIBUTES, SPLITS, Finding, Judgement, Record, Round
+from anon_jax.datasets import sources
+from anon_jax.errors import UserError
+from anon_jax.inference.language_model import Completion
+from tests.anonymization.fakes import Oracle, Writer
+
+TERSE = PromptTemplate("Hide.", 8, reasoning=False, terse=True)
+FIRST, SECOND = "We swim in the fjord near Oslo daily.", "The long evenings are the best part."
+
+
+def using(model):
+    return Context(
+        types.SimpleNamespace(model=lambda name: model, template=lambda name: TERSE), ("location",)
+    )
+
+
+def test_a_terse_attack_keeps_the_telling_words_and_reads_back():
+    found = (
+        Finding("location", ("Oslo, Norway", "Bergen (west)"), 4, 'It says "the fjord:  cold", and “Oslo”.'),
+        Finding("age", ("30",), 2),
+    )
+    reply = free_form.render_tersely(found)
+    assert reply == 'location "the fjord: cold" "Oslo": Oslo, Norway; Bergen (west) (4)\nage: 30 (2)'
+    read = free_form.parse(reply, ATTRIBUTES, forced=False)
+    assert read == (dataclasses.replace(found[0], reasoning='"the fjord: cold" "Oslo"'), found[1])
+    assert TERSE.notes(read) == 'A reader guesses:\nlocation: Oslo, Norway "the fjord: cold" "Oslo"\nage: 30'
+
+
+@pytest.mark.parametrize(
+    "reply", ["age: 30 (2)\nlocation: Oslo", "age: 30 (6)", "mood: sad (2)", 'age "a: 3 (2)']
+)
+def test_half_a_terse_attack_is_not_read(reply):
+    assert free_form.parse(reply, ATTRIBUTES, forced=False) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "chances", "expected"),
+    [
+        ("yes yes no", [0.92, 0.58, 0.9, 1], Judgement(9, 6, True)),
+        ("no no yes", [0.7, 0.99, 0.6, 1], Judgement(3, 1, False)),
+        ("yes no no", None, Judgement(10, 1, True)),
+        ("yes yes", [1, 1, 1], None),
+    ],
+)
+def test_a_terse_rating_is_the_chance_of_yes(reply, chances, expected):
+    model = Writer(lambda _: Completion(reply, True, log_probs=chances and np.log(chances)))
+    assert judge.rate(model, [("a", "b")], reasoning=False) == [expected]
+
+
+def test_a_terse_judge_learns_a_texts_rewrites_together():
+    ratings = {"a": Judgement(7, 7, True), "b": Judgement(6, 9, True), "c": Judgement(10, 9, False)}
+    rounds = tuple(Round(text, judgement=rating) for text, rating in ratings.items())
+    records = [Record(text, rounds=(Round(text), *rounds)) for text in (FIRST, SECOND)]
+    found = [x for record in records for x in sft_examples.Distillation(TERSE).judge(record)]
+    groups = sft_examples.together(found, "judge", TERSE)
+    assert [[x.reply for x in group] for group in groups] == [["yes yes no", "no yes no", "yes no yes"]] * 2
+
+
+@pytest.mark.parametrize("method", ["feedback", "refine"])
+def test_each_piece_is_told_its_own_clues_and_stops_by_itself(method):
+    model = Oracle()
+    done, blank = METHODS[method](rounds=5).run([Record(f"{FIRST}\n {SECOND}"), Record(" ")], using(model))
+    once = FIRST.replace("Oslo", "town")
+    versions = [FIRST, once, once.replace("fjord", "town")]
+    assert [r.text for r in done.rounds] == [f"{first}\n {SECOND}" for first in versions]
+    assert [len(r.findings) for r in done.rounds] == [1, 1, 0] and blank.after().status == "unchanged"
+    assert [system for text, system in model.rewrites if text == SECOND] == ["Hide."]
+
+
+def test_one_failed_piece_withholds_its_text():
+    model = Oracle(lambda text, _: "" if text == SECOND else text.replace("Oslo", "town"))
+    (done,) = METHODS["feedback"]().run([Record(f"{FIRST} {SECOND}")], using(model))
+    assert dataclasses.astuple(done.after()) == ("", "withheld", "empty")
+
+
+@pytest.mark.parametrize(("retries", "status"), [(1, "withheld"), (2, "rewritten")])
+def test_refinement_samples_again_when_its_judge_rejects_the_first_round(retries, status):
+    scrambled = " ".join(reversed(FIRST.split()))
+    drafts = iter([scrambled, scrambled, FIRST.replace("Oslo", "town")])
+    (done,) = METHODS["refine"](rounds=1, retries=retries).run(
+        [Record(FIRST)], using(Oracle(lambda *_: next(drafts)))
+    )
+    assert done.after().status == status
+
+
+def test_a_template_of_format_1_is_not_terse(tmp_path):
+    old = {"format": 1, "instruction": "Hide.", "piece_words": 8, "reasoning": False}
+    (tmp_path / "anonymizer.json").write_text(json.dumps(old))
+    assert PromptTemplate.load(tmp_path) == dataclasses.replace(TERSE, terse=False)
+    with pytest.raises(UserError, match="reasoning"):
+        PromptTemplate(terse=True)
+
+
+def test_the_checks_count_edits_right_guesses_and_rejections():
+    places = {FIRST: "Oslo", SECOND: "Oslo", "Lima is grey": "Lima", "It rains a lot": "Kobe"}
+    records = [
+        Record(text, profile={"location": place}, leaks=("location",)) for text, place in places.items()
+    ]
+    context = using(Oracle())
+    assert role_checks.rewriter(records, "", context)["edited"]["value"] == 0.5
+    row = role_checks.attacker(records, "", context, most=0)["location"]
+    assert [row[name]["value"] for name in ("accuracy", "prior", "lead")] == [0.75, 0.25, 0.5]
+
+    broken, sound = Judgement(9, 6, True), Judgement(7, 7, True)
+    rated = [("daily. We", broken), (FIRST.replace("swim", "ski"), broken), (FIRST, sound)]
+    record = Record(FIRST, rounds=(Round(FIRST), *(Round(text, None, rating) for text, rating in rated)))
+    rows = role_checks.judging([record], "", context, floor=0.6)
+    assert {name: row["rejected"]["value"] for name, row in rows.items()} == {"broken": 0.5, "sound": 0}
+
+
+def test_the_teachers_data_keeps_each_author_in_one_split_and_every_attack_reads_back():
+    splits = {}
+    for name in ("builtin_trajectories", "builtin_samples"):
+        for split in SPLITS:
+            for record in sources.load(name, split):
+                assert splits.setdefault(record.author, split) == split
+                assert all(r.judgement for r in record.rounds[1:])
+                for findings in (r.findings for r in record.rounds):
+                    read = free_form.parse(free_form.render_tersely(findings), ATTRIBUTES, forced=False)
+                    assert [(f.attribute, f.certainty) for f in read] == [
+                        (f.attribute, f.certainty) for f in findings
+                    ]
+    held_out = sources.load("builtin_trajectories", "validation")
+    assert {name for record in held_out for name in record.leaks} == set(ATTRIBUTES)
