@@ -55,7 +55,7 @@ def test_style_round_trips(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "not in format 1"),
+        ({"format": 3}, "not in format 2"),
         ({"instruction": None}, "wrong kind"),
         ({"examples": [1, 2]}, "wrong kind"),
         ({"method": "os:x"}, "unknown method"),

@@ -70,10 +70,11 @@ def test_a_terse_judge_learns_a_texts_rewrites_together():
     assert [[x.reply for x in group] for group in groups] == [["yes yes no", "no yes no", "yes no yes"]] * 2
 
 
-@pytest.mark.parametrize("method", ["feedback", "refine"])
+@pytest.mark.parametrize("method", [METHODS["feedback"](rounds=5), METHODS["refine"](rounds=5, floor=0.3)])
 def test_each_piece_is_told_its_own_clues_and_stops_by_itself(method):
     model = Oracle()
-    done, blank = METHODS[method](rounds=5).run([Record(f"{FIRST}\n {SECOND}"), Record(" ")], using(model))
+    context = dataclasses.replace(using(model), is_training=True)
+    done, blank = method.run([Record(f"{FIRST}\n {SECOND}"), Record(" ")], context)
     once = FIRST.replace("Oslo", "town")
     versions = [FIRST, once, once.replace("fjord", "town")]
     assert [r.text for r in done.rounds] == [f"{first}\n {SECOND}" for first in versions]
