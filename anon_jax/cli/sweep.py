@@ -33,9 +33,11 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> int:
     from anon_jax.experiment import sweep, sweep_report
+    from anon_jax.models import devices
     from anon_jax.reports import markdown
     from anon_jax.runtime import hosts
 
+    devices.claim_memory()
     points = sweep.points(
         values.config, common.overrides(values), sweep.parse_grid(values.grid), values.seeds, values.workdir
     )

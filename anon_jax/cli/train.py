@@ -18,7 +18,9 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     from anon_jax.experiment import config, runner
     from anon_jax.experiment.workdir import Workdir
+    from anon_jax.models import devices
 
+    devices.claim_memory()
     recipe = config.load(values.config, common.overrides(values), Workdir(values.workdir))
     common.join_hosts(values)
     runner.run(recipe, values.workdir, lambda text: print(text, flush=True))

@@ -1,10 +1,19 @@
 """Accelerators, as their makers describe them. The figures are for one JAX device."""
 
+import os
 import re
 from typing import NamedTuple
 
 from anon_jax.errors import UserError, require_choice
 from anon_jax.models import sharding
+
+USABLE = 0.92  # The share of a device's memory that is left for arrays.
+
+
+def claim_memory() -> None:
+    """JAX takes 75% of a GPU unless it is told otherwise, before it first uses one."""
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses both spellings at once.
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", str(USABLE))
 
 
 class Device(NamedTuple):

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from anon_jax.experiment import config
 from anon_jax.experiment.plan import host, workload
 from anon_jax.experiment.stages import KINDS
-from anon_jax.models import hf_files
+from anon_jax.models import devices, hf_files
 
 ROOT = Path(__file__).parents[2]
 RECIPES = sorted(path.stem for path in ROOT.glob("configs/*.py") if path.stem not in ("__init__", "base"))
@@ -193,3 +194,17 @@ def test_heads_that_do_not_divide_are_pointed_out(command):
 )
 def test_refusals(refusal, flags, message):
     assert message in refusal("plan", "--config=pod", *flags)
+
+
+@pytest.mark.parametrize("name", ["train", "sweep"])
+@pytest.mark.parametrize(
+    "own", [{}, {"XLA_CLIENT_MEM_FRACTION": "0.5"}, {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.5"}]
+)
+def test_a_run_takes_the_share_of_a_gpu_that_the_plan_counts_on(name, own, command, monkeypatch, tmp_path):
+    from jaxlib import xla_client
+
+    others = {key: value for key, value in os.environ.items() if "MEM_FRACTION" not in key}
+    monkeypatch.setattr(os, "environ", others | own)
+    command(name, "--config=no_such_recipe", f"--workdir={tmp_path}")
+    taken = xla_client.generate_pjrt_gpu_plugin_options()["memory_fraction"]
+    assert taken == (0.5 if own else devices.USABLE)

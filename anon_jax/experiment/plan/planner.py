@@ -17,7 +17,6 @@ from anon_jax.training import footprint, lowering
 from anon_jax.training.grpo import Grpo
 
 FORMAT = 1
-_USABLE = 0.92  # The share of a device's memory that is left for arrays.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +33,9 @@ class Hardware:
 
     def device_memory(self, mesh: sharding.AnyMesh) -> float:
         if sharding.on_cpu(mesh):
-            return _USABLE * (self.host_gb * 1e9 or host.own_memory()) / mesh.size
+            return devices.USABLE * (self.host_gb * 1e9 or host.own_memory()) / mesh.size
         if self.slice and (known := devices.memory(mesh)):
-            return _USABLE * known
+            return devices.USABLE * known
         return jax.local_devices()[0].memory_stats()["bytes_limit"]
 
 
