@@ -10,7 +10,6 @@ from unittest import mock
 
 import jax
 import jax.numpy as jnp
-from jax._src.cudnn import fused_attention_stablehlo
 
 from anon_jax.errors import require, require_choice
 from anon_jax.models.layers import FEW_TOKENS, product
@@ -56,6 +55,8 @@ def blocked(q_BHTD: jax.Array, k_BKTD: jax.Array, v_BKTD: jax.Array, visible_BTT
 
 
 def cudnn(q_BHTD: jax.Array, k_BKSD: jax.Array, v_BKSD: jax.Array, visible_BTS: jax.Array) -> jax.Array:
+    from jax._src.cudnn import fused_attention_stablehlo  # Private, so no other kernel depends on it.
+
     q, k, v = (x.swapaxes(1, 2).astype(k_BKSD.dtype) for x in (q_BHTD, k_BKSD, v_BKSD))
     # JAX 0.10 would have cuDNN compute a gradient for the mask. 0.11.2 does not, and lacks this function.
     with mock.patch.object(fused_attention_stablehlo, "should_export_dbias", lambda *_: False, create=True):

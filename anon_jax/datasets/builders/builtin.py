@@ -58,7 +58,8 @@ class BuiltinSamples(BuiltinTrajectories):
 
 def _with_rounds(row: dict[str, Any]) -> Record:
     versions = rounds.from_json(row["rounds"])
-    return Record(**row | {"text": versions[0].text, "leaks": tuple(row["leaks"]), "rounds": versions})
+    leaks, rewrite = tuple(row["leaks"]), row.get("rewrite")
+    return Record(versions[0].text, row["author"], row["profile"], leaks, rewrite, rounds=versions)
 
 
 def _split(persona: str, held_out: int = 8, tested: int = 4) -> str:

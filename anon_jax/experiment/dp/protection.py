@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -149,13 +149,19 @@ class Protection:
             self.ledger.note_unprotected(f"{self._state()['name']}-{self._entry(stage)}")
 
     @contextlib.contextmanager
-    def account(self, stage: str, data: Any, **pinned: Any) -> Iterator[Account]:
-        """The stage's whole mechanism counts from here on. `data` and `pinned` may not change on resuming."""
+    def account(
+        self, stage: str, data: Any, rehearse: Callable[[], None] = lambda: None, **pinned: Any
+    ) -> Iterator[Account]:
+        """The stage's whole mechanism counts from here on. `data` and `pinned` may not change on resuming.
+
+        `rehearse` runs once the hosts agree on the data, and can fail before anything is charged.
+        """
         digest = hashlib.sha256(ascii(data).encode()).hexdigest()
         require(
             not hosts.anyone(hosts.agree(digest) != digest),
             f"the hosts read different data for stage {stage}",
         )
+        rehearse()
         state, book, privacy = self._state(), self.ledger, self.privacy
         if privacy.seeded:  # It has no guarantee to charge for, but must still resume.
             book, privacy = (

@@ -1,6 +1,7 @@
 """What a stage needs to train with DP-SGD when the run has an epsilon."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from anon_jax.errors import require
@@ -52,8 +53,8 @@ class PrivateTraining(Optimization):
             return loop.train(
                 policy.model, sft.batches(mixture, self.batch_size, policy.batching), self, folder
             )
-        dpsgd.rehearse(policy.model, units, self.clipping, policy.batching)  # Before the ledger is charged.
-        with protection.account(name, units, clip=self.clipping.norm) as account:
+        rehearse = functools.partial(dpsgd.rehearse, policy.model, units, self.clipping, policy.batching)
+        with protection.account(name, units, rehearse, clip=self.clipping.norm) as account:
             paid = account.mechanism
             assert isinstance(paid, Gaussian)
             noise = dpsgd.Noise(
