@@ -50,8 +50,8 @@ def test_every_recipe_fits_the_slice_that_the_manual_names(plan, recipe, tmp_pat
         flags.append("--config.privacy.size=9000")
     if recipe == "papers_cpu":  # It reads other runs' models.
         monkeypatch.chdir(tmp_path)
-        for name in ("agentstealth", "seal", "grasp", "agentstealth/sft/model", "grasp/sft/model"):
-            adapter(tmp_path / name, "smollm2-135m")
+        for name in ("agentstealth", "seal", "grasp", "agentstealth/sft/model", "grasp/sft_judge/model"):
+            adapter(tmp_path / name, "smollm2-360m")
     found = plan(recipe, *flags)
     assert found["faults"] == []
     for stage in found["runs"][0].values():

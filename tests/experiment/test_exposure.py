@@ -285,7 +285,7 @@ class Dice:
             ),
             "dpo": lambda: {"data": self.data()},
             "grpo": grpo,
-            "roles": lambda: {"data": "mine.jsonl", "rated": self.data(True)},
+            "roles": lambda: {"data": "mine.jsonl", "rated": "mine.jsonl"},
             "search": lambda: {
                 "task": self.task(self.data(True)),
                 "model": self.model(),

@@ -20,7 +20,7 @@ TEXT = "we swim in the fjord near Oslo on day {}"
 
 def test_the_comparison_names_every_baseline_and_the_workdirs_of_the_recipes():
     methods = config.load("papers_cpu", {}).stages["evaluate"].methods
-    baselines = {"mask", "paraphrase", "rewrite", "dp_prompt", "feedback", "rupta"}
+    baselines = {"mask", "paraphrase", "rewrite", "dp_prompt", "feedback", "rupta", "checked"}
     assert {text.split()[0] for text in methods if not text.startswith("./")} == baselines
     for workdir, stage in re.findall(r"\./(\w+)(?:/(\w+)/model)?", " ".join(methods)):
         assert (stage or "export") in config.load(f"{workdir}_cpu", {}).stages
@@ -121,7 +121,8 @@ def test_a_cpu_recipe_is_attacked_by_its_own_sft_model(paper, llama, tmp_path, t
     changes |= {"evaluate.attackers": "free_form", "evaluate.encoder": "", "evaluate.data": str(data)}
     for name in stages.keys() & {"sft", "sft_judge", "grpo", "dpo"}:
         changes[f"{name}.data"] = [str(data)] * len(stages[name].data)
-        changes |= {f"{name}.steps": 1, f"{name}.batch_size": 2, f"{name}.validate_every": 0}
+        changes |= {f"{name}.steps": 1, f"{name}.batch_size": 2}
+        changes |= {f"{name}.validate_every": 0} if name != "dpo" else {}
     changes |= {f"{name}.max_length": 512 for name in stages.keys() & {"sft", "sft_judge"}}
     changes |= {"roles.data": str(data), "roles.rated": [str(data)] * len(stages["roles"].rated)}
     if "grpo" in stages:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from anon_jax.anonymization.attackers.attacks import Adaptive
+from anon_jax.data.records import ATTRIBUTES
 from anon_jax.experiment import rewriting
 from anon_jax.experiment.config import Recipe
 from anon_jax.experiment.graph import Graph, Load, Role
@@ -16,6 +17,7 @@ from anon_jax.experiment.stages.anonymization.classifier import ClassifierStage
 from anon_jax.experiment.stages.anonymization.dpo import DpoStage
 from anon_jax.experiment.stages.anonymization.evaluate import BenchmarkStage, EvaluateStage
 from anon_jax.experiment.stages.anonymization.questions import QuestionsStage
+from anon_jax.experiment.stages.anonymization.roles import RolesStage
 from anon_jax.experiment.stages.anonymization.search import SearchStage
 from anon_jax.experiment.stages.anonymization.sft import SftStage
 from anon_jax.experiment.stages.anonymization.teach import TeachStage
@@ -93,6 +95,8 @@ def _prompts(recipe: Recipe, stage: Stage) -> int:
             return len(stage.data) * (stage.limit or TEXTS) * 2 * rounds  # An attack and a rewrite.
         case BenchmarkStage():
             return len(stage.sources()) * (stage.limit or TEXTS) * 2 * (1 + len(stage.methods))
+        case RolesStage():
+            return (stage.limit or TEXTS) * (2 + len(ATTRIBUTES)) + len(stage.rated) * TEXTS
         case QuestionsStage():
             return stage.size
         case SearchStage():
