@@ -16,7 +16,7 @@ _TRAINED = ("./agentstealth/sft/model", "./agentstealth", "./seal", "./grasp/sft
 
 def get_config() -> ConfigDict:
     config = base.get_config("evaluate")
-    config.model.source = "smollm2-360m"
+    config.model.update(source="smollm2-360m", dtype="bfloat16")
     config.batching.sequences = 32
     config.anonymizer.piece_words = 32
     config.evaluate.update(data=("synthpai",), limit=180, attackers=("granite-3.3-2b",))
