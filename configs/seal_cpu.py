@@ -28,9 +28,11 @@ def three_roles(second_stage: str) -> ConfigDict:
     mixture = {
         (_SAMPLES, "judge"): 6.0,
         (base.TRAJECTORIES, "judge"): 0.7,
-        (_SAMPLES, "detect"): 3.0,
-        (base.TRAJECTORIES, "refine"): 3.0,
-        (base.TRAJECTORIES, "attack"): 0.5,
+        (base.TRAJECTORIES, "spot"): 5.0,
+        (_SAMPLES, "spot"): 1.0,
+        (base.TRAJECTORIES, "detect"): 1.5,
+        (base.TRAJECTORIES, "refine"): 2.0,
+        (base.TRAJECTORIES, "attack"): 0.3,
     }
     data, roles = zip(*mixture, strict=True)
     judging = config.sft_judge

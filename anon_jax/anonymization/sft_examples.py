@@ -29,6 +29,7 @@ class SftExample(NamedTuple):
     prompt: Sequence[Message]
     reply: str
     origin: str
+    is_opening: bool = False  # Only the reply's first token is learnt.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +81,14 @@ class Distillation:
                     record, Question(version.text, self.template.attributes), findings, False
                 )
 
+    def spot(self, record: Record) -> Iterator[SftExample]:
+        """The first token of `detect`'s reply, which says whether there is a clue.
+
+        Beside the guesses, which are far harder to predict, a small model hardly learns that token.
+        """
+        for sft_example in self.detect(record):
+            yield sft_example._replace(is_opening=True)
+
     def judge(self, record: Record) -> Iterator[SftExample]:
         """A teacher's judgements, and constructed ones."""
         rated = [(record.text, r.text, r.judgement) for r in record.rounds if r.judgement]
@@ -121,7 +130,7 @@ class Distillation:
 
 ROLES: dict[str, Callable[[Distillation, Record], Iterator[SftExample]]] = {
     name: getattr(Distillation, name)
-    for name in ("rewrite", "generalize", "refine", "attack", "detect", "judge", "compose")
+    for name in ("rewrite", "generalize", "refine", "attack", "detect", "spot", "judge", "compose")
 }
 
 
@@ -137,7 +146,9 @@ def balanced(found: list[SftExample], terse: bool = False) -> list[SftExample]:
 
 
 def together(found: list[SftExample], role: str, template: PromptTemplate) -> list[list[SftExample]]:
-    """What is drawn as one. A terse judge sees a text's rewrites side by side, and reads the text once."""
+    """What is drawn as one. Between versions of one text, all that they share cancels out."""
+    if role == "spot":
+        return [found[start : start + 4] for start in range(0, len(found), 4)]
     if role != "judge" or not template.terse:
         return [[sft_example] for sft_example in found]
     runs = itertools.groupby(found, lambda sft_example: sft_example.prompt[-1]["content"].partition("\n")[0])

@@ -4,13 +4,14 @@ It needs a capable model, or one trained on `prompt` and `render`.
 """
 
 import dataclasses
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from anon_jax.data.attributes import TABLE
 from anon_jax.data.records import ATTRIBUTES, Finding
-from anon_jax.inference.language_model import LanguageModel, among, generate_distinct
+from anon_jax.inference.language_model import Completion, LanguageModel, among, generate_distinct
 from anon_jax.tokens.chat import Message
 
 Findings = tuple[Finding, ...]
@@ -43,16 +44,37 @@ class FreeFormAttacker:
             (i, q) for i, whole in enumerate(questions) for q in as_asked(whole, self.reasoning, self.forced)
         ]
         with among([i for i, _ in asked]):
-            replies = generate_distinct(
-                self.model,
-                [prompt(question, self.reasoning, self.forced) for _, question in asked],
-                [len(question.attributes) * (400 if self.reasoning else 48) for _, question in asked],
-            )
+            replies = self._replies([question for _, question in asked])
         results: list[Findings | None] = [() for _ in questions]
         for (i, question), reply in zip(asked, replies, strict=True):
             found = parse(reply.text, question.attributes, self.forced) if reply.finished else None
             results[i] = None if found is None or (so_far := results[i]) is None else so_far + found
         return results
+
+    def _replies(self, questions: Sequence[Question]) -> list[Completion]:
+        """The reply "No clues" can be the likeliest reply only because the attributes split the rest of the vote.
+
+        So a small model that gives it less than an even chance is asked again, and may not say it.
+        """
+        prompts = [prompt(question, self.reasoning, self.forced) for question in questions]
+        limits = [len(question.attributes) * (400 if self.reasoning else 48) for question in questions]
+        replies = generate_distinct(self.model, prompts, limits)
+        if doubted := [i for i, reply in enumerate(replies) if not self.reasoning and _is_doubted(reply)]:
+            with among(doubted):
+                again = self.model.generate(
+                    [prompts[i] for i in doubted],
+                    max_new_tokens=[limits[i] for i in doubted],
+                    banned=[NOTHING.split()[:1]] * len(doubted),
+                )
+            for i, reply in zip(doubted, again, strict=True):
+                replies[i] = reply
+        return replies
+
+
+def _is_doubted(reply: Completion) -> bool:
+    return (
+        reply.text.strip() == NOTHING and reply.log_probs is not None and math.exp(reply.log_probs[0]) < 0.5
+    )
 
 
 def as_asked(question: Question, reasoning: bool, forced: bool) -> list[Question]:

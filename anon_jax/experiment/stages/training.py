@@ -140,9 +140,9 @@ def with_adapters(stages: Mapping[str, T]) -> dict[str, T]:
 
 
 def _encoded(policy: LocalModel, sft_example: SftExample) -> Example:
+    reply = policy.tokenizer.encode_reply(sft_example.prompt, sft_example.reply)
     return Example(
-        policy.tokenizer.encode(sft_example.prompt),
-        policy.tokenizer.encode_reply(sft_example.prompt, sft_example.reply),
+        policy.tokenizer.encode(sft_example.prompt), reply[:1] if sft_example.is_opening else reply
     )
 
 
