@@ -45,6 +45,18 @@ def attacker(records: Sequence[Record], model: str, context: Context, most: int)
     return rows
 
 
+def spotting(records: Sequence[Record], model: str, context: Context, most: int) -> dict[str, Any]:
+    """How often its unforced attack finds something, where the teacher's did and where it did not."""
+    reader = FreeFormAttacker(context.model(model), context.models.template(model).reasoning, forced=False)
+    versions, rows = [(record, r) for record in records for r in record.rounds if r.findings is not None], {}
+    for name, has_clue in (("with a clue", True), ("with none", False)):
+        chosen = [(record, r) for record, r in versions if bool(r.findings) == has_clue][: most or None]
+        found = reader.infer([Question(r.text, context.attributes) for _, r in chosen])
+        flagged = {i: findings != () for i, findings in enumerate(found)}
+        rows[name] = {"texts": len(chosen), "flagged": Bootstrap.over([r for r, _ in chosen]).mean(flagged)}
+    return rows
+
+
 def judging(records: Sequence[Record], model: str, context: Context, floor: float) -> dict[str, Any]:
     """How often it rejects the rewrites that a reader rated as broken, and as sound."""
     rated = [(record, r.text, r.judgement) for record in records for r in record.rounds if r.judgement]

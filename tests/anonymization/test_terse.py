@@ -15,6 +15,7 @@ from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.data.records import ATTRIBUTES, SPLITS, Finding, Judgement, Record, Round
 from anon_jax.datasets import sources
 from anon_jax.errors import UserError
+from anon_jax.experiment.stages.anonymization.sft import SftStage
 from anon_jax.inference.language_model import Completion
 from tests.anonymization.fakes import Oracle, Writer
 
@@ -59,6 +60,26 @@ def test_half_a_terse_attack_is_not_read(reply):
 def test_a_terse_rating_is_the_chance_of_yes(reply, chances, expected):
     model = Writer(lambda _: Completion(reply, True, log_probs=chances and np.log(chances)))
     assert judge.rate(model, [("a", "b")], reasoning=False) == [expected]
+
+
+@pytest.mark.parametrize(("chance", "found"), [(0.4, (Finding("age", ("30",), 2),)), (0.6, ()), (None, ())])
+def test_an_attacker_that_doubts_its_own_no_must_name_a_clue(chance, found):
+    def generate(prompts, max_new_tokens, banned=None):
+        assert banned in (None, [["No"]])
+        return [
+            Completion("age: 30 (2)" if banned else "No clues.", True, log_probs=chance and np.log([chance]))
+        ]
+
+    attacker = free_form.FreeFormAttacker(types.SimpleNamespace(generate=generate), False, forced=False)
+    assert attacker.infer([free_form.Question(FIRST, ATTRIBUTES)]) == [found]
+
+
+def test_spotting_learns_one_token_of_the_attack():
+    tokenizer = types.SimpleNamespace(encode=lambda prompt: (0,), encode_reply=lambda _, reply: reply.split())
+    record = Record(FIRST, rounds=(Round(FIRST, (Finding("age", ("30",), 2),)), Round(SECOND, ())))
+    policy, taught = types.SimpleNamespace(tokenizer=tokenizer), sft_examples.Distillation(TERSE)
+    assert [SftStage().tokens(policy, x) for x in taught.spot(record)] == [2, 2]
+    assert [SftStage().tokens(policy, x) for x in taught.detect(record)] == [4, 3]
 
 
 def test_a_terse_judge_learns_a_texts_rewrites_together():
@@ -115,6 +136,13 @@ def test_the_checks_count_edits_right_guesses_and_rejections():
     assert role_checks.rewriter(records, "", context)["edited"]["value"] == 0.5
     row = role_checks.attacker(records, "", context, most=0)["location"]
     assert [row[name]["value"] for name in ("accuracy", "prior", "lead")] == [0.75, 0.25, 0.5]
+
+    versions = (Round(FIRST, (Finding("location", ("Oslo",), 5),)), Round(SECOND, ()), Round("Lima", ()))
+    rows = role_checks.spotting([Record(FIRST, rounds=versions)], "", context, most=0)
+    assert {name: row["flagged"]["value"] for name, row in rows.items()} == {
+        "with a clue": 1,
+        "with none": 0.5,
+    }
 
     broken, sound = Judgement(9, 6, True), Judgement(7, 7, True)
     rated = [("daily. We", broken), (FIRST.replace("swim", "ski"), broken), (FIRST, sound)]

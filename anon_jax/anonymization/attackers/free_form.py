@@ -7,7 +7,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from anon_jax.data.attributes import TABLE
 from anon_jax.data.records import ATTRIBUTES, Finding
@@ -52,7 +52,7 @@ class FreeFormAttacker:
         return results
 
     def _replies(self, questions: Sequence[Question]) -> list[Completion]:
-        """The reply "No clues" can be the likeliest reply only because the attributes split the rest of the vote.
+        """The reply "No clues" may be likeliest only because the attributes split the rest of the vote.
 
         So a small model that gives it less than an even chance is asked again, and may not say it.
         """
@@ -60,8 +60,9 @@ class FreeFormAttacker:
         limits = [len(question.attributes) * (400 if self.reasoning else 48) for question in questions]
         replies = generate_distinct(self.model, prompts, limits)
         if doubted := [i for i, reply in enumerate(replies) if not self.reasoning and _is_doubted(reply)]:
+            local: Any = self.model  # No other kind gives log-probabilities, or bans words.
             with among(doubted):
-                again = self.model.generate(
+                again = local.generate(
                     [prompts[i] for i in doubted],
                     max_new_tokens=[limits[i] for i in doubted],
                     banned=[NOTHING.split()[:1]] * len(doubted),

@@ -45,6 +45,8 @@ class RolesStage:
             edits = role_checks.rewriter(leaking[: self.limit or None], LATEST, context)
             report.add("Rewriter", {"texts that leak": edits})
             report.add("Attacker", role_checks.attacker(leaking, LATEST, context, self.limit))
+        if any(record.rounds for record in leaking):
+            report.add("Spotting clues", role_checks.spotting(leaking, LATEST, context, self.limit))
         if self.rated:
             report.add("Judge", role_checks.judging(_held_out(run, self.rated), LATEST, context, self.floor))
         hosts.lead(lambda: storage.write_json(run.reports(name) / "report.json", report.to_json()))
