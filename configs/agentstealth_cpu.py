@@ -16,7 +16,8 @@ def get_config() -> ConfigDict:
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    points = agentstealth.ablations(anonymizing=(10.0, 1.0, 0.0, 0.0), attacking=(0.0, 0.0, 8.0, 3.0))
-    return [
+    _, *points = agentstealth.ablations(anonymizing=(10.0, 1.0, 0.0, 0.0), attacking=(0.0, 0.0, 8.0, 3.0))
+    untrained = {"stages": ("evaluate",), "evaluate.methods": ("feedback model=smollm2-360m scoring=true",)}
+    return [untrained] + [
         p | {"stages": tuple(s for s in p["stages"] if s != "teach")} if "stages" in p else p for p in points
     ]

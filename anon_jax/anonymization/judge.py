@@ -68,6 +68,8 @@ def _graded(reply: Completion) -> Judgement | None:
     if not (answers := _TERSE.fullmatch(reply.text.strip())):
         return None
     sure = [1.0, 1.0] if reply.log_probs is None else map(math.exp, reply.log_probs[:2])
-    chances = (p if answer == "yes" else 1 - p for answer, p in zip(answers.groups(), sure, strict=False))
+    chances = (
+        p if answer == "yes" else min(0.5, 1 - p) for answer, p in zip(answers.groups(), sure, strict=False)
+    )
     readability, meaning = (max(1, round(10 * chance)) for chance in chances)
     return Judgement(readability, meaning, answers[3] == "no")

@@ -13,7 +13,7 @@ from anon_jax.errors import UserError
 from anon_jax.experiment import config, plugins
 from anon_jax.experiment.dp import budgeting
 from anon_jax.experiment.graph import RANDOM, Graph, Kind, Node
-from anon_jax.experiment.workdir import StageResult, Workdir, model_source
+from anon_jax.experiment.workdir import StageResult, Workdir, model_source, spelled_out
 from anon_jax.inference.remote import is_server
 from anon_jax.models import fingerprints
 from anon_jax.privacy import statement
@@ -66,7 +66,7 @@ def hashed(values: Any) -> str:
 
 def content_digest(name: str) -> str:
     """Of a file, or of the settings and weights in a folder. Empty if there is none by that name."""
-    path = storage.resolve(name)
+    path = storage.resolve(spelled_out(name))
     if path.is_dir():
         ignored = (statement.FILE_NAME, fingerprints.BASE_FILE)
         entries = storage.entries(storage.resolve(model_source(name)))

@@ -8,7 +8,7 @@ from etils import epath
 
 from anon_jax.anonymization.rewriter import GENERIC, PromptTemplate
 from anon_jax.errors import require
-from anon_jax.experiment.workdir import SHIPPED, model_source
+from anon_jax.experiment.workdir import model_source, spelled_out
 from anon_jax.inference.remote import is_server
 from anon_jax.models import encoder, families, hf_files, hf_import, presets
 from anon_jax.runtime import storage
@@ -20,7 +20,7 @@ def canonical(name: str) -> str:
 
 def hub_model(name: str) -> str:
     """The model under an adapter's folder, or the name itself. Nothing is downloaded."""
-    name = hf_files.canonical(model_source(name) if name == SHIPPED else name)
+    name = hf_files.canonical(spelled_out(name))
     is_adapter = Path(name, "adapter_config.json").exists()
     return hub_model(hf_import.base_of(name, Path(name))) if is_adapter else name
 

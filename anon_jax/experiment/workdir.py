@@ -20,7 +20,6 @@ from anon_jax.models import fingerprints, hf_import
 from anon_jax.runtime import hosts, locks, storage
 
 # Formats 1 and 2 list no results. In format 1, privacy.public is a flag, and a claim was judged by its texts.
-SHIPPED = "shipped"
 FORMAT = 3
 RANDOM_MODEL = "random-model"
 _PACKAGES = ("anon_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
@@ -251,10 +250,14 @@ def pin_base(folder: epath.Path) -> None:
         fingerprints.pin_base(folder, base)
 
 
+def spelled_out(name: str) -> str:
+    """The name "shipped" stands for the default rewriter's folder, unless it is a folder itself."""
+    return REWRITER if name == "shipped" and not storage.resolve(name).exists() else name
+
+
 def model_source(name: str) -> str:
-    """A workdir stands for its latest model, and "shipped" for the default rewriter."""
-    if name == SHIPPED and not storage.resolve(name).exists():
-        return REWRITER
+    """A workdir stands for its latest model."""
+    name = spelled_out(name)
     if not name or not (workdir := Workdir(name)).exists():
         return name
     trained = workdir.trained()

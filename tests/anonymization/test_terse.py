@@ -53,6 +53,7 @@ def test_half_a_terse_attack_is_not_read(reply):
     [
         ("yes yes no", [0.92, 0.58, 0.9, 1], Judgement(9, 6, True)),
         ("no no yes", [0.7, 0.99, 0.6, 1], Judgement(3, 1, False)),
+        ("no no no", [0.3, 0.4, 1, 1], Judgement(5, 5, True)),
         ("yes no no", None, Judgement(10, 1, True)),
         ("yes yes", [1, 1, 1], None),
     ],

@@ -7,9 +7,10 @@ import re
 import pytest
 from etils import epath
 
+from anon_jax.anonymizer.methods import REWRITER
 from anon_jax.data.records import Record
 from anon_jax.errors import UserError
-from anon_jax.experiment import config, loading, rewriting, runner
+from anon_jax.experiment import config, identity, loading, rewriting, runner
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.run import TAUGHT_FILE
 from tests import chat_server
@@ -215,3 +216,11 @@ def test_a_mistake_is_refused_before_anything_is_sent(
     with pytest.raises(UserError, match=message):
         runner.run(recipe(llama, tmp_path, teacher, **changes), str(tmp_path / "run"))
     assert not teacher.requests and not (tmp_path / "run").exists()
+
+
+def test_the_shipped_rewriter_has_a_name_and_a_digest(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert loading.hub_model("shipped") == loading.hub_model(REWRITER)
+    assert identity.content_digest("shipped") == identity.content_digest(REWRITER) != ""
+    (tmp_path / "shipped").mkdir()
+    assert loading.canonical("shipped") != loading.canonical(REWRITER)

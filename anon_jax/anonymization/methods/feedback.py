@@ -38,10 +38,10 @@ class Feedback:
     def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         template = context.models.template(self.model)
         if template.terse:
-            return piecewise.run(lambda parts: self._loop(parts, context), records, template.piece_words)
-        return self._loop(records, context)
+            return piecewise.run(lambda parts: self.run_whole(parts, context), records, template.piece_words)
+        return self.run_whole(records, context)
 
-    def _loop(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
+    def run_whole(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         """A round that fails ends its trajectory. If it was the first, the text is withheld."""
         paths = [[Round(record.text)] for record in records]
         reasons: dict[int, str] = {}

@@ -32,7 +32,7 @@ class Rupta(Feedback):
 
     def run(self, records: Sequence[Record], context: Context) -> list[Trajectory]:
         """Ends each trajectory at its best round: work on utility can bring a leak back."""
-        results = super().run(records, dataclasses.replace(context, is_training=True))
+        results = self.run_whole(records, dataclasses.replace(context, is_training=True))
         for i, (record, result) in enumerate(zip(records, results, strict=True)):
             private = [
                 n

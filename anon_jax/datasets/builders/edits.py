@@ -60,7 +60,7 @@ def _passage(whole: Record, text: str, start: int, end: int, edits: list[_Edit])
         rewrite = rewrite[: edit.start - start] + edit.replacement + rewrite[edit.end - start :]
         quote = text[edit.start : edit.end].replace('"', "").strip()
         quotes[edit.attribute] = f'"{quote}" {quotes.get(edit.attribute, "")}'.strip()
-    leaks = tuple(name for name in ATTRIBUTES if name in quotes and name in whole.profile)
+    leaks = tuple(name for name in ATTRIBUTES if name in quotes)
     findings = tuple(Finding(name, (whole.profile[name],), _CERTAINTY, quotes[name]) for name in leaks)
     original, rewrite = text[start:end].strip(), rewrite.strip()
     rounds = (Round(original, findings), *([Round(rewrite, ())] if edits and rewrite else []))

@@ -18,6 +18,7 @@ from anon_jax.experiment.dp.protection import Leak, Protection
 from anon_jax.experiment.graph import CONFIDENTIAL, RANDOM, Graph, Kind, Load, Read, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.settings import Settings
+from anon_jax.experiment.workdir import spelled_out
 from anon_jax.files import user_files
 from anon_jax.inference.remote import is_server
 from anon_jax.models import hf_files, hf_import, presets, token_classifier
@@ -173,7 +174,8 @@ def _is_vouched_for(settings: Settings, model: str) -> bool:
     if privacy.public_start or model in privacy.public:
         return True
     declared = [hf_files.canonical(name) for name in privacy.public if not is_server(name)]
-    return not is_server(model) and hf_files.canonical(model) in [FINDER, REWRITER, VERIFIER, *declared]
+    public = [FINDER, REWRITER, VERIFIER, *declared]
+    return not is_server(model) and hf_files.canonical(spelled_out(model)) in public
 
 
 def _is_pretrained(settings: Settings, model: str) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from anon_jax.anonymization import rewriter, sft_examples
 from anon_jax.anonymization.sft_examples import SftExample
-from anon_jax.data.records import Record, identity
+from anon_jax.data.records import Record, identity, unseen
 from anon_jax.errors import require, require_choice
 from anon_jax.experiment.dp.budgeting import Spend
 from anon_jax.experiment.graph import Graph, Node, Product, Use
@@ -114,7 +114,9 @@ class SftStage(TrainingStage, PrivateTraining):
             drawn = sft_examples.together(found, role, template)
             sets.append([[self.example(policy, x) for x in group] for group in drawn])
             _log.info("%s: %d examples to %s from %s", name, len(found), role, source)
-        kept = [(role, taught(self.held_out(run, source), role)) for source, role in self._sources()]
+        kept = [
+            (role, taught(unseen(self.held_out(run, source), more), role)) for source, role in self._sources()
+        ]
         held_out = interleave([found for _, found in kept], self.validation_size)
         groups = [[self.example(policy, sft_example)] for sft_example in held_out]
         rewritten = interleave([found for role, found in kept if role in ("rewrite", "refine")], self.samples)
