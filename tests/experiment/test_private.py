@@ -14,7 +14,6 @@ import transformers
 
 from anon_jax.errors import UserError
 from anon_jax.experiment import config, graph, runner, sweep
-from anon_jax.experiment.stages.private import PrivateTraining
 from anon_jax.experiment.workdir import Workdir
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.language_model import Completion
@@ -189,13 +188,18 @@ def test_a_killed_run_ends_inside_its_budget_and_later_stages_need_no_private_fi
     assert not (tmp_path / "again").exists()
 
 
-def test_a_step_that_cannot_run_costs_no_budget(llama, monkeypatch):
-    started, policy = mock.MagicMock(), mock.Mock(model=support.load(llama).model, batching=Batching())
+def test_a_step_that_cannot_run_costs_no_budget(llama, tmp_path, monkeypatch):
+    write_corpus(tmp_path)
+    opened, account = [], ledger.Ledger.account
+    monkeypatch.setattr(ledger.Ledger, "account", lambda *args: opened.append(args[2]) or account(*args))
     monkeypatch.setattr(dpsgd, "accumulate", mock.Mock(side_effect=NotImplementedError))
+    with pytest.raises(NotImplementedError):
+        run(synthesis(llama, tmp_path), tmp_path / "run")
+    assert len(opened) == 1 and "features" in opened[0]
+
     units = [[], [Example((1,), (2,) * 40)], [Example((1,), (2,))]]
     with pytest.raises(NotImplementedError):
-        PrivateTraining().train_units(started, "sft", policy, units)
-    assert not started.protection.account.called
+        dpsgd.rehearse(support.load(llama).model, units, dpsgd.Clipping(), Batching())
     assert dpsgd.accumulate.call_args.args[3].mask.sum() == 40  # The longest needs the most memory.
 
 
