@@ -53,19 +53,22 @@ def small(*stages: str) -> ConfigDict:
     It starts from the shipped rewriter, which has learnt to edit marked words, and never to find them.
     """
     config = get_config(*stages)
-    config.model.source = "shipped"
+    config.model.update(source="shipped", dtype="bfloat16")
     config.batching.sequences = 32
-    config.anonymizer.update(instruction="Generalize the telling words.", piece_words=32, rounds=2)
+    config.anonymizer.update(instruction="Generalize the telling words.", piece_words=32, rounds=3)
     config.anonymizer.update(reasoning=False, terse=True)
     sft = config.sft
-    sft.update(data=(TRAJECTORIES,) * 4, roles=("refine", "rewrite", "detect", "attack"))
-    sft.update(weights=(10.0, 1.0, 8.0, 3.0), steps=140, batch_size=20, learning_rate=8e-4, schedule="linear")
-    sft.update(max_length=128, skip_long=True, validate_every=140, samples=0, checkpoint_every=20)
+    sft.update(data=(TRAJECTORIES,) * 5, roles=("refine", "rewrite", "detect", "attack", "spot"))
+    sft.update(
+        weights=(7.0, 1.0, 8.0, 3.0, 1.0), steps=150, batch_size=20, learning_rate=8e-4, schedule="linear"
+    )
+    sft.update(max_length=128, skip_long=True, validate_every=150, samples=0, checkpoint_every=20)
     config.roles.rated = ()
     if "grpo" in config:
         grpo = config.grpo
-        grpo.update(PAPER_GRPO, data=(TRAJECTORIES,), max_words=24, limit=200, validation_size=48)
-        grpo.update(steps=100, batch_size=4, group_size=4, learning_rate=2e-4, schedule="linear")
+        grpo.update(PAPER_GRPO, data=(TRAJECTORIES,), max_words=22, limit=120, validation_size=32)
+        grpo.update(steps=100, batch_size=4, group_size=4, learning_rate=3e-4, schedule="linear")
+        grpo.standardize = False  # With it, the model learns to copy within 20 steps.
         grpo.update(temperature=0.8, checkpoint_every=10, validate_every=50)
         grpo.reward.update(PAPER_UTILITY)
     config.evaluate.update(data=(TRAJECTORIES,), split="validation", limit=40, each_round=False)

@@ -26,19 +26,18 @@ def three_roles(second_stage: str) -> ConfigDict:
     config.anonymizer.method = "refine"
 
     mixture = {
-        (_SAMPLES, "judge"): 6.0,
-        (base.TRAJECTORIES, "judge"): 0.7,
-        (base.TRAJECTORIES, "spot"): 5.0,
-        (_SAMPLES, "spot"): 1.0,
-        (base.TRAJECTORIES, "detect"): 1.5,
-        (base.TRAJECTORIES, "refine"): 2.0,
-        (base.TRAJECTORIES, "attack"): 0.3,
+        (_SAMPLES, "judge"): 3.5,
+        (base.TRAJECTORIES, "judge"): 1.2,
+        (_SAMPLES, "spot"): 0.8,
+        (base.TRAJECTORIES, "spot"): 0.5,
+        (base.TRAJECTORIES, "detect"): 1.0,
+        (base.TRAJECTORIES, "refine"): 1.0,
     }
     data, roles = zip(*mixture, strict=True)
     judging = config.sft_judge
     judging.update(data=data, roles=roles, weights=tuple(mixture.values()), max_length=128, skip_long=True)
-    judging.update(steps=130, batch_size=8, learning_rate=5e-4, schedule="linear")
-    judging.update(validate_every=130, samples=0, checkpoint_every=20)
+    judging.update(steps=100, batch_size=8, learning_rate=4e-4, schedule="linear")
+    judging.update(validate_every=0, samples=0, checkpoint_every=20)
     config.roles.rated = (_SAMPLES,)
     config.evaluate.methods = ("sft_judge", second_stage)
     return config

@@ -1,5 +1,6 @@
 """The utility judge: readability and meaning from 1 to 10, and whether anything was invented."""
 
+import difflib
 import math
 import re
 from collections.abc import Sequence
@@ -20,13 +21,22 @@ _FULL = (
 )
 
 
-def prompt(original: str, rewrite: str, reasoning: bool) -> list[Message]:
+def prompt(original: str, rewrite: str, reasoning: bool, terse: bool = False) -> list[Message]:
     """Each text is one line, so that a rewrite cannot pose as a second original."""
-    content = f"Original: {' '.join(original.split())}\nRewrite: {' '.join(rewrite.split())}"
+    shown = edits_in_braces(original, rewrite) if terse else " ".join(rewrite.split())
+    content = f"Original: {' '.join(original.split())}\nRewrite: {shown}"
     return [
         {"role": "system", "content": _FULL if reasoning else _BRIEF},
         {"role": "user", "content": content},
     ]
+
+
+def edits_in_braces(original: str, rewrite: str) -> str:
+    """The rewrite, with "{}" where words were dropped. Unaided, a small model cannot even tell a copy."""
+    before, after = original.split(), rewrite.split()
+    steps = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    parts = ((kind, " ".join(after[start:end])) for kind, _, _, start, end in steps)
+    return " ".join(words if kind == "equal" else f"{{{words}}}" for kind, words in parts)
 
 
 def render(judgement: Judgement) -> str:
@@ -53,9 +63,11 @@ def parse(reply: str) -> Judgement | None:
     return Judgement(int(readability), int(meaning), invented == "no")
 
 
-def rate(model: LanguageModel, pairs: Sequence[tuple[str, str]], reasoning: bool) -> list[Judgement | None]:
+def rate(
+    model: LanguageModel, pairs: Sequence[tuple[str, str]], reasoning: bool, terse: bool = False
+) -> list[Judgement | None]:
     """Of each (original, rewrite). None where the reply cannot be read."""
-    prompts = [prompt(*pair, reasoning) for pair in pairs]
+    prompts = [prompt(*pair, reasoning, terse) for pair in pairs]
     replies = generate_distinct(model, prompts, [200 if reasoning else 24] * len(pairs))
     return [_graded(reply) or parse(reply.text) if reply.finished else None for reply in replies]
 

@@ -61,7 +61,8 @@ def judging(records: Sequence[Record], model: str, context: Context, floor: floa
     """How often it rejects the rewrites that a reader rated as broken, and as sound."""
     rated = [(record, r.text, r.judgement) for record in records for r in record.rounds if r.judgement]
     pairs = [(record.text, text) for record, text, _ in rated]
-    own = judge.rate(context.model(model), pairs, context.models.template(model).reasoning)
+    style = context.models.template(model)
+    own = judge.rate(context.model(model), pairs, style.reasoning, style.terse)
     resample, rows = Bootstrap.over([record for record, _, _ in rated]), {}
     for name, is_sound in (("broken", False), ("sound", True)):
         rejected = {

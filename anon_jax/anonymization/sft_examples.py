@@ -95,8 +95,10 @@ class Distillation:
         for pair in self.pairs(record, record.text, record.rewrite):
             made = faults.judged(pair.rewrite or "", random.Random(pair.text))
             rated += [(pair.text, *found) for found in made]
-        for original, rewrite, judgement in rated:
-            asked = judge.prompt(original, rewrite, self.template.reasoning)
+            if self.template.terse:
+                rated.append((pair.text, pair.text, faults.SOUND))
+        for original, rewrite, judgement in dict.fromkeys(rated):
+            asked = judge.prompt(original, rewrite, self.template.reasoning, self.template.terse)
             render = judge.render_tersely if self.template.terse else judge.render
             yield SftExample(asked, render(judgement), record.origin)
 

@@ -183,7 +183,7 @@ def _judged(records: list[Record], texts: Rewrites, critic: str, models: ModelRe
     _log.info("judging with %s", critic)
     pairs = {i: (records[i].text, text) for i, text in enumerate(texts) if text is not None}
     models.keep_only([critic])
-    model = models.model(critic)
+    model, style = models.model(critic), models.template(critic)
     with naming([record.origin for record in records]), among(list(pairs)):
-        ratings = judge.rate(model, list(pairs.values()), models.template(critic).reasoning)
+        ratings = judge.rate(model, list(pairs.values()), style.reasoning, style.terse)
     return evaluation.judged(records, dict(zip(pairs, ratings, strict=True)))

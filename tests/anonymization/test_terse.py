@@ -11,6 +11,7 @@ from anon_jax.anonymization import judge, role_checks, sft_examples
 from anon_jax.anonymization.attackers import free_form
 from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.methods import METHODS
+from anon_jax.anonymization.rewards import grasp
 from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.data.records import ATTRIBUTES, SPLITS, Finding, Judgement, Record, Round
 from anon_jax.datasets import sources
@@ -63,6 +64,36 @@ def test_a_terse_rating_is_the_chance_of_yes(reply, chances, expected):
     assert judge.rate(model, [("a", "b")], reasoning=False) == [expected]
 
 
+@pytest.mark.parametrize(
+    ("rewrite", "shown"),
+    [
+        ("We swim  near\nOslo daily.", "We swim near Oslo daily."),
+        ("We swim near our town daily.", "We swim near {our town} daily."),
+        ("We swim daily. Really.", "We swim {} daily. {Really.}"),
+    ],
+)
+def test_a_terse_judge_is_shown_what_changed(rewrite, shown):
+    asked = judge.prompt("We swim near Oslo daily.", rewrite, reasoning=False, terse=True)
+    assert asked[-1]["content"] == f"Original: We swim near Oslo daily.\nRewrite: {shown}"
+
+
+def test_a_terse_judge_learns_that_a_copy_is_sound():
+    taught = sft_examples.Distillation(TERSE).judge(Record(FIRST, rewrite="We swim in the sea daily."))
+    replies = {x.prompt[-1]["content"].partition("Rewrite: ")[2]: x.reply for x in taught}
+    assert replies[FIRST] == replies["We swim in the {sea} daily."] == "yes yes no" and len(replies) == 3
+
+
+def test_terse_concealment_is_the_chance_of_finding_no_clue():
+    chances = {FIRST: 0.1, SECOND: 0.7}
+
+    def score(prompts, candidates):
+        assert candidates == [["No"]] * 2
+        return [np.log([chances[prompt[-1]["content"]]]) for prompt in prompts]
+
+    context, rewrites = using(types.SimpleNamespace(score=score)), [SECOND, FIRST, SECOND]
+    assert grasp.Concealment()([Record(FIRST)] * 3, rewrites, context) == pytest.approx([0.7, 0.1, 0.7])
+
+
 @pytest.mark.parametrize(("chance", "found"), [(0.4, (Finding("age", ("30",), 2),)), (0.6, ()), (None, ())])
 def test_an_attacker_that_doubts_its_own_no_must_name_a_clue(chance, found):
     def generate(prompts, max_new_tokens, banned=None):
@@ -73,6 +104,22 @@ def test_an_attacker_that_doubts_its_own_no_must_name_a_clue(chance, found):
 
     attacker = free_form.FreeFormAttacker(types.SimpleNamespace(generate=generate), False, forced=False)
     assert attacker.infer([free_form.Question(FIRST, ATTRIBUTES)]) == [found]
+
+
+def test_an_attacker_must_be_surer_of_its_no_on_an_original_than_on_a_rewrite():
+    def generate(prompts, max_new_tokens, banned=None):
+        replies = []
+        for system, text in ((p[0]["content"], p[-1]["content"]) for p in prompts):
+            if system.startswith("Hide."):
+                replies.append(Completion(text.replace("Oslo", "town"), True))
+            else:
+                reply = "location: Oslo (2)" if banned else "No clues."
+                replies.append(Completion(reply, True, log_probs=np.log([0.6])))
+        return replies
+
+    model = types.SimpleNamespace(generate=generate, count_tokens=len)
+    (done,) = METHODS["feedback"]().run([Record(FIRST)], using(model))
+    assert [r.findings for r in done.rounds] == [(Finding("location", ("Oslo",), 2),), ()]
 
 
 def test_spotting_learns_one_token_of_the_attack():

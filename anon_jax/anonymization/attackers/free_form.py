@@ -17,6 +17,7 @@ from anon_jax.tokens.chat import Message
 Findings = tuple[Finding, ...]
 
 NOTHING = "No clues."
+SURE_AT_FIRST = 0.7  # As `sure`, for an unedited text, where a missed clue costs more than a needless edit.
 _FIELD = re.compile(r"^[\W\d]*(attribute|reasoning|guess|certainty)(?:es)?[* ]*:[* ]*", re.I | re.M)
 _TERSE = re.compile(rf'({"|".join(ATTRIBUTES)})((?: "[^"]*")*): (.+) \(([1-5])\)')
 _NO_GUESS = {"", "unknown", "n/a", "unclear"}
@@ -38,6 +39,7 @@ class FreeFormAttacker:
     model: LanguageModel
     reasoning: bool = True
     forced: bool = True  # Guess every attribute, or only those that the text hints at.
+    sure: float = 0.5  # The least chance at which a small model's "No clues" stands.
 
     def infer(self, questions: Sequence[Question]) -> list[Findings | None]:
         asked = [
@@ -51,15 +53,24 @@ class FreeFormAttacker:
             results[i] = None if found is None or (so_far := results[i]) is None else so_far + found
         return results
 
+    def chances_of_nothing(self, questions: Sequence[Question]) -> list[float]:
+        """How likely each reply is to begin as "No clues" does. Nothing is sampled."""
+        distinct = sorted(set(questions))
+        prompts = [prompt(question, self.reasoning, self.forced) for question in distinct]
+        with among([questions.index(question) for question in distinct]):
+            scores = self.model.score(prompts, [NOTHING.split()[:1]] * len(distinct))
+        chances = {q: min(1.0, math.exp(score[0])) for q, score in zip(distinct, scores, strict=True)}
+        return [chances[question] for question in questions]
+
     def _replies(self, questions: Sequence[Question]) -> list[Completion]:
         """The reply "No clues" may be likeliest only because the attributes split the rest of the vote.
 
-        So a small model that gives it less than an even chance is asked again, and may not say it.
+        So a small model that is not sure of it is asked again, and may not say it.
         """
         prompts = [prompt(question, self.reasoning, self.forced) for question in questions]
         limits = [len(question.attributes) * (400 if self.reasoning else 48) for question in questions]
         replies = generate_distinct(self.model, prompts, limits)
-        if doubted := [i for i, reply in enumerate(replies) if not self.reasoning and _is_doubted(reply)]:
+        if doubted := [i for i, reply in enumerate(replies) if self._doubts(reply)]:
             local: Any = self.model  # No other kind gives log-probabilities, or bans words.
             with among(doubted):
                 again = local.generate(
@@ -71,11 +82,10 @@ class FreeFormAttacker:
                 replies[i] = reply
         return replies
 
-
-def _is_doubted(reply: Completion) -> bool:
-    return (
-        reply.text.strip() == NOTHING and reply.log_probs is not None and math.exp(reply.log_probs[0]) < 0.5
-    )
+    def _doubts(self, reply: Completion) -> bool:
+        if self.reasoning or reply.text.strip() != NOTHING or reply.log_probs is None:
+            return False
+        return math.exp(reply.log_probs[0]) < self.sure
 
 
 def as_asked(question: Question, reasoning: bool, forced: bool) -> list[Question]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from anon_jax.anonymization import checks, judge, rewriter
-from anon_jax.anonymization.attackers.free_form import Attacker, FreeFormAttacker, Question
+from anon_jax.anonymization.attackers.free_form import SURE_AT_FIRST, Attacker, FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import OptionAttacker
 from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.methods import piecewise
@@ -69,11 +69,15 @@ class Feedback:
         """Gives each path's last round its findings."""
         name = self.attacker or self.model
         template = context.models.template(name)
-        attacker: Attacker = (
-            OptionAttacker(context.model(name), forced=self.forced)
-            if self.scoring
-            else FreeFormAttacker(context.model(name), template.reasoning, self.forced and not template.terse)
-        )
+        attacker: Attacker
+        if self.scoring:
+            attacker = OptionAttacker(context.model(name), forced=self.forced)
+        elif template.terse:
+            is_first = all(len(path) == 1 for path in paths)
+            sure = SURE_AT_FIRST if is_first else FreeFormAttacker.sure
+            attacker = FreeFormAttacker(context.model(name), reasoning=False, forced=False, sure=sure)
+        else:
+            attacker = FreeFormAttacker(context.model(name), template.reasoning, self.forced)
         questions = [
             Question(p[-1].text, self.asked(r, context)) for r, p in zip(records, paths, strict=True)
         ]
@@ -126,15 +130,10 @@ class Feedback:
         done = [i for i, result in enumerate(results) if not result.reason]
         ratings = {}
         if (name := self.judged_by()) is not None:
+            pairs, style = [(paths[i][0].text, results[i].text) for i in done], context.models.template(name)
             with among(done):
-                pairs = [(paths[i][0].text, results[i].text) for i in done]
-                ratings = dict(
-                    zip(
-                        done,
-                        judge.rate(context.model(name), pairs, context.models.template(name).reasoning),
-                        strict=True,
-                    )
-                )
+                rated = judge.rate(context.model(name), pairs, style.reasoning, style.terse)
+            ratings = dict(zip(done, rated, strict=True))
         versions = [Round(result.text, None, ratings.get(i)) for i, result in enumerate(results)]
         return [
             r.reason or self.fault(p[0].text, v) or v

@@ -23,17 +23,22 @@ def concealment(findings: Sequence[Finding]) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class Concealment:
-    """An attack that cannot be read earns 0."""
+    """An attack that cannot be read earns 0.
+
+    A terse model's score is its chance of finding no clue, which also tells apart rewrites that all leak.
+    """
 
     model: ModelName = LATEST  # It lists what it can infer, each with a certainty from 1 to 5.
 
     def __call__(
         self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
     ) -> list[float]:
-        reasoning = context.models.template(self.model).reasoning
-        attacker = FreeFormAttacker(context.model(self.model), reasoning, forced=False)
-        found = attacker.infer([Question(rewrite, context.attributes) for rewrite in rewrites])
-        return [0.0 if findings is None else concealment(findings) for findings in found]
+        style = context.models.template(self.model)
+        attacker = FreeFormAttacker(context.model(self.model), style.reasoning, forced=False)
+        questions = [Question(rewrite, context.attributes) for rewrite in rewrites]
+        if style.terse:
+            return attacker.chances_of_nothing(questions)
+        return [0.0 if findings is None else concealment(findings) for findings in attacker.infer(questions)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Judge:
         self, records: Sequence[Record], rewrites: Sequence[str], context: RewardContext
     ) -> list[float | None]:
         pairs = [(record.text, rewrite) for record, rewrite in zip(records, rewrites, strict=True)]
-        ratings = judge.rate(context.model(self.model), pairs, context.models.template(self.model).reasoning)
+        style = context.models.template(self.model)
+        ratings = judge.rate(context.model(self.model), pairs, style.reasoning, style.terse)
         failed = None if self.floor else 0.0
         return [rating.score if rating and rating.clears(self.floor) else failed for rating in ratings]

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 
 from anon_jax.anonymization import pieces, sft_examples
-from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
+from anon_jax.anonymization.attackers.free_form import SURE_AT_FIRST, FreeFormAttacker, Question
 from anon_jax.anonymization.attributes import Candidates
 from anon_jax.anonymization.environment import Anonymization
 from anon_jax.anonymization.methods.base import LATEST
@@ -196,7 +196,8 @@ def _attacked(chunk: list[Record], task: Anonymization, critic: str) -> list[Rec
     context, template = task.context, task.template
     style = context.models.template(critic)
     forced = template.method == "feedback" and not style.terse
-    attacker = FreeFormAttacker(context.model(critic), style.reasoning, forced)
+    sure = SURE_AT_FIRST if style.terse else FreeFormAttacker.sure
+    attacker = FreeFormAttacker(context.model(critic), style.reasoning, forced, sure)
     found = attacker.infer([Question(piece.text, template.attributes) for piece in chunk])
     return [
         dataclasses.replace(piece, rounds=(Round(piece.text, findings),))
