@@ -11,7 +11,8 @@ from anon_jax.configs import base
 _GUIDED = "attacker=./agentstealth/sft/model rounds=2"
 _BASELINES = ("mask", "paraphrase", "rewrite", "dp_prompt", f"feedback {_GUIDED}", f"rupta {_GUIDED}")
 # Each is compared with the one before it, and random deletion is matched to the last.
-_TRAINED = ("./agentstealth/sft/model", "./agentstealth", "./seal", "./grasp/sft_judge/model", "./grasp")
+_GRASP = ("./grasp/sft_judge/model", "./grasp", "refine model=./grasp judge=./grasp/sft_judge/model")
+_TRAINED = ("./agentstealth/sft/model", "./agentstealth", "./seal", *_GRASP)
 
 
 def get_config() -> ConfigDict:

@@ -22,7 +22,7 @@ TEXT = "we swim in the fjord near Oslo on day {}"
 def test_the_comparison_names_every_baseline_and_the_workdirs_of_the_recipes():
     methods = config.load("papers_cpu", {}).stages["evaluate"].methods
     baselines = {"mask", "paraphrase", "rewrite", "dp_prompt", "feedback", "rupta", "checked"}
-    assert {text.split()[0] for text in methods if not text.startswith("./")} == baselines
+    assert {text.split()[0] for text in methods if not text.startswith(("./", "refine"))} == baselines
     for workdir, stage in re.findall(r"\./(\w+)(?:/(\w+)/model)?", " ".join(methods)):
         assert (stage or "export") in config.load(f"{workdir}_cpu", {}).stages
 
