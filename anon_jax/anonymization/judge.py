@@ -32,7 +32,7 @@ def prompt(original: str, rewrite: str, reasoning: bool, terse: bool = False) ->
 
 
 def edits_in_braces(original: str, rewrite: str) -> str:
-    """The rewrite, with "{}" where words were dropped. Unaided, a small model cannot even tell a copy."""
+    """The rewrite, with "{}" where words were dropped. A small model need not then find the edits."""
     before, after = original.split(), rewrite.split()
     steps = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
     parts = ((kind, " ".join(after[start:end])) for kind, _, _, start, end in steps)
