@@ -83,7 +83,9 @@ def overwrite(old: jax.Array, new: jax.Array, offset_B: jax.Array, axis: int) ->
             old = jnp.where(token == t, jax.lax.index_in_dim(new, t, axis), old)
         return old
 
-    return jax.lax.platform_dependent(old, new, offset_B, tpu=one_hot, default=scattered)
+    # For a scatter, a CPU widens the whole of a bfloat16 array, and then narrows it again.
+    on_cpu = one_hot if old.dtype == jnp.bfloat16 and len(old) > 1 else scattered
+    return jax.lax.platform_dependent(old, new, offset_B, cpu=on_cpu, tpu=one_hot, default=scattered)
 
 
 def accept(spec: Spec, entry: Entry, update: Update, count_B: jax.Array) -> Entry:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
+from jax.experimental.scheduling_groups import xla_metadata_call
 
 from anon_jax.models import quantization
 from anon_jax.models.architecture import Lora, Rope
@@ -77,7 +78,25 @@ def _product_backward(spec: str, dtype: str, saved: Any, gradient: jax.Array) ->
     for_a = _product(f"{out},{right}->{left}", gradient, b, dtype).astype(a.dtype)
     if isinstance(b, Quantized):
         return for_a, None
-    return for_a, _product(f"{out},{left}->{right}", gradient, a, dtype).astype(b.dtype)
+    return for_a, _product_of_columns(f"{out},{left}->{right}", gradient, a, dtype).astype(b.dtype)
+
+
+def _product_of_columns(spec: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
+    """XLA's fast CPU kernel sums only over its left operand's last axis. So the smaller one is transposed."""
+    left, right, out = spec.replace("->", ",").split(",")
+    if len(left) < 2 or left[-2] != right[-2] or left[-2] in out:
+        return _product(spec, a, b, dtype)
+    if a.shape[-1] > b.shape[-1]:
+        (a, left), (b, right) = (b, right), (a, left)
+
+    def transposed(a: jax.Array, b: jax.Array) -> jax.Array:
+        rows = jax.lax.optimization_barrier(a.astype(dtype).mT)
+        result = left[:-2] + left[-1] + right[-1]
+        found = _product(f"{left[:-2]}{left[-1]}{left[-2]},{right}->{result}", rows, b, dtype)
+        return jnp.einsum(f"{result}->{out}", jax.lax.optimization_barrier(found))
+
+    direct = functools.partial(_product, f"{left},{right}->{out}", dtype=dtype)
+    return jax.lax.platform_dependent(a, b, cpu=transposed, default=direct)
 
 
 product.defvjp(lambda spec, a, b, dtype: (_product(spec, a, b, dtype), (a, b)), _product_backward)
@@ -124,7 +143,12 @@ class Embedding(nnx.Module):
         return matrix(self.weight, self.weight_scale)
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        return quantization.to_float32(self.matrix[tokens])
+        def look_up(table: Matrix, tokens: jax.Array) -> jax.Array:
+            return quantization.to_float32(table[tokens])
+
+        # In a decoding loop, XLA's CPU backend would widen the whole table. It keeps a call together.
+        in_a_call = xla_metadata_call(look_up, inlineable="false")
+        return jax.lax.platform_dependent(self.matrix, tokens, cpu=in_a_call, default=look_up)
 
 
 class Linear(nnx.Module):

@@ -11,9 +11,11 @@ from etils import epath
 from anon_jax.inference import decoding, sampler
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.sampling import Sampling
+from anon_jax.models import families, tiny
+from anon_jax.models.spec import Spec
 from anon_jax.tokens.mixtures import Mixture
 from anon_jax.tokens.packing import Example
-from anon_jax.training import loop, sft
+from anon_jax.training import loop, lowering, sft
 from anon_jax.training.optimizer import Optimization
 from tests import support
 
@@ -113,3 +115,10 @@ def test_slots_refilled_several_at_a_time_and_in_waves_give_the_same(llama):
 def test_the_draft_follows_the_place_being_copied(so_far, expected):
     known = [1, 2, 3, 4, 2, 5, 6, 8, *so_far]
     assert decoding.draft(jnp.array([*known, 2, 2, 2]), len(known), 2).tolist() == expected
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+def test_decoding_in_bfloat16_holds_no_wide_copy_of_the_embeddings(slots):
+    arch = families.architecture(tiny.CONFIG | {"vocab_size": 2**14, "hidden_size": 256})
+    step = lowering.decoding_loop(Spec(arch, support.mesh(), "bfloat16"), slots, 16, 2, Sampling())
+    assert step.compile().memory_analysis().temp_size_in_bytes < 4 * arch.vocab * arch.width

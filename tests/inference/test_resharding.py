@@ -138,11 +138,12 @@ def test_replicas_get_equal_shares_and_split_few_groups():
     assert sampler._deal([7], 4, 2) == [{7: [0, 1]}, {7: [2, 3]}]
 
 
-@pytest.mark.parametrize("platform", ["tpu", "default"])
-def test_both_ways_to_write_the_cache_agree_with_slices(platform, monkeypatch):
+@pytest.mark.parametrize("platform", ["tpu", "cpu", "default"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_every_way_to_write_the_cache_agrees_with_slices(platform, dtype, monkeypatch):
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *arrays, **ways: ways[platform](*arrays))
     rng, offsets = np.random.default_rng(0), np.array([0, 5, 2], np.int32)
-    old, new = (rng.random((3, 2, tokens, 4), np.float32) for tokens in (8, 3))
+    old, new = (rng.random((3, 2, tokens, 4)).astype(dtype) for tokens in (8, 3))
     written = jax.jit(lambda *arrays: cache.overwrite(*arrays, axis=2))(old, new, offsets)
     expected = old.copy()
     for slot, offset in enumerate(offsets):
