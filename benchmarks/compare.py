@@ -32,38 +32,12 @@ CASES = {
     "grpo": Case("grpo", 1, 3, {"TRL GRPOTrainer": [{"batch": 8}, {"batch": 2}]}),
     "one": Case("rewrite", 1, 7, {"generate": [{}], "generate, prompt lookup": _LOOKUP}),
     "many": Case("rewrite", 32, 2, {"generate": [{"batch": n} for n in (32, 16, 8)]}),
+    "score": Case("score", 16, 2, {"forward, cached prompts": [{"batch": n} for n in (16, 4, 1)]}),
     "sft": Case("sft", work.SFT_BATCH, 3, {"TRL SFTTrainer": [{"batch": n} for n in (1, 2, 4)]}),
     "dp": Case(
         "dp", work.DP_BATCH, 3, {"Opacus": [{"batch": n} for n in (8, 16, 4)], "ours, not private": [_PLAIN]}
     ),
 }
-
-
-def load_texts(model: str, data: str, data_dir: str) -> list[Text]:
-    """The texts that the model was not trained on, in their stored order."""
-    import transformers
-
-    from anon_jax.anonymization import rewriter
-    from anon_jax.datasets import sources
-    from anon_jax.experiment import loading
-
-    tokenizer, template = transformers.AutoTokenizer.from_pretrained(model), loading.template_of(model)
-    return [
-        Text(template.prompt(r.text), r.rewrite or "", rewriter.reply_room(len(tokenizer.encode(r.text))))
-        for split in ("validation", "test")
-        for r in sources.load(data, split, data_dir)
-    ]
-
-
-def load_narratives(model: str, path: str) -> list[Text]:
-    """Short texts with nothing in common, as a DP generator is trained on."""
-    import transformers
-
-    from anon_jax.files import user_files
-
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    texts = (f" {text}" for text in user_files.read_table(path).texts("text")[:4096])
-    return [Text("Text:", text, len(tokenizer.encode(text))) for text in texts]
 
 
 def peaks_by_batch(ours: Contender, job: Work) -> dict[int, float]:
@@ -93,15 +67,11 @@ def fastest(case: Case, job: Work, settings: list[dict[str, Any]], stack: contex
 
 
 def run_case(
-    case: Case, model: str, texts: list[Text], dtype: str, device: str, drafts: bool = True
+    case: Case, model: str, texts: list[Text], dtype: str, device: str, **options: Any
 ) -> list[dict[str, Any]]:
-    job = Work(
-        model,
-        dtype,
-        device,
-        [texts[i * case.texts : (i + 1) * case.texts] for i in range(case.rounds)],
-        drafts,
-    )
+    """`options` are further fields of `Work`."""
+    rounds = [texts[i * case.texts : (i + 1) * case.texts] for i in range(case.rounds)]
+    job = Work(model, dtype, device, rounds, **options)
     with contextlib.ExitStack() as stack:
         sides = {"ours": Contender("benchmarks.ours", case.function, job, {})}
         stack.callback(sides["ours"].close)
@@ -139,11 +109,12 @@ def _figures(job: Work, ours: list[Timed], theirs: list[Timed]) -> dict[str, Any
         "bandwidth": statistics.median(t.result.bytes_read / t.seconds for t in ours),
     }
     written, expected = ([text for t in side for text in t.result.texts] for side in (ours, theirs))
-    if written and job.drafts:  # Drafts gain most on a model that edits little.
+    if written and job.drafts:
+        figures["same_output"] = statistics.mean(a == b for a, b in zip(written, expected, strict=True))
+    if written and job.drafts and not job.rounds[0][0].options:  # Drafts gain most where little is edited.
         from anon_jax.anonymization import utility
 
         originals = [text.original for texts in job.rounds for text in texts]
-        figures["same_output"] = statistics.mean(a == b for a, b in zip(written, expected, strict=True))
         figures["rouge1"] = statistics.mean(map(utility.rouge1, originals, written))
     return figures
 
@@ -162,7 +133,8 @@ def render(rows: list[dict[str, Any]], limits: ceilings.Ceilings) -> str:
             "of ceiling": f"{row['bandwidth'] / limits.bandwidth:.0%} bandwidth"
             if row["work"] == "one"
             else f"{row['flops'] / limits.flops:.0%} compute",
-            "same text, ROUGE-1": "{same_output:.0%}, {rouge1:.2f}".format(**row) if "rouge1" in row else "",
+            "same output": f"{row['same_output']:.0%}" if "same_output" in row else "",
+            "ROUGE-1": f"{row['rouge1']:.2f}" if "rouge1" in row else "",
         }
         for row in rows
     ]
@@ -172,8 +144,12 @@ def render(rows: list[dict[str, Any]], limits: ceilings.Ceilings) -> str:
 
 
 def main() -> None:
+    from anon_jax.models import hf_files
+    from anon_jax.tokens import chat
+    from benchmarks import texts
+
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", required=True, help="A Hugging Face folder. benchmarks/run.sh makes one.")
+    parser.add_argument("--model", required=True, help="A preset, or a Hugging Face name or folder.")
     parser.add_argument("--data", default="reddit_rewrites")
     parser.add_argument("--data_dir", default="")
     parser.add_argument(
@@ -184,13 +160,20 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=0, help="0 takes each case's own number.")
     parser.add_argument("--output", type=Path, help="A file for every figure, as JSON.")
     flags = parser.parse_args()
-    texts = load_texts(flags.model, flags.data, flags.data_dir)
+    model = str(hf_files.locate(flags.model))
+    options = chat.template_options(hf_files.tokenizer(Path(model)))
     limits, rows = ceilings.measure(flags.dtype, "cpu"), []
     for name in (name for name in flags.only if name != "dp" or flags.narratives):
         print(name, file=sys.stderr)
         case = CASES[name]._replace(rounds=flags.rounds or CASES[name].rounds)
-        given = load_narratives(flags.model, flags.narratives) if name == "dp" else texts
-        rows += [{"work": name} | row for row in run_case(case, flags.model, given, flags.dtype, "cpu")]
+        if name == "dp":
+            given = texts.narratives(model, flags.narratives)
+        elif name == "score":
+            given = texts.to_attack(flags.data, flags.data_dir)
+        else:
+            given = texts.to_rewrite(model, flags.data, flags.data_dir)
+        found = run_case(case, model, given, flags.dtype, "cpu", chat_options=options)
+        rows += [{"work": name} | row for row in found]
         if flags.output:
             report = {"dtype": flags.dtype, "ceilings": limits._asdict(), "rows": rows}
             flags.output.write_text(json.dumps(report, indent=2) + "\n")

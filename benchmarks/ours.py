@@ -46,6 +46,23 @@ def rewrite(job: Work) -> Round:
     return run
 
 
+def score(job: Work) -> Round:
+    model = load(job)
+
+    def run(texts: list[Text]) -> Result:
+        scores = model.score([text.prompt for text in texts], [text.options for text in texts])
+        chosen = tuple(text.options[found.argmax()] for text, found in zip(texts, scores, strict=True))
+        prompts = [model.tokenizer.encode(text.prompt) for text in texts]
+        ending = model.tokenizer.encode_continuation
+        scored = sum(len(ending(text.prompt, option)) for text in texts for option in text.options)
+        read = sum(map(len, prompts)) + scored
+        shared = common_length(min(prompts), max(prompts)) * (len(prompts) - 1)
+        pairs = sum(len(prompt) ** 2 for prompt in prompts) // 2
+        return Result(read, chosen, costs.flops(model.model.spec, read - shared, scored, pairs))
+
+    return run
+
+
 def sft(job: Work) -> Round:
     from benchmarks import our_trainers
 

@@ -36,6 +36,7 @@ def rewrite(job: Work, batch: int = 1, **options: Any) -> Round:
                 add_generation_prompt=True,
                 padding=True,
                 return_tensors="pt",
+                **job.chat_options,
             ).to(job.device)
             ends = (
                 torch.tensor([texts[i].limit for i in chosen], device=job.device)
@@ -55,6 +56,48 @@ def rewrite(job: Work, batch: int = 1, **options: Any) -> Round:
                 replies[i] = ids[: min(end, texts[i].limit)]
         decoded = (tokenizer.decode(replies[i], skip_special_tokens=True) for i in range(len(texts)))
         return Result(sum(map(len, replies.values())), tuple(decoded))
+
+    return run
+
+
+def score(job: Work, batch: int) -> Round:
+    """Each prompt is computed once, and its options then share its cache."""
+    model, tokenizer = _load(job)
+
+    def prompt(text: Text) -> str:
+        turns = tokenizer.apply_chat_template(
+            text.prompt[:-1], add_generation_prompt=True, tokenize=False, **job.chat_options
+        )
+        return turns + text.prompt[-1]["content"]
+
+    def encode(texts: list[str], side: str) -> tuple[Any, Any]:
+        found = tokenizer(
+            texts, add_special_tokens=False, padding=True, padding_side=side, return_tensors="pt"
+        ).to(job.device)
+        return found["input_ids"], found["attention_mask"]
+
+    @torch.inference_mode()
+    def best(texts: list[Text]) -> tuple[int, list[str]]:
+        counts = [len(text.options) for text in texts]
+        owner = torch.repeat_interleave(torch.tensor(counts, device=job.device))
+        prompts, seen = encode([prompt(text) for text in texts], "left")
+        options, real = encode([option for text in texts for option in text.options], "right")
+        first = model(prompts, seen, (seen.cumsum(1) - 1).clamp(min=0), use_cache=True, logits_to_keep=1)
+        logits, cache = first.logits[owner], first.past_key_values
+        if options.shape[1] > 1:
+            cache.reorder_cache(owner)
+            mask = torch.cat([seen[owner], real[:, :-1]], 1)
+            rest = model(options[:, :-1], mask, mask.cumsum(1)[:, seen.shape[1] :] - 1, cache)
+            logits = torch.cat([logits, rest.logits], 1)
+        totals = (logits.float().log_softmax(-1).gather(2, options[..., None])[..., 0] * real).sum(1)
+        chosen = [t.options[found.argmax()] for t, found in zip(texts, totals.split(counts), strict=True)]
+        return int(seen.sum() + real.sum()), chosen
+
+    def run(texts: list[Text]) -> Result:
+        order = sorted(range(len(texts)), key=lambda i: len(prompt(texts[i])))
+        parts = [best([texts[i] for i in order[at : at + batch]]) for at in range(0, len(order), batch)]
+        chosen = dict(zip(order, (option for _, found in parts for option in found), strict=True))
+        return Result(sum(tokens for tokens, _ in parts), tuple(chosen[i] for i in range(len(texts))))
 
     return run
 

@@ -18,6 +18,7 @@ class Text(NamedTuple):
     prompt: Chat
     rewrite: str
     limit: int  # New tokens.
+    options: tuple[str, ...] = ()  # To score, as endings of the prompt's last message.
 
     @property
     def original(self) -> str:
@@ -31,10 +32,11 @@ class Work:
     device: str  # cpu or cuda
     rounds: list[list[Text]]  # The texts of each timed round.
     drafts: bool = True
+    chat_options: dict[str, Any] = dataclasses.field(default_factory=dict)  # So that the prompts are equal.
 
 
 class Result(NamedTuple):
-    tokens: int  # Generated, or for SFT read.
+    tokens: int  # Generated, or else read.
     texts: tuple[str, ...] = ()
     flops: float = 0.0
     bytes_read: float = 0.0

@@ -22,6 +22,16 @@ def test_both_sides_do_the_same_work(llama, name, settings):
     assert row.get("same_output", 1) == 1
 
 
+def test_both_sides_choose_the_same_options(llama):
+    options = (" sea", " a small town", " town", " the sea the sea")
+    begun = {"role": "assistant", "content": "the"}
+    texts = [Text([*text.prompt, begun], "", 0, options[n % 3 :]) for n, text in enumerate(TEXTS)]
+    case = compare.CASES["score"]._replace(texts=8, rounds=1, peers={"peer": [{"batch": 3}]})
+    (row,) = compare.run_case(case, str(llama), texts, "float32", "cpu")
+    assert row["tokens"][0] == row["tokens"][1] > 0
+    assert row["same_output"] == 1
+
+
 def test_opacus_does_the_same_work(llama):
     texts = [Text("Text:", " the sea" * n, n) for n in range(1, 6)]
     case = compare.CASES["dp"]._replace(texts=5, rounds=1, peers={"Opacus": [{"batch": 2}]})

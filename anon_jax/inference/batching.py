@@ -9,6 +9,8 @@ from anon_jax.models import sharding
 from anon_jax.models.sharding import AnyMesh
 from anon_jax.tokens import packing
 
+Groups = Sequence[Sequence[packing.Example]]
+
 
 class _Platform(NamedTuple):
     row_length: int
@@ -50,7 +52,11 @@ class Batching:
     def length(self, mesh: AnyMesh) -> int:
         return self.row_length or _platform(mesh).row_length
 
-    def pack(self, groups: Sequence[Sequence[packing.Example]], mesh: AnyMesh) -> list[packing.Packed]:
+    def merge(self, groups: Groups, mesh: AnyMesh) -> Groups:
+        """Fuller rows for `pack`, in another order."""
+        return packing.by_prefix(groups, self.length(mesh))
+
+    def pack(self, groups: Groups, mesh: AnyMesh) -> list[packing.Packed]:
         return packing.pack(groups, self.length(mesh), self.rows * sharding.ways(mesh, "batch"))
 
     def slots(self, sequences: int, capacity: int, mesh: AnyMesh) -> tuple[int, int]:
@@ -68,7 +74,10 @@ class Batching:
 class Apart(Batching):
     """For private text: no two groups share a row."""
 
-    def pack(self, groups: Sequence[Sequence[packing.Example]], mesh: AnyMesh) -> list[packing.Packed]:
+    def merge(self, groups: Groups, mesh: AnyMesh) -> Groups:
+        return groups
+
+    def pack(self, groups: Groups, mesh: AnyMesh) -> list[packing.Packed]:
         return packing.pack_apart(groups, self.rows * self.length(mesh), sharding.ways(mesh, "batch"))
 
 

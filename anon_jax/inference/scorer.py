@@ -101,12 +101,15 @@ def _normalizer_slope(spec: Spec, values: Any, tangents: Any) -> tuple[jax.Array
 
 def score(model: Model, groups: Sequence[Sequence[packing.Example]], batching: Batching) -> list[np.ndarray]:
     """The log-probability of each target token of each example, in order through all groups."""
+    mesh = model.spec.mesh
     results: list[np.ndarray] = []
     for start in range(0, len(groups), _PACKED_TOGETHER):
-        found: dict[int, np.ndarray] = {}
-        for packed in batching.pack(groups[start : start + _PACKED_TOGETHER], model.spec.mesh):
-            values = hosts.fetch(log_probs(model, sharding.shard_batch(packed.rows, model.spec.mesh)))
+        given = groups[start : start + _PACKED_TOGETHER]
+        merged = batching.merge(list(dict.fromkeys(map(tuple, given))), mesh)
+        examples, found = [example for group in merged for example in group], {}
+        for packed in batching.pack(merged, mesh):
+            values = hosts.fetch(log_probs(model, sharding.shard_batch(packed.rows, mesh)))
             preemption.check()
-            found |= {place.example: values[place.row, place.entries] for place in packed.places}
-        results += [found[index] for index in range(len(found))]
+            found |= {examples[place.example]: values[place.row, place.entries] for place in packed.places}
+        results += [found[example] for group in given for example in group]
     return results

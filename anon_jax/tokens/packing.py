@@ -125,15 +125,21 @@ def by_prefix(groups: Sequence[Sequence[Example]], length: int) -> list[list[Exa
 
     `pack` counts only on the prefix that a whole batch shares, and so underfills rows of several prompts.
     """
-    waiting = sorted(filter(None, groups), key=lambda group: group[0].inputs)
+    ordered = sorted(filter(None, groups), key=lambda group: group[0].inputs)
+    waiting = collections.deque((group, group[0].inputs, *_size(group)) for group in ordered)
     merged = []
     while waiting:
-        row, passed = list(waiting.pop(0)), 0
-        while passed < min(_LOOK_AHEAD, len(waiting)):
-            if max(_size([*row, *waiting[passed]])) <= length:
-                row += waiting.pop(passed)
+        group, last, nodes, entries = waiting.popleft()
+        row, passed = list(group), []
+        while waiting and len(passed) < _LOOK_AHEAD:
+            group, first, more_nodes, more_entries = candidate = waiting.popleft()
+            more_nodes -= common_length(last, first)
+            if max(nodes + more_nodes, entries + more_entries) <= length:
+                row += group
+                last, nodes, entries = first, nodes + more_nodes, entries + more_entries
             else:
-                passed += 1
+                passed.append(candidate)
+        waiting.extendleft(reversed(passed))
         merged.append(row)
     return merged
 

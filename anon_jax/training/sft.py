@@ -6,7 +6,6 @@ from anon_jax.inference import scorer
 from anon_jax.inference.batching import Batching
 from anon_jax.models import costs
 from anon_jax.models.model import Model
-from anon_jax.tokens import packing
 from anon_jax.tokens.mixtures import Mixture
 from anon_jax.tokens.packing import Example, Rows
 from anon_jax.training import losses
@@ -23,7 +22,7 @@ def term(examples: Sequence[Example], model: Model, batching: Batching, weight: 
 
 
 def _term(groups: Sequence[Sequence[Example]], model: Model, batching: Batching, weight: float) -> LossTerm:
-    merged = packing.by_prefix(groups, batching.length(model.spec.mesh))
+    merged = batching.merge(groups, model.spec.mesh)
     rows = [microbatch.rows for microbatch in batching.pack(merged, model.spec.mesh)]
     return LossTerm(objective, rows, weight, sum(costs.row_flops(model.spec, r, backward=True) for r in rows))
 
