@@ -1,6 +1,7 @@
 """A benchmark on a task that scores each rewrite by itself, for privacy and for utility."""
 
 import dataclasses
+import itertools
 import logging
 from typing import Any, ClassVar
 
@@ -80,5 +81,15 @@ class TaskBenchmark(Benchmark):
             report.add(
                 UTILITY, {name: resample.means(evaluation.per_text(records, texts, rouge1=utility.rouge1))}
             )
+        for earlier, later in itertools.pairwise(str(name) for name in self.methods if name in rewrites):
+            pairs = enumerate(zip(rewrites[earlier], rewrites[later], strict=True))
+            gains = {i: _gains(known[i, before], known[i, after]) for i, (before, after) in pairs}
+            report.add(f"{group}; paired gains", {f"{later} over {earlier}": resample.means(gains)})
         for name, columns in (task.controls(records, models) if hasattr(task, "controls") else {}).items():
             report.add(group, {name: {key: resample.mean(dict(enumerate(x))) for key, x in columns.items()}})
+
+
+def _gains(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
+    """On one text. `score` weighs privacy and utility equally, as a prompt search does by default."""
+    gains = {key: value - before[key] for key, value in after.items() if key in before}
+    return gains | {"score": (gains["privacy"] + gains["utility"]) / 2}

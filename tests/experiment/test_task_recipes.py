@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from anon_jax.experiment import config, runner
 from tests import chat_server, figures
 
@@ -20,7 +22,7 @@ def test_the_stages_share_one_reworded_benchmark(llama, tmp_path, monkeypatch):
         changes = {"data_dir": str(tmp_path), "model.source": str(llama), "model.dtype": "float32"}
         changes |= {"questions.size": 16, "questions.writer": server.name, "anonymizer.instruction": "Hide."}
         changes |= {"grpo.reward.task": task, "grpo.max_new_tokens": 4, "batching.row_length": 512}
-        changes |= {"assess.task": task, "assess.methods": "drop_cues", "sft.max_length": 512}
+        changes |= {"assess.task": task, "assess.methods": "sft,drop_cues", "sft.max_length": 512}
         for stage in ("sft", "grpo"):
             changes |= {f"{stage}.steps": 1, f"{stage}.batch_size": 2, f"{stage}.validate_every": 0}
         shown = []
@@ -37,7 +39,11 @@ def test_the_stages_share_one_reworded_benchmark(llama, tmp_path, monkeypatch):
         json.loads(line)["text"] for line in (tmp_path / "run/assess/rewrites.jsonl").read_text().splitlines()
     ]
     assert scored == tested and any("Well," in text for text in tested)
-    rows = figures.of(json.loads((tmp_path / "run/assess/report.json").read_text()))
-    assert list(rows) == ["unprotected", "drop_cues", "local only"]
+    rows = figures.of(report := json.loads((tmp_path / "run/assess/report.json").read_text()))
+    assert list(rows) == ["unprotected", "sft", "drop_cues", "local only"]
+    gains = figures.of(report, f"Task: {task}; paired gains")["drop_cues over sft"]
+    for metric in ("privacy", "utility", "AIA"):
+        assert gains[metric] == pytest.approx(rows["drop_cues"][metric] - rows["sft"][metric])
+    assert gains["score"] == pytest.approx((gains["privacy"] + gains["utility"]) / 2) != 0
     assert rows["unprotected"]["cloud's accuracy"] == 0.25  # The positions are balanced.
     assert "also gave a reward" in shown[-1]
