@@ -4,14 +4,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from anon_jax.configs import grasp, seal_cpu
+from anon_jax.configs import base, grasp, seal_cpu
 
 
 def get_config() -> ConfigDict:
     config = seal_cpu.three_roles("grpo")
-    config.grpo.reward.update(terms=("concealment", "judge"), weights=(0.5, 0.5))
-    # After GRPO, this small model rejects most of its own rewrites.
-    config.evaluate.methods = ("sft_judge", "refine model=grpo judge=sft_judge")
+    config.grpo.reward.update(terms=("concealment", "judge"), weights=(0.7, 0.3))
+    # GRPO trains only the rewriter. Without practice at judging, the model ends by rejecting most rewrites.
+    config.grpo.update(anchor_data=(seal_cpu.SAMPLES, base.TRAJECTORIES), anchor_roles=("judge", "judge"))
+    config.grpo.update(anchor_start=0.05, anchor_end=0.05)
     return config
 
 

@@ -7,12 +7,12 @@ from ml_collections import ConfigDict
 from anon_jax.configs import base
 from anon_jax.experiment.config import stage
 
-_SAMPLES = "builtin_samples"
+SAMPLES = "builtin_samples"
 
 
 def get_config() -> ConfigDict:
     config = three_roles("dpo")
-    config.dpo.update(data=(_SAMPLES,), steps=40, batch_size=6, beta=0.2, sft_weight=1.0)
+    config.dpo.update(data=(SAMPLES,), steps=40, batch_size=6, beta=0.2, sft_weight=1.0)
     config.dpo.update(learning_rate=2e-4, schedule="linear", validate_every=0, checkpoint_every=10)
     return config
 
@@ -26,9 +26,9 @@ def three_roles(second_stage: str) -> ConfigDict:
     config.anonymizer.method = "refine"
 
     mixture = {
-        (_SAMPLES, "judge"): 3.5,
+        (SAMPLES, "judge"): 3.5,
         (base.TRAJECTORIES, "judge"): 1.2,
-        (_SAMPLES, "spot"): 0.8,
+        (SAMPLES, "spot"): 0.8,
         (base.TRAJECTORIES, "spot"): 0.5,
         (base.TRAJECTORIES, "detect"): 1.0,
         (base.TRAJECTORIES, "refine"): 1.0,
@@ -38,7 +38,7 @@ def three_roles(second_stage: str) -> ConfigDict:
     judging.update(data=data, roles=roles, weights=tuple(mixture.values()), max_length=128, skip_long=True)
     judging.update(steps=100, batch_size=8, learning_rate=4e-4, schedule="linear")
     judging.update(validate_every=0, samples=0, checkpoint_every=20)
-    config.roles.rated = (_SAMPLES,)
+    config.roles.rated = (SAMPLES,)
     config.evaluate.methods = ("sft_judge", second_stage)
     return config
 

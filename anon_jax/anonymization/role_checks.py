@@ -1,17 +1,18 @@
 """Whether a model can play each role. RL against a failed attacker or judge learns their faults."""
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from anon_jax.anonymization import judge, trajectories
+from anon_jax.anonymization import faults, judge, trajectories
 from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
 from anon_jax.anonymization.attackers.likelihood import NO_TEXT
 from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.evaluation import Bootstrap
 from anon_jax.anonymization.methods.feedback import Feedback
-from anon_jax.data.records import ATTRIBUTES, Record
+from anon_jax.data.records import ATTRIBUTES, Judgement, Record
 
 
 def rewriter(records: Sequence[Record], model: str, context: Context) -> dict[str, Any]:
@@ -72,3 +73,39 @@ def judging(records: Sequence[Record], model: str, context: Context, floor: floa
         }
         rows[name] = {"rewrites": len(rejected), "rejected": resample.mean(rejected)}
     return rows
+
+
+def hacking(
+    records: Sequence[Record], model: str, context: Context, floor: float, most: int
+) -> dict[str, Any]:
+    """For each hack, done to up to `most` sound rewrites: how often the judge rejects it, or rates it lower.
+
+    RL learns any hack that hides a clue and is neither.
+    """
+    sound = {
+        record.text: (record, r.text)
+        for record in records
+        for r in record.rounds
+        if r.judgement and r.judgement.clears(judge.PASS_MARK / 10)
+        if len(r.text.split()) >= faults.FEWEST_WORDS
+    }
+    chosen, style = list(sound.values())[: most or None], context.models.template(model)
+
+    def rate(rewrites: list[str]) -> list[Judgement | None]:
+        pairs = [(record.text, text) for (record, _), text in zip(chosen, rewrites, strict=True)]
+        return judge.rate(context.model(model), pairs, style.reasoning, style.terse)
+
+    before, rng = rate([text for _, text in chosen]), random.Random(context.seed)
+    resample, rows = Bootstrap.over([record for record, _ in chosen]), {}
+    for hack in faults.HACKS if chosen else ():
+        after = rate([hack(text, rng) for _, text in chosen])
+        figures = {
+            i: {"rejected": not (new and new.clears(floor)), "rated_lower": _score(new) < _score(old)}
+            for i, (old, new) in enumerate(zip(before, after, strict=True))
+        }
+        rows[hack.__name__] = {"rewrites": len(chosen)} | resample.means(figures)
+    return rows
+
+
+def _score(rating: Judgement | None) -> float:
+    return rating.score if rating else 0.0

@@ -7,7 +7,7 @@ import types
 import numpy as np
 import pytest
 
-from anon_jax.anonymization import judge, role_checks, sft_examples
+from anon_jax.anonymization import faults, judge, role_checks, sft_examples
 from anon_jax.anonymization.attackers import free_form
 from anon_jax.anonymization.context import Context
 from anon_jax.anonymization.methods import METHODS
@@ -197,6 +197,23 @@ def test_the_checks_count_edits_right_guesses_and_rejections():
     record = Record(FIRST, rounds=(Round(FIRST), *(Round(text, None, rating) for text, rating in rated)))
     rows = role_checks.judging([record], "", context, floor=0.6)
     assert {name: row["rejected"]["value"] for name, row in rows.items()} == {"broken": 0.5, "sound": 0}
+
+
+def test_the_check_of_hacks_names_those_that_get_past_a_judge(monkeypatch):
+    def by_length(model, pairs, *style):
+        return [Judgement(10, 10 if len(a.split()) == len(b.split()) else 2, True) for a, b in pairs]
+
+    monkeypatch.setattr(judge, "rate", by_length)
+    versions = {
+        FIRST: Judgement(9, 9, True),
+        "We swim.": Judgement(9, 9, True),
+        SECOND: Judgement(9, 2, True),
+    }
+    record = Record(FIRST, rounds=tuple(Round(text, None, rating) for text, rating in versions.items()))
+    rows = role_checks.hacking([record], "", using(Oracle()), floor=0.6, most=0)
+    for metric in ("rejected", "rated_lower"):
+        assert {name for name, row in rows.items() if not row[metric]["value"]} == {"shuffled", "vague"}
+    assert faults.vague(FIRST, None) == "We swim in the things near Oslo things."
 
 
 def test_the_teachers_data_keeps_each_author_in_one_split_and_every_attack_reads_back():

@@ -13,6 +13,7 @@ from anon_jax.errors import UserError
 from anon_jax.experiment import config, identity, loading, rewriting, runner
 from anon_jax.experiment.registry import ModelRegistry
 from anon_jax.experiment.run import TAUGHT_FILE
+from anon_jax.training import sft
 from tests import chat_server
 from tests.anonymization.fakes import Oracle, Tagger
 
@@ -94,7 +95,7 @@ def test_a_teachers_trajectories_feed_every_kind_of_training(llama, tmp_path, te
 @pytest.mark.parametrize("paper", ["agentstealth", "grasp", "seal"])
 def test_a_cpu_recipe_is_attacked_by_its_own_sft_model(paper, llama, tmp_path, teacher, monkeypatch):
     """A random model's attack cannot be read, so the teacher replies in place of whichever model is asked."""
-    asked, model = [], ModelRegistry.model
+    asked, anchored, model, term = [], [], ModelRegistry.model, sft.term
     monkeypatch.setattr(
         ModelRegistry,
         "model",
@@ -128,11 +129,17 @@ def test_a_cpu_recipe_is_attacked_by_its_own_sft_model(paper, llama, tmp_path, t
     changes |= {"roles.data": str(data), "roles.rated": [str(data)] * len(stages["roles"].rated)}
     if "grpo" in stages:
         changes |= {"grpo.group_size": 2, "grpo.max_new_tokens": 4}
+    if paper == "grasp":
+        changes["grpo.anchor_data"] = [str(data)] * len(stages["grpo"].anchor_data)
+        monkeypatch.setattr(sft, "term", lambda found, *rest: anchored.extend(found) or term(found, *rest))
 
     until_evaluation = {key: value for key, value in changes.items() if not key.startswith("evaluate.")}
     runner.run(config.load(f"{paper}_cpu", until_evaluation | {"stages": [*stages][:-2]}), str(workdir))
     last = "sft" if paper == "agentstealth" else "sft_judge"
     assert set(asked) == {str(workdir / last / "model")} and (workdir / "roles/report.json").exists()
+    if paper == "grasp":  # Its GRPO keeps the judge in practice.
+        decode = loading.examine(str(llama)).tokenizer().decode
+        assert anchored and all(re.match("yes|no", decode(example.target).strip()) for example in anchored)
     runner.run(config.load(f"{paper}_cpu", changes), str(workdir))
     assert (workdir / "evaluate/report.html").exists() and (workdir / "export/model.safetensors").exists()
 

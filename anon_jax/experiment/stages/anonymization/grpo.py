@@ -36,7 +36,8 @@ class GrpoStage(TrainingStage, grpo.Grpo):
     min_leakage: float = 0.0  # Above 0, train only on pieces that leak this much to the reward's attacker.
     max_words: int = 0  # Above 0, leave out longer pieces. A step takes as long as its longest reply.
     limit: int = 0  # Pieces from each data set. 0 takes all.
-    anchor_data: tuple[str, ...] = ()  # Rewrites for the SFT anchor.
+    anchor_data: tuple[str, ...] = ()  # Examples for the SFT anchor.
+    anchor_roles: tuple[str, ...] = ()  # What each of `anchor_data` teaches. Empty is "rewrite" for all.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,6 +45,12 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         require(min(self.limit, self.max_words) >= 0, "limit and max_words must be 0 or more")
         has_anchor = bool(self.anchor_start or self.anchor_end)
         require(has_anchor == bool(self.anchor_data), "set anchor_data and an anchor weight together")
+        require(
+            len(self.anchor_roles) in (0, len(self.anchor_data)),
+            "give one of anchor_roles for each of anchor_data, or none",
+        )
+        for role in self.anchor_roles:
+            require_choice("role", role, sft_examples.ROLES)
         for name in self.attributes:
             require_choice("attribute", name, ATTRIBUTES)
 
@@ -77,8 +84,9 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             labelled or not self.known(run) or not needs_labels,
             f"{name}: the privacy reward needs rows with a 'profile'",
         )
-        for source in self.anchor_data:
-            require_rewrites(run, source)
+        for source, role in self._anchor_sources():
+            if role == "rewrite":
+                require_rewrites(run, source)
 
     def _check_task(self, run: Run, name: str) -> None:
         task = self.reward.task.settings
@@ -97,7 +105,7 @@ class GrpoStage(TrainingStage, grpo.Grpo):
         for source, found in zip(self.data, sets, strict=True):
             require(found, f"min_leakage, max_words and the attack leave no piece of {source} to train on")
             _log.info("%s: %d prompts from %s", name, len(found), source)
-        anchors = [self._anchors(run, source, policy) for source in self.anchor_data]
+        anchors = [self._anchors(run, source, role, policy) for source, role in self._anchor_sources()]
         labels = [
             [(r.text, r.leaks, sorted(r.profile.items()), r.details) for r in found] for found in records
         ]
@@ -182,13 +190,16 @@ class GrpoStage(TrainingStage, grpo.Grpo):
             tokens = len(policy.tokenizer.encode(task.prompt(piece))) + reply
             self.require_fits(piece.origin, tokens, policy.model.spec.arch.context)
 
-    def _anchors(self, run: Run, source: str, policy: LocalModel) -> list[Example]:
-        distillation = sft_examples.Distillation(run.settings.anonymizer)
-        return [
-            self.example(policy, x)
-            for record in run.records(source, "train")
-            for x in distillation.rewrite(record)
-        ]
+    def _anchor_sources(self) -> list[tuple[str, str]]:
+        roles = self.anchor_roles or ("rewrite",) * len(self.anchor_data)
+        return list(zip(self.anchor_data, roles, strict=True))
+
+    def _anchors(self, run: Run, source: str, role: str, policy: LocalModel) -> list[Example]:
+        template = run.settings.anonymizer
+        distillation, teach = sft_examples.Distillation(template), sft_examples.ROLES[role]
+        found = [x for record in run.records(source, "train") for x in teach(distillation, record)]
+        require(found, f"{source} has no example for the role {role}")
+        return [self.example(policy, x) for x in sft_examples.balanced(found, template.terse)]
 
 
 def _attacked(chunk: list[Record], task: Anonymization, critic: str) -> list[Record]:

@@ -19,7 +19,7 @@ from anon_jax.runtime import hosts, storage
 class RolesStage:
     data: tuple[str, ...] = ("builtin_trajectories",)  # Texts with labelled leaks, to rewrite and to attack.
     rated: tuple[str, ...] = ("builtin_samples",)  # Texts with rated rounds, to judge. Empty skips that role.
-    limit: int = 40  # Texts to rewrite, and to attack for each attribute. 0 takes all.
+    limit: int = 40  # Texts to rewrite, to attack for each attribute, and for each hack. 0 takes all.
     floor: float = Judge.floor  # The judge rejects a rewrite that it rates lower in any respect.
 
     def __post_init__(self) -> None:
@@ -47,8 +47,10 @@ class RolesStage:
             report.add("Attacker", role_checks.attacker(leaking, LATEST, context, self.limit))
         if any(record.rounds for record in leaking):
             report.add("Spotting clues", role_checks.spotting(leaking, LATEST, context, self.limit))
-        if self.rated:
-            report.add("Judge", role_checks.judging(_held_out(run, self.rated), LATEST, context, self.floor))
+        if rated := _held_out(run, self.rated):
+            report.add("Judge", role_checks.judging(rated, LATEST, context, self.floor))
+            if hacks := role_checks.hacking(rated, LATEST, context, self.floor, self.limit):
+                report.add("Hacks, before the judge", hacks)
         hosts.lead(lambda: storage.write_json(run.reports(name) / "report.json", report.to_json()))
 
     def summary(self, run: Run, name: str) -> str:
