@@ -201,7 +201,10 @@ class RMSNorm(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.offset + self.weight[...].astype(jnp.float32)
-        return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.eps) * scale
+        # XLA's CPU backend sums the gradient ten times more slowly if a batch of one keeps its axis.
+        rows = x[0] if len(x) == 1 else x
+        normed = rows * jax.lax.rsqrt(jnp.mean(rows * rows, -1, keepdims=True) + self.eps)
+        return (normed * scale).reshape(x.shape)
 
 
 def rope_frequencies(rope: Rope | None, head_dim: int) -> np.ndarray:
