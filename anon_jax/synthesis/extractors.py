@@ -1,4 +1,4 @@
-"""Reads features off a text, with public rules and models. Each text is read alone."""
+"""Reads features off a text, with public rules and models."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -29,9 +29,13 @@ def extract(texts: Sequence[str], fields: Schema, reader: Reader) -> list[Featur
     ]
 
 
-def by_options(model: LocalModel) -> Reader:
-    """The value whose log-probability the text raises most above that after no text."""
-    model = dataclasses.replace(model, batching=Apart(**vars(model.batching)))
+def by_options(model: LocalModel, apart: bool = True) -> Reader:
+    """The value whose log-probability the text raises most above that after no text.
+
+    A private label needs `apart`. Without it texts share rows and a system prompt, which is faster.
+    """
+    if apart:
+        model = dataclasses.replace(model, batching=Apart(**vars(model.batching)))
 
     def read(texts: Sequence[str], fields: Schema) -> list[Features]:
         def scores(distinct: Sequence[str]) -> list[np.ndarray]:

@@ -56,10 +56,11 @@ def test_the_earliest_rule_wins_and_a_model_reads_only_the_rest():
     assert found == [{"part": part, "tool": "saw"} for part in ("leg", "head", "other")]
 
 
-def test_a_models_label_is_its_best_option_and_ignores_the_other_texts(llama):
+@pytest.mark.parametrize("apart", [True, False])
+def test_a_models_label_is_its_best_option_and_ignores_the_other_texts(llama, apart):
     loaded, texts = support.load(llama), ["the sea", "a small town by the sea " * 3, "the user", "the sea"]
     model = LocalModel(loaded.model, loaded.tokenizer)
-    found = extractors.by_options(model)(texts, (TOOL, SHIFT))
+    found = extractors.by_options(model, apart)(texts, (TOOL, SHIFT))
     for field in (TOOL, SHIFT):
         prompts = [extractors._prompt(text, field) for text in ["N/A", *texts]]
         prior, *scores = model.score(prompts, [[f" {value}" for value in field.values]] * 5)

@@ -141,11 +141,11 @@ def labels(run: Run, found: Sequence[Document], schema: Schema) -> list[Features
     ]
 
 
-def reader(run: Run, name: str) -> extractors.Reader:
+def reader(run: Run, name: str, apart: bool = True) -> extractors.Reader:
     """Its model is loaded only when a field needs it."""
     if name.startswith(_ENCODER):
         return lambda *asked: extractors.by_embedding(run.models.encoder(name.removeprefix(_ENCODER)))(*asked)
-    return lambda *asked: extractors.by_options(run.models.local_model(name or run.start))(*asked)
+    return lambda *asked: extractors.by_options(run.models.local_model(name or run.start), apart)(*asked)
 
 
 def reader_load(earlier: Graph, name: str) -> Load:

@@ -149,7 +149,7 @@ def _reader_alone(run: Run, name: str) -> extractors.Reader:
     def read(texts: Sequence[str], fields: Schema) -> list[Features]:
         if load.kind is Kind.LANGUAGE_MODEL:
             run.models.keep_only([run.locate(load)])
-        return label.reader(run, name)(texts, fields)
+        return label.reader(run, name, apart=False)(texts, fields)
 
     return read
 
