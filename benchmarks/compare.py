@@ -26,7 +26,7 @@ class Case(NamedTuple):
     peers: dict[str, list[dict[str, Any]]]  # Each peer's settings, of which the fastest is taken.
 
 
-_LOOKUP = [{"prompt_lookup_num_tokens": n, "max_matching_ngram_size": 4} for n in (7, 15, 31)]
+_LOOKUP = [{"prompt_lookup_num_tokens": n, "max_matching_ngram_size": 4} for n in (7, 15, 31, 63)]
 _PLAIN = {"private": False}
 CASES = {
     "grpo": Case("grpo", 1, 3, {"TRL GRPOTrainer": [{"batch": 8}, {"batch": 2}]}),
@@ -35,7 +35,7 @@ CASES = {
     "score": Case("score", 16, 2, {"forward, cached prompts": [{"batch": n} for n in (16, 4, 1)]}),
     "sft": Case("sft", work.SFT_BATCH, 3, {"TRL SFTTrainer": [{"batch": n} for n in (1, 2, 4)]}),
     "dp": Case(
-        "dp", work.DP_BATCH, 3, {"Opacus": [{"batch": n} for n in (8, 16, 4)], "ours, not private": [_PLAIN]}
+        "dp", work.DP_BATCH, 3, {"Opacus": [{"batch": n} for n in (8, 16, 24)], "ours, not private": [_PLAIN]}
     ),
 }
 
@@ -55,7 +55,7 @@ def fastest(case: Case, job: Work, settings: list[dict[str, Any]], stack: contex
         stack.callback(peer.close)
         short = min(job.rounds[0], key=lambda text: text.limit)._replace(limit=4)
         peer.run([short] * (case.texts if case.function == "sft" else 1))
-        rate = _rate(peer.run(job.rounds[0][:64])) if len(settings) > 1 else 1.0
+        rate = _rate(peer.run(job.rounds[0][:128])) if len(settings) > 1 else 1.0
         if len(settings) > 1:
             print(f"  {options}: {rate:.1f} tokens/s", file=sys.stderr)
         if rate > best_rate:
@@ -70,6 +70,10 @@ def run_case(
     case: Case, model: str, texts: list[Text], dtype: str, device: str, **options: Any
 ) -> list[dict[str, Any]]:
     """`options` are further fields of `Work`."""
+    if len(texts) < case.texts * case.rounds:
+        raise ValueError(
+            f"{case.rounds} rounds need {case.texts * case.rounds} texts; there are {len(texts)}"
+        )
     rounds = [texts[i * case.texts : (i + 1) * case.texts] for i in range(case.rounds)]
     job = Work(model, dtype, device, rounds, **options)
     with contextlib.ExitStack() as stack:

@@ -22,12 +22,19 @@ from benchmarks import llama_server
 from benchmarks.contender import Contender, Timed, peak_resident
 from benchmarks.work import Result, Text, Work
 
-_TUNING_SENTENCES = 64
-_SLOT_TOKENS = 512
+_TUNING_SENTENCES = 96
+_SLOT_TOKENS = 256
 # llama.cpp's default n-grams are longer than most of these sentences.
 _LOOKUP = "--spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m"
 # Parallel slots, and further options.
-SETTINGS = [(1, f"{_LOOKUP} 8"), (8, f"{_LOOKUP} 4"), (32, f"{_LOOKUP} 4"), (8, ""), (32, ""), (64, "")]
+SETTINGS = [
+    (32, ""),
+    (32, "--kv-unified"),
+    (32, "--kv-unified --flash-attn off"),
+    (4, f"--kv-unified {_LOOKUP} 8"),
+    (16, f"--kv-unified {_LOOKUP} 4"),
+    (16, f"--kv-unified --flash-attn off {_LOOKUP} 4"),
+]
 
 
 def load_sentences() -> list[Text]:

@@ -1,5 +1,7 @@
 """transformers, TRL and Opacus. Each function takes the settings that `compare.py` searches over."""
 
+import copy
+import itertools
 import queue
 import tempfile
 import warnings
@@ -23,21 +25,43 @@ def device_peak() -> int:
     return torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
 
 
+class Prompts:
+    """The opening that they all share, such as an instruction, is computed once."""
+
+    def __init__(self, model: Any, tokenizer: Any, prompts: list[str]):
+        self._ids = tokenizer(prompts, add_special_tokens=False)["input_ids"]
+        self._pad, self._device, self._cache = tokenizer.pad_token_id, model.device, None
+        columns = zip(*(ids[:-1] for ids in self._ids), strict=False) if len(prompts) > 1 else ()
+        self.shared = len(list(itertools.takewhile(lambda column: len(set(column)) == 1, columns)))
+        if self.shared:
+            with torch.inference_mode():
+                opening = torch.tensor([self._ids[0][: self.shared]], device=self._device)
+                self._cache = model(opening, use_cache=True, logits_to_keep=1).past_key_values
+
+    @torch.inference_mode()
+    def batch(self, chosen: list[int]) -> dict[str, Any]:
+        """Padding stands between the opening and the rest."""
+        rows, n = [self._ids[i] for i in chosen], self.shared
+        padded = [ids[:n] + [-1] * (max(map(len, rows)) - len(ids)) + ids[n:] for ids in rows]
+        tokens = torch.tensor(padded, device=self._device)
+        if (cache := copy.deepcopy(self._cache)) is not None:
+            cache.batch_repeat_interleave(len(rows))
+        return {
+            "input_ids": tokens.where(tokens >= 0, self._pad),
+            "attention_mask": (tokens >= 0).long(),
+            "past_key_values": cache,
+        }
+
+
 def rewrite(job: Work, batch: int = 1, **options: Any) -> Round:
     """Batches hold texts of like length, and each row stops at its own limit."""
     model, tokenizer = _load(job)
 
     def run(texts: list[Text]) -> Result:
         order, replies = sorted(range(len(texts)), key=lambda i: -texts[i].limit), {}
+        prompts = Prompts(model, tokenizer, [_rendered(job, tokenizer, text.prompt) for text in texts])
         for start in range(0, len(order), batch):
-            chosen = order[start : start + batch]
-            inputs = tokenizer.apply_chat_template(
-                [texts[i].prompt for i in chosen],
-                add_generation_prompt=True,
-                padding=True,
-                return_tensors="pt",
-                **job.chat_options,
-            ).to(job.device)
+            inputs = prompts.batch(chosen := order[start : start + batch])
             ends = (
                 torch.tensor([texts[i].limit for i in chosen], device=job.device)
                 + inputs["input_ids"].shape[1]
@@ -49,6 +73,7 @@ def rewrite(job: Work, batch: int = 1, **options: Any) -> Round:
                     max_new_tokens=texts[chosen[0]].limit,
                     stopping_criteria=stop,
                     do_sample=False,
+                    use_cache=True,
                     **options,
                 )
             for i, ids in zip(chosen, out[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
@@ -64,25 +89,17 @@ def score(job: Work, batch: int) -> Round:
     """Each prompt is computed once, and its options then share its cache."""
     model, tokenizer = _load(job)
 
-    def prompt(text: Text) -> str:
-        turns = tokenizer.apply_chat_template(
-            text.prompt[:-1], add_generation_prompt=True, tokenize=False, **job.chat_options
-        )
-        return turns + text.prompt[-1]["content"]
-
-    def encode(texts: list[str], side: str) -> tuple[Any, Any]:
-        found = tokenizer(
-            texts, add_special_tokens=False, padding=True, padding_side=side, return_tensors="pt"
-        ).to(job.device)
-        return found["input_ids"], found["attention_mask"]
-
     @torch.inference_mode()
-    def best(texts: list[Text]) -> tuple[int, list[str]]:
+    def best(texts: list[Text], inputs: dict[str, Any], shared: int) -> tuple[int, list[str]]:
         counts = [len(text.options) for text in texts]
         owner = torch.repeat_interleave(torch.tensor(counts, device=job.device))
-        prompts, seen = encode([prompt(text) for text in texts], "left")
-        options, real = encode([option for text in texts for option in text.options], "right")
-        first = model(prompts, seen, (seen.cumsum(1) - 1).clamp(min=0), use_cache=True, logits_to_keep=1)
+        endings = [option for text in texts for option in text.options]
+        found = tokenizer(
+            endings, add_special_tokens=False, padding=True, padding_side="right", return_tensors="pt"
+        ).to(job.device)
+        options, real, seen = found["input_ids"], found["attention_mask"], inputs["attention_mask"]
+        tokens, positions = inputs["input_ids"][:, shared:], seen.cumsum(1)[:, shared:].clamp(min=1) - 1
+        first = model(tokens, seen, positions, inputs["past_key_values"], use_cache=True, logits_to_keep=1)
         logits, cache = first.logits[owner], first.past_key_values
         if options.shape[1] > 1:
             cache.reorder_cache(owner)
@@ -94,8 +111,13 @@ def score(job: Work, batch: int) -> Round:
         return int(seen.sum() + real.sum()), chosen
 
     def run(texts: list[Text]) -> Result:
-        order = sorted(range(len(texts)), key=lambda i: len(prompt(texts[i])))
-        parts = [best([texts[i] for i in order[at : at + batch]]) for at in range(0, len(order), batch)]
+        begun = [_rendered(job, tokenizer, t.prompt[:-1]) + t.prompt[-1]["content"] for t in texts]
+        order, prompts = (
+            sorted(range(len(texts)), key=lambda i: len(begun[i])),
+            Prompts(model, tokenizer, begun),
+        )
+        batches = (order[at : at + batch] for at in range(0, len(order), batch))
+        parts = [best([texts[i] for i in part], prompts.batch(part), prompts.shared) for part in batches]
         chosen = dict(zip(order, (option for _, found in parts for option in found), strict=True))
         return Result(sum(tokens for tokens, _ in parts), tuple(chosen[i] for i in range(len(texts))))
 
@@ -114,7 +136,7 @@ def sft(job: Work, batch: int = 1, **options: Any) -> Round:
     def microbatches(trainer: Any, texts: list[Text]) -> tuple[list[Any], Callable[[], int]]:
         rows = []
         for text in sorted(texts, key=lambda text: text.limit):
-            prompt = tokenizer.apply_chat_template(text.prompt, add_generation_prompt=True, return_dict=False)
+            prompt = tokenizer.encode(_rendered(job, tokenizer, text.prompt), add_special_tokens=False)
             reply = [*tokenizer.encode(text.rewrite, add_special_tokens=False), tokenizer.eos_token_id]
             rows.append({"input_ids": prompt + reply, "labels": [-100] * len(prompt) + reply})
         batches = [trainer.data_collator(rows[i : i + batch]) for i in range(0, len(rows), batch)]
@@ -136,7 +158,7 @@ def grpo(job: Work, batch: int = work.GROUP_SIZE) -> Round:
         ]
 
     def build(folder: str) -> Any:
-        options = _training(job, folder, batch, work.GROUP_SIZE)
+        options = _training(job, folder, batch, work.GROUP_SIZE) | {"chat_template_kwargs": job.chat_options}
         config = trl.GRPOConfig(**options, num_generations=work.GROUP_SIZE, beta=work.BETA, loss_type="grpo")
         data = _dataset(job).select_columns("prompt")
         return trl.GRPOTrainer(model, reward, config, train_dataset=data, **_common(tokenizer))
@@ -191,6 +213,12 @@ def _load(job: Work) -> tuple[Any, Any]:
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=job.dtype).to(job.device)
     return model, transformers.AutoTokenizer.from_pretrained(job.model, padding_side="left")
+
+
+def _rendered(job: Work, tokenizer: Any, turns: work.Chat) -> str:
+    return tokenizer.apply_chat_template(
+        turns, add_generation_prompt=True, tokenize=False, **job.chat_options
+    )
 
 
 def _dataset(job: Work) -> Any:
