@@ -117,6 +117,17 @@ require_token() {
   [[ $gated == - || $1 ]] || fail "$gated is gated: accept its licence, and $2"
 }
 
+hf_home=${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}
+
+# After `plan`. What the cache holds counts as room, since it may be these models.
+require_room_here() {
+  local free used cache=${HF_HUB_CACHE:-$hf_home/hub}
+  is_judged && mkdir -p "$cache" 2>/dev/null || return 0
+  read -r _ _ _ free _ <<<"$(df -Pk "$cache/" | tail -n 1)"
+  read -r used _ <<<"$(du -sk "$cache/" 2>/dev/null)"
+  require_room $(((free + used) * 1024 / 1000000000)) "$cache" "set HF_HOME to a larger file system"
+}
+
 # Installs the checkout for NVIDIA GPUs, plans the job, and adds the extras that it calls for.
 prepare_here() {
   local base=cuda

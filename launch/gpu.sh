@@ -24,6 +24,7 @@ require_tool nvidia-smi
 run nvidia-smi --list-gpus
 [[ ! $gpus ]] || run export "CUDA_VISIBLE_DEVICES=$gpus"
 prepare_here
+[[ ! $slice ]] || require_room_here # With no slice, the plan has checked the disk.
 line=("$program" "${job[@]}")
 # With exec, a signal to this script reaches anon-jax. It is not printed, since it would end a user's shell.
 if [[ $dry_run ]]; then run "${line[@]}"; else exec "${line[@]}"; fi

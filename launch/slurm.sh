@@ -34,14 +34,10 @@ require_tool sbatch
 # The login node cannot see the GPUs. With the largest kind, only what fits on none is refused.
 : "${slice:=h200-$((nodes * gpus_per_node))}"
 prepare_here
-
-# What the cache holds counts as room, since it may be these models. A node's own disk cannot be seen from here.
-cache=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}
-if is_judged && mkdir -p "$cache" 2>/dev/null; then
-  read -r _ _ _ free _ <<<"$(df -Pk "$cache/" | tail -n 1)"
-  read -r used _ <<<"$(du -sk "$cache/" 2>/dev/null)"
-  require_room $(((free + used) * 1024 / 1000000000)) "$cache" "set HF_HOME to a larger file system"
-fi
+saved=${HF_TOKEN_PATH:-$hf_home/token}
+[[ -s $saved ]] || saved=''
+require_token "${HF_TOKEN:-$saved}" "set HF_TOKEN"
+require_room_here # A node's own disk cannot be seen from here.
 
 array='' point='' self='$SLURM_JOB_ID' one_point=''
 for word in "${job[@]}"; do [[ ${word%%=*} != --point ]] || one_point=1; done

@@ -367,6 +367,7 @@ def test_a_job_that_does_not_fit_is_not_launched(site, launcher, options, flags)
         ("slurm", {"download_gb": 50.5}, "need 51 GB, and /.* holds 50; set HF_HOME"),
         ("tpu_vm", {"download_gb": 361}, "need 361 GB, and a worker holds 360"),
         ("gke", {"download_gb": 41}, "--model-cache"),
+        ("slurm", {"gated": {"org/model": "a licence"}}, "org/model is gated.* HF_TOKEN"),
         ("tpu_vm", {"gated": {"org/model": "a licence"}}, "org/model is gated.* HF_TOKEN"),
         ("gke", {"gated": {"org/model": "a licence"}}, "org/model is gated.* --hf-secret"),
     ],
@@ -376,6 +377,18 @@ def test_models_that_the_machines_could_not_fetch_are_refused(site, launcher, ne
     result = site.launch(launcher)
     assert (result.returncode, site.billed()) == (2, [])
     assert re.search(cause, result.stderr.splitlines()[-1])
+
+
+def test_a_gpu_machines_disk_is_checked_under_any_slice(site):
+    site.plan(download_gb=50.5)
+    assert "holds 50; set HF_HOME" in site.launch("gpu", "--slice=h100-1").stderr
+
+
+def test_slurm_takes_a_saved_login_for_a_token(site):
+    site.plan(gated={"org/model": "a licence"})
+    (home := site.mocks / ".cache/huggingface").mkdir(parents=True)
+    (home / "token").write_text(TOKEN)
+    assert site.launch("slurm").returncode == 0
 
 
 @pytest.mark.parametrize(("size", "mounts"), [(60, 0), (151, 1)])

@@ -28,7 +28,9 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     from anon_jax.experiment import config, sweep
     from anon_jax.experiment.plan import planner, text
+    from anon_jax.models import devices
 
+    devices.claim_memory()  # This machine's GPUs then report what a run would have.
     is_sweep, overrides = values.sweep or values.grid or values.seeds, common.overrides(values)
     require(not (values.lower and (values.json or is_sweep)), "--lower is for one run, and not for --json")
     hardware = planner.Hardware(values.slice, values.host_gb, values.disk_gb)

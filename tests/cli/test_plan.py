@@ -83,6 +83,18 @@ def test_this_machine_and_a_workdirs_model_are_planned_too(command, smoke):
     assert status == 0 and "1 x cpu" in out and "Lowered grpo: update" in out
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["actg", "adaptive", "agentstealth", "grasp", "reanon", "seal"])
+def test_a_papers_whole_sweep_fits_its_slice(plan, recipe):
+    assert plan(recipe, f"--slice={SLICES[recipe]}", "--sweep")["faults"] == []
+
+
+def test_a_private_stage_lowers_its_own_step(command):
+    private = ["--config.stages=sft", "--config.privacy.epsilon=4", "--config.privacy.size=100"]
+    status, out, _ = command("plan", "--config=smoke", *private, "--lower")
+    assert status == 0 and "Lowered sft: private update" in out
+
+
 def test_a_run_that_cannot_fit_is_shown_and_refused(command):
     status, out, err = command(
         "plan", "--config=pod", "--slice=v5e-8", "--config.mesh.data=-1", "--config.mesh.fsdp=1"
@@ -196,7 +208,7 @@ def test_refusals(refusal, flags, message):
     assert message in refusal("plan", "--config=pod", *flags)
 
 
-@pytest.mark.parametrize("name", ["train", "sweep"])
+@pytest.mark.parametrize("name", ["train", "sweep", "plan"])
 @pytest.mark.parametrize(
     "own", [{}, {"XLA_CLIENT_MEM_FRACTION": "0.5"}, {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.5"}]
 )
@@ -205,6 +217,6 @@ def test_a_run_takes_the_share_of_a_gpu_that_the_plan_counts_on(name, own, comma
 
     others = {key: value for key, value in os.environ.items() if "MEM_FRACTION" not in key}
     monkeypatch.setattr(os, "environ", others | own)
-    command(name, "--config=no_such_recipe", f"--workdir={tmp_path}")
+    command(name, "--config=no_such_recipe", *[f"--workdir={tmp_path}"] * (name != "plan"))
     taken = xla_client.generate_pjrt_gpu_plugin_options()["memory_fraction"]
     assert taken == (0.5 if own else devices.USABLE)

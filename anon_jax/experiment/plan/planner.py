@@ -145,7 +145,13 @@ def lower(plan: Plan, name: str) -> dict[str, jax.stages.Lowered]:
     spec = models.spec(work.training[0].load, work.training[0].lora)
     is_possible = spec.attention != "cudnn" or isinstance(models.mesh, jax.sharding.Mesh)
     require(is_possible, "lowering cuDNN attention needs the GPU itself; set model.attention=plain")
-    found["update"] = lowering.training_step(spec, batching.rows, batching.length(models.mesh), settings)
+    length = batching.length(models.mesh)
+    if work.training[0].is_private:
+        found["private update"] = lowering.private_step(
+            spec, batching.rows * length, work.training[0].longest
+        )
+    else:
+        found["update"] = lowering.training_step(spec, batching.rows, length, settings)
     if settings:
         sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
         replica = resharding.sampling_layout(spec, batching).spec
