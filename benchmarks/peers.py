@@ -46,11 +46,8 @@ class Prompts:
         tokens = torch.tensor(padded, device=self._device)
         if (cache := copy.deepcopy(self._cache)) is not None:
             cache.batch_repeat_interleave(len(rows))
-        return {
-            "input_ids": tokens.where(tokens >= 0, self._pad),
-            "attention_mask": (tokens >= 0).long(),
-            "past_key_values": cache,
-        }
+        real = tokens >= 0
+        return {"input_ids": tokens.where(real, self._pad), "attention_mask": real.long(), "cache": cache}
 
 
 def rewrite(job: Work, batch: int = 1, **options: Any) -> Round:
@@ -99,7 +96,7 @@ def score(job: Work, batch: int) -> Round:
         ).to(job.device)
         options, real, seen = found["input_ids"], found["attention_mask"], inputs["attention_mask"]
         tokens, positions = inputs["input_ids"][:, shared:], seen.cumsum(1)[:, shared:].clamp(min=1) - 1
-        first = model(tokens, seen, positions, inputs["past_key_values"], use_cache=True, logits_to_keep=1)
+        first = model(tokens, seen, positions, inputs["cache"], use_cache=True, logits_to_keep=1)
         logits, cache = first.logits[owner], first.past_key_values
         if options.shape[1] > 1:
             cache.reorder_cache(owner)
@@ -158,7 +155,9 @@ def grpo(job: Work, batch: int = work.GROUP_SIZE) -> Round:
         ]
 
     def build(folder: str) -> Any:
-        options = _training(job, folder, batch, work.GROUP_SIZE) | {"chat_template_kwargs": job.chat_options}
+        options = _training(job, folder, batch, work.GROUP_SIZE)
+        # TRL takes the template itself from the tokenizer.
+        options["chat_template_kwargs"] = {k: v for k, v in job.chat_options.items() if k != "chat_template"}
         config = trl.GRPOConfig(**options, num_generations=work.GROUP_SIZE, beta=work.BETA, loss_type="grpo")
         data = _dataset(job).select_columns("prompt")
         return trl.GRPOTrainer(model, reward, config, train_dataset=data, **_common(tokenizer))

@@ -8,6 +8,7 @@ from anon_jax.errors import require
 from anon_jax.models import sharding
 from anon_jax.models.sharding import AnyMesh
 from anon_jax.tokens import packing
+from anon_jax.tokens.chat import Tokens
 
 Groups = Sequence[Sequence[packing.Example]]
 
@@ -23,6 +24,8 @@ _CPU = _Platform(row_length=256, sequences=16, cached_tokens=2**14, cheap_tokens
 _ACCELERATOR = _Platform(row_length=2048, sequences=64, cached_tokens=2**16, cheap_tokens=256)
 # Here every token of a step also crosses the links, twice a layer.
 _TENSOR_PARALLEL = _ACCELERATOR._replace(sequences=32, cheap_tokens=64)
+
+_SHORT_ROW, _LONG_ROW = 64, 1024  # Tokens, for prompts.
 
 IN_PLACE = -1  # As `sampling_tensor`.
 
@@ -52,6 +55,20 @@ class Batching:
     def length(self, mesh: AnyMesh) -> int:
         return self.row_length or _platform(mesh).row_length
 
+    def prompt_length(self, prompts: Sequence[Tokens], mesh: AnyMesh) -> int:
+        """Of the rows that the sampler packs these prompts into."""
+        length = self.length(mesh)
+        if self.row_length:
+            return length
+        if len(prompts) == 1 and len(prompts[0]) <= _SHORT_ROW:  # It would wait mostly for padding.
+            return _SHORT_ROW * 2  # Half a row is the shortest.
+        # Every row repeats the shared instruction, so a long one gets longer rows, if the prompts fill them.
+        shared = packing.common_length(min(prompts), max(prompts))
+        own = sum(len(prompt) - shared for prompt in prompts)
+        while length < min(4 * shared, own // 2, _LONG_ROW):
+            length *= 2
+        return length
+
     def merge(self, groups: Groups, mesh: AnyMesh) -> Groups:
         """Fuller rows for `pack`, in another order."""
         return packing.by_prefix(groups, self.length(mesh))
@@ -69,6 +86,11 @@ class Batching:
         most = self.sequences or min(platform.sequences, max(1, platform.cached_tokens // capacity))
         each = min(most, packing.bucket(sequences, replicas) // replicas)
         return each * replicas, 1 + min(self.draft, round((platform.cheap_tokens / each) ** 0.5))
+
+    def drafts_pay(self, gain: float, slots: int, width: int, mesh: AnyMesh) -> bool:
+        """Whether steps of `width` tokens, of which `gain` are kept, are faster than steps of one."""
+        fixed, each = _platform(mesh).cheap_tokens, slots // sharding.ways(mesh, "batch")
+        return gain >= (fixed + each * width) / (fixed + each)
 
 
 class Apart(Batching):

@@ -26,7 +26,7 @@ from anon_jax.tokens.chat import Tokens
 _MIN_CAPACITY = 128
 _FIRST_TOKENS = 48  # The room for a reply that a new cache has.
 _REFILL_SHARE = 8  # The loop returns to the host once each replica has one slot in this many free.
-_SHORT_ROW = 64  # Tokens. A lone sentence would otherwise wait mostly for padding.
+_TRIAL = 128  # Steps, summed over the slots, before drafts are judged.
 _PACKED_TOGETHER = 64  # Prompts, at least. Packing many at once fills rows better, and takes quadratic time.
 _MOST_READY = 2  # Microbatches whose keys are held for replicas that lag. The others then wait.
 
@@ -88,6 +88,9 @@ def sample(
         half = half if capacity > 2 * _MIN_CAPACITY and 2 < half < slots else 0
         while waiting or pool.slots.active.any():
             preemption.check()
+            is_tried = waiting and pool.passes >= _TRIAL
+            if is_tried and not batching.drafts_pay(pool.drawn / pool.passes, slots, width, mesh):
+                width = half_width = 1  # These replies copy too little.
             waiting -= pool.admit(coming)
             if not waiting and pool.slots.most_active(replicas) <= half // replicas:
                 slots, width, half = half, half_width, 0
@@ -127,9 +130,7 @@ def _prefill(
 ) -> Iterator[_Prefilled]:
     """Computes a microbatch of prompts only when a slot wants one of them. Each replica packs its own."""
     mesh, size = model.spec.mesh, max(_PACKED_TOGETHER, 2 * slots)
-    length = batching.length(mesh)
-    if not batching.row_length and len(prompts) == 1 and len(prompts[0]) <= _SHORT_ROW:
-        length = _SHORT_ROW * 2  # Half a row is the shortest.
+    length = batching.prompt_length(prompts, mesh)
 
     def microbatches(share: dict[int, list[int]]) -> Iterator[tuple[packing.Rows, list[_Job]]]:
         chosen = list(share)
@@ -187,6 +188,7 @@ class _Pool:
         self._ready: list[_Prefilled] = []
         self.refill = max(1, slots // self._replicas // _REFILL_SHARE)  # Of a replica's slots.
         self.slots = decoding.Slots.idle(slots, capacity, bool(banned))
+        self.drawn = self.passes = 0  # Tokens, and the steps that they took, summed over the slots.
 
     def admit(self, coming: Iterator[_Prefilled]) -> int:
         """Starts jobs in the free slots, and returns how many it started."""
@@ -259,11 +261,13 @@ class _Pool:
         self, key: jax.Array, busy: int, sampling: Sampling, stop_ids: Tokens, width: int
     ) -> Iterator[tuple[int, int, Sample]]:
         """Decodes until no replica has over `busy` active slots. Yields each ended sample, indices first."""
-        model, was_active = self._model, self.slots.active
+        model, before = self._model, self.slots
         slots = sharding.shard_batch(self.slots, model.spec.mesh)
         self._cache, slots = decoding.decode(model, self._cache, slots, key, busy, sampling, stop_ids, width)
         self.slots = slots = jax.tree.map(np.array, hosts.fetch(slots))
-        for slot in np.flatnonzero(was_active & ~slots.active):
+        self.drawn += int((slots.length - before.length).sum())
+        self.passes += int((slots.passes - before.passes).sum())
+        for slot in np.flatnonzero(before.active & ~slots.active):
             index, number = slots.stream[slot].tolist()
             reply = slice(len(self._prompts[index]), slots.length[slot])
             tokens, log_probs = tuple(slots.tokens[slot, reply].tolist()), slots.log_probs[slot, reply].copy()

@@ -53,6 +53,16 @@ def test_drafted_greedy_output_matches_transformers_in_fewer_passes(copier):
     assert sum(sample.passes for sample in drawn) < 0.6 * sum(len(sample.tokens) for sample in drawn)
 
 
+@pytest.mark.parametrize(("temperature", "last_width"), [(0.0, 3), (5.0, 1)])
+def test_drafting_stops_only_if_the_replies_do_not_copy(copier, monkeypatch, temperature, last_width):
+    model, decode, widths = support.load(copier).model, decoding.decode, []
+    plain = draw(model, Sampling(temperature), Batching(draft=0), samples=12)
+    monkeypatch.setattr(decoding, "decode", lambda *given: widths.append(given[-1]) or decode(*given))
+    drafted = draw(model, Sampling(temperature), Batching(), samples=12)
+    assert (widths[0], widths[-1]) == (3, last_width)
+    assert [sample.tokens for sample in drafted] == [sample.tokens for sample in plain]
+
+
 @pytest.mark.parametrize("sampling", [Sampling(1.5), Sampling(2.0, top_k=8, top_p=0.9)])
 def test_drafts_and_slots_leave_seeded_samples_as_they_are(copier, sampling):
     model = support.load(copier).model

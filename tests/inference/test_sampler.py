@@ -141,6 +141,16 @@ def test_one_long_prompt_does_not_enlarge_every_slot():
     ]
 
 
+@pytest.mark.parametrize(
+    ("shared", "count", "length"),
+    [(20, 64, 256), (100, 64, 512), (900, 64, 1024), (900, 4, 256), (900, 1, 256)],
+)
+def test_a_long_instruction_gets_longer_rows_if_the_prompts_fill_them(shared, count, length):
+    prompts = [(0,) * shared + (n,) * 40 for n in range(count)]
+    assert Batching().prompt_length(prompts, support.mesh()) == length
+    assert Batching(row_length=32).prompt_length(prompts, support.mesh()) == 32
+
+
 def test_non_finite_logits_are_an_error_and_not_a_finished_reply(model):
     with pytest.raises(UserError, match="non-finite logits"):
         draw(model.update({"norm.weight": model.weights["norm.weight"] * np.nan}))
