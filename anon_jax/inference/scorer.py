@@ -106,7 +106,8 @@ def score(model: Model, groups: Sequence[Sequence[packing.Example]], batching: B
     for start in range(0, len(groups), _PACKED_TOGETHER):
         given = groups[start : start + _PACKED_TOGETHER]
         merged = batching.merge(list(dict.fromkeys(map(tuple, given))), mesh)
-        examples, found = [example for group in merged for example in group], {}
+        examples = [example for group in merged for example in group]
+        found: dict[packing.Example, np.ndarray] = {}
         for packed in batching.pack(merged, mesh):
             values = hosts.fetch(log_probs(model, sharding.shard_batch(packed.rows, mesh)))
             preemption.check()

@@ -130,7 +130,8 @@ def by_prefix(groups: Sequence[Sequence[Example]], length: int) -> list[list[Exa
     merged = []
     while waiting:
         group, last, nodes, entries = waiting.popleft()
-        row, passed = list(group), []
+        row = list(group)
+        passed: list[tuple[Sequence[Example], Tokens, int, int]] = []
         while waiting and len(passed) < _LOOK_AHEAD:
             group, first, more_nodes, more_entries = candidate = waiting.popleft()
             more_nodes -= common_length(last, first)
