@@ -81,8 +81,6 @@ def mean_gradient(model: Trainable, terms: Sequence[LossTerm]) -> tuple[Weights,
         for microbatch in term.microbatches:
             microbatch = sharding.shard_batch(microbatch, model.spec.mesh)
             sums, means = accumulate(term.objective, model, microbatch, sums)
-            if sharding.on_cpu(model.spec.mesh):  # Its devices share threads, and a long queue can deadlock.
-                jax.block_until_ready(sums)
             parts.append(means)
         if parts:
             means = jax.tree.map(lambda *values: sum(values), *parts)
