@@ -84,6 +84,8 @@ def _product_backward(spec: str, dtype: str, saved: Any, gradient: jax.Array) ->
 def _product_of_columns(spec: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
     """XLA's fast CPU kernel sums only over its left operand's last axis. So the smaller one is transposed."""
     left, right, out = spec.replace("->", ",").split(",")
+    if jax.device_count() > 1:  # Several CPU devices can deadlock in their collectives.
+        return _product(spec, a, b, dtype)
     if len(left) < 2 or left[-2] != right[-2] or left[-2] in out:
         return _product(spec, a, b, dtype)
     if a.shape[-1] > b.shape[-1]:
@@ -146,6 +148,8 @@ class Embedding(nnx.Module):
         def look_up(table: Matrix, tokens: jax.Array) -> jax.Array:
             return quantization.to_float32(table[tokens])
 
+        if self.weight[...].dtype == jnp.float32:
+            return look_up(self.matrix, tokens)
         # In a decoding loop, XLA's CPU backend would widen the whole table. It keeps a call together.
         in_a_call = xla_metadata_call(look_up, inlineable="false")
         return jax.lax.platform_dependent(self.matrix, tokens, cpu=in_a_call, default=look_up)
