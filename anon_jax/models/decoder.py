@@ -155,7 +155,7 @@ class Decoder(nnx.Module):
             near = positions_BT[..., None] - key_positions < layer.window if layer.window else True
             return AttentionView(jnp.cos(angles), jnp.sin(angles), visible_BTS & near, offset_B)
 
-        x = self.embed_tokens(tokens_BT) * spec.arch.embedding_scale
+        x = self.embed_tokens(tokens_BT, spec.mesh.size) * spec.arch.embedding_scale
         updates = []
         run = _block_runner(spec.remat, cache is None and sharding.on_cpu(spec.mesh))
         for index, (block, layer) in enumerate(zip(self.layers, spec.arch.layers, strict=True)):

@@ -84,8 +84,6 @@ def _product_backward(spec: str, dtype: str, saved: Any, gradient: jax.Array) ->
 def _product_of_columns(spec: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
     """XLA's fast CPU kernel sums only over its left operand's last axis. So the smaller one is transposed."""
     left, right, out = spec.replace("->", ",").split(",")
-    if jax.device_count() > 1:  # Several CPU devices can deadlock in their collectives.
-        return _product(spec, a, b, dtype)
     if len(left) < 2 or left[-2] != right[-2] or left[-2] in out:
         return _product(spec, a, b, dtype)
     if a.shape[-1] > b.shape[-1]:
@@ -144,13 +142,14 @@ class Embedding(nnx.Module):
     def matrix(self) -> Matrix:
         return matrix(self.weight, self.weight_scale)
 
-    def __call__(self, tokens: jax.Array) -> jax.Array:
+    def __call__(self, tokens: jax.Array, mesh_size: int) -> jax.Array:
         def look_up(table: Matrix, tokens: jax.Array) -> jax.Array:
             return quantization.to_float32(table[tokens])
 
-        if self.weight[...].dtype == jnp.float32:
-            return look_up(self.matrix, tokens)
         # In a decoding loop, XLA's CPU backend would widen the whole table. It keeps a call together.
+        # But CPU devices may deadlock on a collective in a call that can run beside another.
+        if self.weight[...].dtype == jnp.float32 or mesh_size > 1:
+            return look_up(self.matrix, tokens)
         in_a_call = xla_metadata_call(look_up, inlineable="false")
         return jax.lax.platform_dependent(self.matrix, tokens, cpu=in_a_call, default=look_up)
 

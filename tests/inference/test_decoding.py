@@ -12,6 +12,7 @@ from anon_jax.inference import decoding, sampler
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.sampling import Sampling
 from anon_jax.models import families, tiny
+from anon_jax.models.architecture import Lora
 from anon_jax.models.spec import Spec
 from anon_jax.tokens.mixtures import Mixture
 from anon_jax.tokens.packing import Example
@@ -127,8 +128,20 @@ def test_the_draft_follows_the_place_being_copied(so_far, expected):
     assert decoding.draft(jnp.array([*known, 2, 2, 2]), len(known), 2).tolist() == expected
 
 
+def frozen_in_bfloat16(arch, mesh):
+    """With no adapter, every weight would be trained, and so held in float32."""
+    return Spec(arch, mesh, "bfloat16", lora=Lora(2, 4.0, ("q_proj",)))
+
+
 @pytest.mark.parametrize("slots", [1, 4])
 def test_decoding_in_bfloat16_holds_no_wide_copy_of_the_embeddings(slots):
     arch = families.architecture(tiny.CONFIG | {"vocab_size": 2**14, "hidden_size": 256})
-    step = lowering.decoding_loop(Spec(arch, support.mesh(), "bfloat16"), slots, 16, 2, Sampling())
+    step = lowering.decoding_loop(frozen_in_bfloat16(arch, support.mesh()), slots, 16, 2, Sampling())
     assert step.compile().memory_analysis().temp_size_in_bytes < 4 * arch.vocab * arch.width
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+def test_only_a_single_device_looks_up_embeddings_in_a_call(devices):
+    """On several, the call would hold a collective, on which CPU devices can deadlock."""
+    spec = frozen_in_bfloat16(families.architecture(tiny.CONFIG), support.mesh(data=devices))
+    assert ("inlineable" in lowering.decoding_loop(spec, 4, 16, 2, Sampling()).as_text()) == (devices == 1)
