@@ -97,7 +97,8 @@ class _Phase:
 
         def propose() -> str:
             if self.settings.proposals == "reflect":
-                return proposer.reflect(self.model, old, cases, seed)
+                texts = [text for t in done for text in (t.text, t.rewrite or "")]
+                return proposer.reflect(self.model, old, cases, seed, texts)
             is_leaky = (
                 sum(t.privacy - t.utility for t in done) < 0
                 if self.rich

@@ -53,6 +53,8 @@ class SynthPaiTask(Shipped):
             before, after = utility.words(record.text), utility.words(rewrite)
             lost, added = (len(set(a) - set(b)) for a, b in ((before, after), (after, before)))
             said = f"Of {len(set(before))} different words, {lost} were lost and {added} added."
+            if lost or added:
+                said += " Each such word lowers utility, even a synonym."
             results.append(Score(utility.rouge1(record.text, rewrite), said))
         return results
 
