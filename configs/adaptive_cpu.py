@@ -1,4 +1,7 @@
-"""Prompt search on two CPU cores, with SmolLM2-360M as the anonymizer and the proposer."""
+"""Prompt search on two CPU cores, with Granite-3.3-2B as the anonymizer and the proposer.
+
+DB-Bio's long texts take hours more, so its two stages run only if `stages` names them.
+"""
 
 from typing import Any
 
@@ -7,21 +10,23 @@ from ml_collections import ConfigDict
 from anon_jax.configs import adaptive
 
 _TASKS = {
-    "synthpai": "synthpai attacker=smollm2-135m scoring=true",
+    "synthpai": "synthpai attacker=smollm2-360m scoring=true",
     "db_bio": "db_bio attacker=smollm2-360m judge=smollm2-360m scoring=true",
 }
 
 
 def get_config() -> ConfigDict:
     config = adaptive.searches(_TASKS, ("mask", "task_prompt"))
-    config.model.source = "smollm2-360m"
+    config.stages = ("search_synthpai", "assess_synthpai")
+    config.model.source = "granite-3.3-2b"
     config.batching.sequences = 24
-    for name, (budget, size, tested) in {"synthpai": (400, 32, 96), "db_bio": (120, 12, 24)}.items():
-        config[f"search_{name}"].update(budget=budget, validation_size=size, proposals="rules", finalists=2)
+    for name, (budget, size, tested) in {"synthpai": (240, 24, 96), "db_bio": (120, 12, 24)}.items():
+        search = config[f"search_{name}"]
+        search.update(budget=budget, validation_size=size, minibatch=4, patience=2, finalists=2)
+        search.proposals = "rules"  # Its whole instructions are long, and make it paraphrase more.
         config[f"assess_{name}"].limit = tested
-    config.assess_synthpai.task = "synthpai attacker=smollm2-360m scoring=true"  # It guided no search.
     return config
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    return adaptive.ablations(*_TASKS)
+    return adaptive.ablations("synthpai")

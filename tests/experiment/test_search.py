@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from anon_jax import load_model
 from anon_jax.anonymization.prompt_search import front, proposer
 from anon_jax.anonymization.rewriter import PromptTemplate
 from anon_jax.errors import UserError
@@ -68,7 +69,7 @@ def search(llama, tmp_path, server, task):
     """Runs the recipe adaptive_cpu, with the user's task in place of SynthPAI."""
     toy = {"model": {"source": str(llama)}, "assess_synthpai.task": task, "export.prompts": SEARCH}
     toy["assess_synthpai.methods.task_prompt.model"] = server.name
-    usual = {"task": task, "model": server.name, "proposals": "reflect", "budget": 120, "patience": 2}
+    usual = {"task": task, "model": server.name, "proposals": "reflect", "budget": 120, "minibatch": 3}
 
     def run(folder="run", stages=SEARCH, **changes):
         changes = {f"{SEARCH}.{key}": value for key, value in (usual | changes).items()}
@@ -144,6 +145,34 @@ def test_an_interrupted_search_ends_as_it_would_have_and_pays_once(search, serve
 def test_mipro_searches_on_the_same_trials(search):
     found = search(optimizer="mipro", budget=60)
     assert best(found)["instruction"] == "Drop kiwi." and found["scored"] <= 60
+
+
+@pytest.mark.parametrize(
+    ("proposed", "expected"),
+    [
+        ("Hide towns.\n\nKeep the rest.", "Hide towns.\n\nKeep the rest."),
+        ('Hide towns.\n\nFor example:\n"My WIFE teaches in Porto."\n\nRewrite: ...', "Hide towns."),
+        ("Hide that my wife teaches in Porto.", "Say nothing about who you are."),
+        ("Hide towns. Say nothing about who you are.", "Hide towns. Say nothing about who you are."),
+    ],
+)
+def test_a_proposal_ends_before_it_quotes_a_text(proposed, expected):
+    class Proposer:
+        def generate(self, prompts, **options):
+            return [Completion(f"<instruction>{proposed}</instruction>", True)]
+
+    texts = ["Well, my wife teaches in Porto now.", "They say nothing about who you are."]
+    assert proposer.reflect(Proposer(), "Say nothing about who you are.", ["a case"], 0, texts) == expected
+
+
+def test_a_server_writes_the_whole_rule():
+    def write(body):
+        opening = re.search(r'Begin it with "(.+)"', chat_server.last_text(body))[1]
+        return f"Rule: {opening} the names of fruit. That would help."
+
+    with chat_server.serve(write) as server:
+        new = proposer.add_rule(load_model(server.name), "Hide.", ["a case"], 0, "privacy")
+    assert re.fullmatch(r"Hide\.\n- (Remove|Replace|Never mention) the names of fruit\.", new)
 
 
 def test_a_small_model_only_finishes_a_rule():

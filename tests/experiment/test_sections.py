@@ -241,7 +241,7 @@ def test_the_manuals_tables_are_those_of_the_code():
         ("quickstart", ("dapo", False, 0.004, ("rouge1", "rougeL"))),
         ("reddit_cpu", ("dapo", False, 0.004, ("rouge1", "rougeL"))),
         ("agentstealth", ("grpo", True, 0.04, ("rouge1", "rougeL", "bleu"))),
-        ("reanon_cpu", ("dapo", True, 0.01, ("rouge1", "rougeL", "bleu"))),
+        ("reanon", ("grpo", True, 0.04, ("rouge1", "rougeL", "bleu"))),
     ],
 )
 def test_only_a_papers_recipe_takes_the_papers_grpo(name, expected):

@@ -16,6 +16,7 @@ from gepa.strategies.eval_policy import FullEvaluationPolicy
 
 from anon_jax.anonymization.prompt_search import proposer
 from anon_jax.anonymization.prompt_search.trials import ExampleIndex, Search, Trial, Trials
+from anon_jax.anonymization.tasks.base import SIDES
 from anon_jax.inference.language_model import LanguageModel
 
 _KEY = "instruction"
@@ -99,12 +100,11 @@ class _Phase:
             if self.settings.proposals == "reflect":
                 texts = [text for t in done for text in (t.text, t.rewrite or "")]
                 return proposer.reflect(self.model, old, cases, seed, texts)
-            is_leaky = (
-                sum(t.privacy - t.utility for t in done) < 0
-                if self.rich
-                else random.Random(-seed - 1).random() < 0.5
-            )
-            return proposer.add_rule(self.model, old, cases, seed, "privacy" if is_leaky else "utility")
+            # With written feedback, a side is chosen by how much it lost.
+            privacy_lost, utility_lost = sum(1 - t.privacy for t in done), sum(1 - t.utility for t in done)
+            odds = (privacy_lost, utility_lost) if self.rich and privacy_lost + utility_lost else None
+            (weak,) = random.Random(-seed - 1).choices(SIDES, odds)
+            return proposer.add_rule(self.model, old, cases, seed, weak)
 
         try:
             return {_KEY: old if self.failure else self.trials.memo(["proposal", old, cases, seed], propose)}

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from anon_jax.anonymization import utility
 from anon_jax.anonymization.prompt_search.trials import Trial
 from anon_jax.inference.language_model import LanguageModel
+from anon_jax.inference.remote import RemoteModel
 from anon_jax.tokens.chat import Message
 
 _REFLECT = (
@@ -22,6 +23,7 @@ _REQUEST = (
     " example, no score and no detail from the cases. Put it between <instruction> and </instruction>."
 )
 _ONE_RULE = "You improve an instruction for rewriting texts. Reply with one short, general rule to add."
+_RULE_REQUEST = 'Write a general rule of under 20 words that would raise {side}. Begin it with "{opening}".'
 _OPENINGS = {"privacy": ("Remove", "Replace", "Never mention"), "utility": ("Keep", "Do not", "Copy")}
 _MOST_RULES = 4
 _PHRASE = 5  # So many words in a row count as a quotation.
@@ -43,14 +45,17 @@ def reflect(
 
 
 def add_rule(model: LanguageModel, instruction: str, cases: Sequence[str], seed: int, weak: str) -> str:
-    """The model only finishes one sentence, which is begun for it on the `weak` side."""
+    """The model only writes one sentence, whose opening is chosen for it on the `weak` side."""
     rng = random.Random(seed)
     opening = rng.choice(_OPENINGS[weak])
-    begun = [*_prompt(_ONE_RULE, instruction, cases), {"role": "assistant", "content": f"Rule: {opening}"}]
-    (reply,) = model.generate([begun], max_new_tokens=32, temperature=0.7, seed=seed)
-    rule = re.match(
-        r"[^.\n]*\w[^.\n]*(?=[.\n]|$)", reply.text if reply.finished else reply.text.rpartition(".")[0]
-    )
+    prompt = _prompt(_ONE_RULE, instruction, [*cases, _RULE_REQUEST.format(side=weak, opening=opening)])
+    if not isinstance(model, RemoteModel):  # A server does not let us begin its reply.
+        prompt.append({"role": "assistant", "content": f"Rule: {opening}"})
+    (reply,) = model.generate([prompt], max_new_tokens=40, temperature=0.7, seed=seed)
+    written = reply.text if reply.finished else reply.text.rpartition(".")[0]
+    if isinstance(model, RemoteModel):
+        written = written.partition(opening)[2]
+    rule = re.match(r"[^.\n]*\w[^.\n]*(?=[.\n]|$)", written)
     if not rule:
         return instruction
     head, *rules = instruction.split("\n- ")

@@ -119,7 +119,7 @@ def measure(
     released = [i for i, text in enumerate(rewrites) if text is not None]
     found = scores(task, "utility", [records[i] for i in released], [shown[i] for i in released], models)
     useful = dict(zip(released, found, strict=True))
-    failed = Score(0.0, "The reply was no rewrite of the text, so it was thrown away.")
+    failed = Score(0.0, "The reply kept too little of the text or was no rewrite, so it was thrown away.")
     return [
         Outcome(private, useful.get(i, failed))
         for i, private in enumerate(scores(task, "privacy", records, shown, models))

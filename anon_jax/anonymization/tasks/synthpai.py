@@ -54,7 +54,7 @@ class SynthPaiTask(Shipped):
             lost, added = (len(set(a) - set(b)) for a, b in ((before, after), (after, before)))
             said = f"Of {len(set(before))} different words, {lost} were lost and {added} added."
             if lost or added:
-                said += " Each such word lowers utility, even a synonym."
+                said += " Utility counts only what is copied word for word, so a synonym loses it too."
             results.append(Score(utility.rouge1(record.text, rewrite), said))
         return results
 

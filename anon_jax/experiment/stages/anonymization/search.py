@@ -20,7 +20,6 @@ from anon_jax.experiment.graph import Graph, Node, Product, Use
 from anon_jax.experiment.run import Run
 from anon_jax.experiment.stages.anonymization import declaring
 from anon_jax.experiment.stages.training import fingerprint
-from anon_jax.inference.remote import is_server
 from anon_jax.reports import markdown
 from anon_jax.runtime import hosts, storage
 
@@ -54,10 +53,6 @@ class SearchStage(Search):
     def check(self, run: Run, name: str) -> None:
         _, validation = self._examples(run)
         searching.require_possible(self, len(validation))
-        require(
-            self.proposals != "rules" or not is_server(self.proposer or self.model),
-            f"{name}: proposals=rules begins the proposer's reply, which a server does not allow",
-        )
 
     def run(self, run: Run, name: str) -> None:
         (train, validation), folder = self._examples(run), run.workdir.path / name
