@@ -173,7 +173,7 @@ def test_grpo_raises_the_reward_and_resumes_exactly(llama, tmp_path):
     settings = grpo.Grpo(
         standardize=True,
         steps=20,
-        batch_size=2,
+        batch_size=4,
         learning_rate=1e-2,
         beta=0.01,
         updates_per_step=2,
