@@ -165,23 +165,56 @@ def test_a_proposal_ends_before_it_quotes_a_text(proposed, expected):
     assert proposer.reflect(Proposer(), "Say nothing about who you are.", ["a case"], 0, texts) == expected
 
 
-def test_a_server_writes_the_whole_rule():
-    def write(body):
-        opening = re.search(r'Begin it with "(.+)"', chat_server.last_text(body))[1]
-        return f"Rule: {opening} the names of fruit. That would help."
-
-    with chat_server.serve(write) as server:
-        new = proposer.add_rule(load_model(server.name), "Hide.", ["a case"], 0, "privacy")
-    assert re.fullmatch(r"Hide\.\n- (Remove|Replace|Never mention) the names of fruit\.", new)
+def opening_of(body):
+    return re.search(r'Begin it with "(.+)"', chat_server.last_text(body))[1]
 
 
-def test_a_small_model_only_finishes_a_rule():
+@pytest.mark.parametrize(
+    ("written", "rule"),
+    [
+        ("Rule: {0} the names of fruit. That would help.", "the names of fruit."),
+        ("**{0}** the names of fruit", "the names of fruit."),
+        ('A rule beginning with "{0}": {0} the names of fruit.', "the names of fruit."),
+        ('Here it is:\n1. "{1} the names of fruit."', "the names of fruit."),
+        ("{0} fruit (e.g., figs) of all kinds.", "fruit (e.g., figs) of all kinds."),
+        ('{0} words such as "fig."', 'words such as "fig."'),
+        ("{0} that my wife teaches in Porto.", None),
+        ("{0}.", None),
+        ("I have no rule.", None),
+    ],
+)
+def test_a_server_writes_the_whole_rule(written, rule):
+    with chat_server.serve(lambda body: written.format(opening_of(body), opening_of(body).lower())) as server:
+        texts = ["Well, my wife teaches in Porto now."]
+        new = proposer.add_rule(load_model(server.name), "Hide.", ["a case"], 0, texts, "privacy")
+    assert new == (f"Hide.\n- {opening_of(server.requests[0].body)} {rule}" if rule else "Hide.")
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (" the names of fruit. And also", r"Hide\.\n- (Remove|Replace|Never mention) the names of fruit\."),
+        (" the names of fruit and also", r"Hide\."),
+    ],
+)
+def test_a_small_model_only_finishes_a_rule(written, expected):
     class Small:
         def generate(self, prompts, **options):
-            return [Completion(" the names of fruit. And also", False)]
+            return [Completion(written, False)]
 
-    new = proposer.add_rule(Small(), "Hide.", ["a case"], 0, "privacy")
-    assert re.fullmatch(r"Hide\.\n- (Remove|Replace|Never mention) the names of fruit\.", new)
+    assert re.fullmatch(expected, proposer.add_rule(Small(), "Hide.", ["a case"], 0, [], "privacy"))
+
+
+def test_rules_are_asked_for_on_the_side_that_lost(search):
+    """The seed keeps every word, so only privacy can gain."""
+
+    def write(body):
+        return f"{opening_of(body)} nothing."
+
+    with chat_server.serve(write) as own:
+        search(proposals="rules", phases="rich", proposer=own.name)
+    assert len(own.requests) > 5
+    assert all("would raise privacy" in chat_server.last_text(request.body) for request in own.requests)
 
 
 @pytest.mark.parametrize(

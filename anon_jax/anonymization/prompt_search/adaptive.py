@@ -95,16 +95,16 @@ class _Phase:
         done, old = [Trial(**row) for row in dataset[_KEY]], candidate[_KEY]
         cases = [proposer.case(t, self.settings.score(t.privacy, t.utility), self.rich) for t in done]
         seed = (self.trials.context.seed + self.trials.spent) % 2**32
+        texts = [text for t in done for text in (t.text, t.rewrite or "")]
 
         def propose() -> str:
             if self.settings.proposals == "reflect":
-                texts = [text for t in done for text in (t.text, t.rewrite or "")]
                 return proposer.reflect(self.model, old, cases, seed, texts)
             # With written feedback, a side is chosen by how much it lost.
             privacy_lost, utility_lost = sum(1 - t.privacy for t in done), sum(1 - t.utility for t in done)
             odds = (privacy_lost, utility_lost) if self.rich and privacy_lost + utility_lost else None
             (weak,) = random.Random(-seed - 1).choices(SIDES, odds)
-            return proposer.add_rule(self.model, old, cases, seed, weak)
+            return proposer.add_rule(self.model, old, cases, seed, texts, weak)
 
         try:
             return {_KEY: old if self.failure else self.trials.memo(["proposal", old, cases, seed], propose)}

@@ -5,7 +5,7 @@ import random
 import re
 from collections.abc import Sequence
 
-from anon_jax.anonymization import utility
+from anon_jax.anonymization import pieces, utility
 from anon_jax.anonymization.prompt_search.trials import Trial
 from anon_jax.inference.language_model import LanguageModel
 from anon_jax.inference.remote import RemoteModel
@@ -38,30 +38,33 @@ def reflect(
         [_prompt(_REFLECT, instruction, [*cases, _REQUEST])], max_new_tokens=1024, temperature=0.7, seed=seed
     )
     found = re.findall(r"<instruction>((?:(?!<instruction>).)*?)</instruction>", reply.text, re.DOTALL)
-    private = {phrase for text in texts for phrase in _phrases(text)} - _phrases(instruction)
+    private = _private(texts, instruction)
     paragraphs = found[-1].split("\n\n") if found else []
     kept = itertools.takewhile(lambda paragraph: private.isdisjoint(_phrases(paragraph)), paragraphs)
     return "\n\n".join(kept).strip() or instruction
 
 
-def add_rule(model: LanguageModel, instruction: str, cases: Sequence[str], seed: int, weak: str) -> str:
-    """The model only writes one sentence, whose opening is chosen for it on the `weak` side."""
+def add_rule(
+    model: LanguageModel, instruction: str, cases: Sequence[str], seed: int, texts: Sequence[str], weak: str
+) -> str:
+    """The model only writes one sentence, whose opening is chosen for it on the `weak` side.
+
+    A rule that is cut off, or that quotes `texts`, leaves the instruction as it was.
+    """
     rng = random.Random(seed)
     opening = rng.choice(_OPENINGS[weak])
     prompt = _prompt(_ONE_RULE, instruction, [*cases, _RULE_REQUEST.format(side=weak, opening=opening)])
-    if not isinstance(model, RemoteModel):  # A server does not let us begin its reply.
-        prompt.append({"role": "assistant", "content": f"Rule: {opening}"})
+    begun = "" if isinstance(model, RemoteModel) else f"Rule: {opening}"  # A server's reply cannot be begun.
+    if begun:
+        prompt.append({"role": "assistant", "content": begun})
     (reply,) = model.generate([prompt], max_new_tokens=40, temperature=0.7, seed=seed)
-    written = reply.text if reply.finished else reply.text.rpartition(".")[0]
-    if isinstance(model, RemoteModel):
-        written = written.partition(opening)[2]
-    rule = re.match(r"[^.\n]*\w[^.\n]*(?=[.\n]|$)", written)
-    if not rule:
+    rule = _rule(begun + reply.text, opening, reply.finished)
+    if not rule or not _private(texts, instruction).isdisjoint(_phrases(rule)):
         return instruction
     head, *rules = instruction.split("\n- ")
     if len(rules) >= _MOST_RULES:
         del rules[rng.randrange(len(rules))]
-    return "\n- ".join([head, *dict.fromkeys([*rules, f"{opening}{rule[0].rstrip()}."])])
+    return "\n- ".join([head, *dict.fromkeys([*rules, rule])])
 
 
 def case(trial: Trial, score: float, rich: bool) -> str:
@@ -77,6 +80,25 @@ def case(trial: Trial, score: float, rich: bool) -> str:
 def _prompt(system: str, instruction: str, cases: Sequence[str]) -> list[Message]:
     content = "\n\n".join([f"The instruction:\n{instruction}", *cases])
     return [{"role": "system", "content": system}, {"role": "user", "content": content}]
+
+
+def _rule(reply: str, opening: str, is_finished: bool) -> str:
+    """The first sentence that has `opening` at the start of a line or after a colon. Empty if none has."""
+    found = re.search(rf"(?:^|:)[\W\d]*{opening}\b(.*\w.*)", reply.replace("*", ""), re.I | re.M)
+    if not found:
+        return ""
+    rest = opening + found.string[found.start(1) :]
+    start, end = pieces.sentences(rest)[0]
+    if end == len(rest) and not is_finished:
+        return ""
+    rule = rest[start:end]
+    if rule.count('"') % 2:  # The whole rule was in quotation marks.
+        rule = rule.removesuffix('"')
+    return rule if rule.endswith((".", '."')) else f"{rule}."
+
+
+def _private(texts: Sequence[str], instruction: str) -> set[tuple[str, ...]]:
+    return {phrase for text in texts for phrase in _phrases(text)} - _phrases(instruction)
 
 
 def _line(text: str) -> str:
