@@ -9,6 +9,13 @@ from ml_collections import ConfigDict
 
 from anon_jax.configs import base, seal
 
+NO_GUARDS = {
+    "grpo.reward.length_band": (0.0, 100.0),
+    "grpo.reward.utility_floor": 0.0,
+    "grpo.reward.judge_floor": 0.0,
+    "grpo.reward.forbid_invention": False,
+}
+
 
 def get_config() -> ConfigDict:
     config = seal.three_roles("teach", "sft", "grpo", "evaluate", "export")
@@ -19,17 +26,11 @@ def get_config() -> ConfigDict:
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    no_guards = {
-        "length_band": (0.0, 100.0),
-        "utility_floor": 0.0,
-        "judge_floor": 0.0,
-        "forbid_invention": False,
-    }
     return [
         {"grpo.reward.weights": (0.5, 0.5)},
         {"grpo.reward.weights": (0.8, 0.2)},
         {"grpo.reward.weights": (1.0, 0.0)},
-        {f"grpo.reward.{key}": value for key, value in no_guards.items()},
+        NO_GUARDS,
         {"evaluate.methods": ("sft",)},
         {"evaluate.methods": ("rewrite model=grpo",)},
     ]

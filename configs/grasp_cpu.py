@@ -17,6 +17,12 @@ def get_config() -> ConfigDict:
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    trained = [point for point in grasp.get_sweep() if "evaluate.methods" not in point]
-    rows = ("sft_judge", "grpo", "feedback model=grpo rounds=1")
-    return [*trained, *({"evaluate.methods": (row,)} for row in rows)]
+    """The recipe, and then without self-refinement, GRPO, the judge's term and the guards in turn."""
+    trained = {"evaluate.methods": ("grpo",)}
+    return [
+        trained,
+        {"evaluate.methods": ("feedback model=grpo rounds=1",)},
+        {"stages": ("sft", "sft_judge", "evaluate"), "evaluate.methods": ("sft_judge",)},
+        trained | {"grpo.reward.weights": (1.0, 0.0)},
+        trained | grasp.NO_GUARDS,
+    ]
