@@ -26,4 +26,5 @@ def get_config() -> ConfigDict:
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    return reanon.get_sweep()
+    weights = [{"grpo.reward.weights": pair} for pair in ((0.7, 0.3), (1.0, 0.0), (0.0, 1.0))]
+    return [*weights, *({"grpo.standardize": True, "grpo.combine": way} for way in ("each", "sum"))]

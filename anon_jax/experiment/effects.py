@@ -87,6 +87,8 @@ def _in_stage(stage: Any, settings: Settings) -> Unused:
         yield ["ppo"], "the algorithm is grpo"
         if stage.variant == "dr_grpo":
             yield ["standardize"], "dr_grpo never standardizes"
+        if stage.variant == "dr_grpo" or not stage.standardize:
+            yield ["combine"], "nothing is standardized"
     if isinstance(stage, GrpoStage):
         yield from _in_reward(stage, settings)
     if isinstance(stage, TeachStage) and not _takes_default_model(stage.method):

@@ -133,6 +133,7 @@ def test_a_list_keeps_quoted_commas(text, items):
         ("seal", "evaluate.methods", "rewrite instruction='a", "not closed"),
         ("grasp", "grpo.reward.attacker", "m", "no term of the reward takes it"),
         ("grasp", "grpo.ppo.gamma", "0.9", "the algorithm is grpo"),
+        ("reanon_cpu", "grpo.combine", "sum", "nothing is standardized"),
         ("grasp", "corpus.data", "a.csv", "no stage is for synthetic text"),
         ("actg", "evolve.rounds", "2", "evolve is not in stages"),
         ("actg", "features.steps", "2", "aim trains no model"),
