@@ -17,12 +17,14 @@ def get_config() -> ConfigDict:
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    """The recipe, and then without self-refinement, GRPO, the judge's term and the guards in turn."""
+    """The recipe, and then without self-refinement, GRPO, the judge's term, the guards, and those two."""
     trained = {"evaluate.methods": ("grpo",)}
+    no_judge = trained | {"grpo.reward.weights": (1.0, 0.0)}
     return [
         trained,
         {"evaluate.methods": ("feedback model=grpo rounds=1",)},
         {"stages": ("sft", "sft_judge", "evaluate"), "evaluate.methods": ("sft_judge",)},
-        trained | {"grpo.reward.weights": (1.0, 0.0)},
+        no_judge,
         trained | grasp.NO_GUARDS,
+        no_judge | grasp.NO_GUARDS,
     ]
