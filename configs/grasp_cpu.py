@@ -17,9 +17,16 @@ def get_config() -> ConfigDict:
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    """The recipe, and then without self-refinement, GRPO, the judge's term, the guards, and those two."""
+    """The recipe, and then without self-refinement, GRPO, the judge's term, the guards and the anchor."""
     trained = {"evaluate.methods": ("grpo",)}
     no_judge = trained | {"grpo.reward.weights": (1.0, 0.0)}
+    no_anchor = {
+        "grpo.anchor_start": 0.0,
+        "grpo.anchor_end": 0.0,
+        "grpo.anchor_data": (),
+        "grpo.anchor_roles": (),
+    }
+    no_anchor["evaluate.methods"] = ("refine model=grpo judge=sft_judge",)  # Its own judge is ruined.
     return [
         trained,
         {"evaluate.methods": ("feedback model=grpo rounds=1",)},
@@ -27,4 +34,5 @@ def get_sweep() -> list[dict[str, Any]]:
         no_judge,
         trained | grasp.NO_GUARDS,
         no_judge | grasp.NO_GUARDS,
+        no_judge | grasp.NO_GUARDS | no_anchor,
     ]
