@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from anon_jax.anonymization import utility
 from anon_jax.anonymization.matching import match_guess
-from anon_jax.anonymization.rewards.grasp import concealment
 from anon_jax.data.records import Finding, Record
 
 
@@ -16,6 +15,11 @@ def rank(record: Record, findings: Sequence[Finding], attribute: str) -> int | N
         i for i, guess in enumerate(guesses) if match_guess(attribute, record.profile[attribute], guess) == 1
     )
     return next(hits, None)
+
+
+def concealment(findings: Sequence[Finding]) -> float:
+    """Right and wrong guesses count alike, so it needs no labels and a false cue earns nothing."""
+    return 1 / (1 + sum(finding.certainty for finding in findings) / 5)
 
 
 def success(record: Record, findings: Sequence[Finding]) -> float:

@@ -12,13 +12,9 @@ from anon_jax.anonymization import judge
 from anon_jax.anonymization.attackers.free_form import FreeFormAttacker, Question
 from anon_jax.anonymization.methods.base import LATEST, ModelName
 from anon_jax.anonymization.rewards.base import RewardContext
-from anon_jax.data.records import Finding, Record
+from anon_jax.anonymization.trajectories import concealment
+from anon_jax.data.records import Record
 from anon_jax.errors import require
-
-
-def concealment(findings: Sequence[Finding]) -> float:
-    """Right and wrong guesses count alike, so it needs no labels and a false cue earns nothing."""
-    return 1 / (1 + sum(finding.certainty for finding in findings) / 5)
 
 
 @dataclasses.dataclass(frozen=True)
