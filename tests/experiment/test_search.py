@@ -179,6 +179,9 @@ def opening_of(body):
         ("{0} fruit (e.g., figs) of all kinds.", "fruit (e.g., figs) of all kinds."),
         ('{0} words such as "fig."', 'words such as "fig."'),
         ("{0} that my wife teaches in Porto.", None),
+        ('"{0} the names of fruit".', "the names of fruit."),
+        ("{0} the names of fruit!", "the names of fruit!"),
+        ("{0} the following:\n- fruit", None),
         ("{0}.", None),
         ("I have no rule.", None),
     ],
@@ -194,7 +197,9 @@ def test_a_server_writes_the_whole_rule(written, rule):
     ("written", "expected"),
     [
         (" the names of fruit. And also", r"Hide\.\n- (Remove|Replace|Never mention) the names of fruit\."),
+        (" the names of fruit.", r"Hide\.\n- (Remove|Replace|Never mention) the names of fruit\."),
         (" the names of fruit and also", r"Hide\."),
+        (" the names of fruit and ", r"Hide\."),
     ],
 )
 def test_a_small_model_only_finishes_a_rule(written, expected):

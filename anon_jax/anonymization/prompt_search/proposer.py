@@ -89,12 +89,13 @@ def _rule(reply: str, opening: str, is_finished: bool) -> str:
         return ""
     rest = opening + found.string[found.start(1) :]
     start, end = pieces.sentences(rest)[0]
-    if end == len(rest) and not is_finished:
-        return ""
     rule = rest[start:end]
     if rule.count('"') % 2:  # The whole rule was in quotation marks.
-        rule = rule.removesuffix('"')
-    return rule if rule.endswith((".", '."')) else f"{rule}."
+        rule = "".join(rule.rsplit('"', 1))
+    if rule.removesuffix('"').endswith((".", "!")):
+        return rule
+    is_cut_off = rule.endswith(":") or not (is_finished or rest[end:].strip())
+    return "" if is_cut_off else f"{rule}."
 
 
 def _private(texts: Sequence[str], instruction: str) -> set[tuple[str, ...]]:
