@@ -1,6 +1,7 @@
 """Every fidelity metric for several sets of text, each with its floor."""
 
 import collections
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,8 @@ from anon_jax.synthesis.extractors import Reader
 from anon_jax.synthesis.schema import Features, Schema
 
 REAL = "other real text"
-MAIN, LABELLED = "Against real text", "As the labeller reads them"  # Groups of the report.
+# Groups of the report.
+MAIN, LABELLED, DIFFERENCES = "Against real text", "As the labeller reads them", "Paired differences"
 _RESAMPLES, _CLUSTERINGS = 20, 5
 
 
@@ -26,6 +28,22 @@ class Tools(NamedTuple):
     judge: Reader  # It gave no label and no reward.
     label: Callable[[Sequence[str], Schema], list[Features]]  # The public extractor, which gave both.
     learned: Callable[[Sequence[str]], float] | None  # Next-token accuracy after training on some texts.
+
+
+class _Resampled(NamedTuple):
+    """A statistic, and its value in each bootstrap draw. Every set meets the same draws of the real texts."""
+
+    value: float
+    draws: np.ndarray
+
+    def interval(self, lowest: float = 0.0) -> dict[str, float]:
+        """Two deviations either side. Repeated texts bias these statistics, so not the draws' percentiles."""
+        spread = 2 * float(np.std(self.draws, ddof=1))
+        low, high = max(lowest, self.value - spread), min(1.0, self.value + spread)
+        return {"value": self.value, "low": low, "high": high}
+
+    def minus(self, other: "_Resampled") -> dict[str, float]:
+        return _Resampled(self.value - other.value, self.draws - other.draws).interval(lowest=-1.0)
 
 
 def measure(real: TextSet, sets: Mapping[str, TextSet], fields: Schema, target: str, tools: Tools) -> Report:
@@ -50,10 +68,13 @@ def measure(real: TextSet, sets: Mapping[str, TextSet], fields: Schema, target: 
         )
         report.add(LABELLED, {}, ["That is the rules or model that label text and give rewards."])
         _add_shares(report, "real text", seen, fields)
+    compared = {}
     for name, (texts, requested) in zip(sets, cut, strict=True):
-        row: dict[str, Any] = {"mauve": _mauve(vectors, tools.embed(texts))}
+        compared[name] = {"mauve": _mauve(vectors, tools.embed(texts))}
+        row: dict[str, Any] = {"mauve": compared[name]["mauve"].interval()}
         if fields:
             found, own = tools.judge(texts, fields), tools.label(texts, fields)
+            compared[name]["d_js"] = _distance(seen, found, names)
             row |= _by_field(truth, seen, requested, found, names)
             report.add(LABELLED, {name: _by_field(truth, labelled, requested, own, names)})
             _add_shares(report, name, found, fields)
@@ -63,12 +84,23 @@ def measure(real: TextSet, sets: Mapping[str, TextSet], fields: Schema, target: 
             row["next_token"] = tools.learned(texts)
         report.add(MAIN, {name: row | {"words": float(np.mean([len(text.split()) for text in texts]))}})
     report.add(MAIN, {"no training text": floors})
+    for first, second in itertools.combinations([name for name in sets if name != REAL], 2):
+        differences = {key: figure.minus(compared[first][key]) for key, figure in compared[second].items()}
+        report.add(DIFFERENCES, {f"{second} minus {first}": differences})
     return report
 
 
-def _mauve(real: np.ndarray, synthetic: np.ndarray) -> dict[str, float]:
-    value = np.mean([metrics.mauve(real, synthetic, seed) for seed in range(_CLUSTERINGS)])
-    return _interval(value, len(real), lambda a, b: metrics.mauve(real[a], synthetic[b], int(a[0])))
+def _mauve(real: np.ndarray, synthetic: np.ndarray) -> _Resampled:
+    def mean(a: np.ndarray, b: np.ndarray) -> float:
+        return float(np.mean([metrics.mauve(real[a], synthetic[b], seed) for seed in range(_CLUSTERINGS)]))
+
+    return _resample(len(real), mean)
+
+
+def _distance(seen: list[Features], found: list[Features], names: list[str]) -> _Resampled:
+    return _resample(
+        len(found), lambda a, b: metrics.js_distance([seen[i] for i in a], [found[i] for i in b], names)
+    )
 
 
 def _by_field(
@@ -78,30 +110,23 @@ def _by_field(
     found: list[Features],
     names: list[str],
 ) -> dict[str, Any]:
-    size = len(found)
-
-    def distance(a: Any, b: Any) -> float:
-        return metrics.js_distance([seen[i] for i in a], [found[i] for i in b], names)
-
-    row = {"d_js": _interval(distance(range(size), range(size)), size, distance)}
+    row = {"d_js": _distance(seen, found, names).interval()}
     if not requested:
         return row
     hits = metrics.followed(requested, found, names)
     return row | {
-        "ifacc": _interval(hits.mean(), size, lambda a, _: hits[a].mean()),
+        "ifacc": _resample(len(hits), lambda a, _: hits[a].mean()).interval(),
         "ifacc_floor": metrics.followed_by_chance(requested, found, names),
         "feature_error": metrics.js_distance(truth, requested, names),
         "generation_error": metrics.js_distance(requested, found, names),
     }
 
 
-def _interval(
-    value: Any, size: int, statistic: Callable[[np.ndarray, np.ndarray], float]
-) -> dict[str, float]:
-    """Two bootstrap deviations either side. Repeated texts bias these statistics, so not its percentiles."""
+def _resample(size: int, statistic: Callable[[np.ndarray, np.ndarray], float]) -> _Resampled:
+    """`statistic` takes the indices of the real texts, and those of the other set's."""
     draws = np.random.default_rng(0).integers(size, size=(_RESAMPLES, 2, size))
-    spread = 2 * float(np.std([statistic(*draw) for draw in draws], ddof=1))
-    return {"value": float(value), "low": max(0.0, value - spread), "high": min(1.0, value + spread)}
+    value = statistic(np.arange(size), np.arange(size))
+    return _Resampled(float(value), np.array([statistic(*draw) for draw in draws]))
 
 
 def _add_shares(report: Report, name: str, rows: Sequence[Features], fields: Schema) -> None:

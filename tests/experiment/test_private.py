@@ -18,7 +18,7 @@ from anon_jax.experiment.workdir import Workdir
 from anon_jax.inference.batching import Batching
 from anon_jax.inference.language_model import Completion
 from anon_jax.privacy import accounting, ledger, randomness
-from anon_jax.synthesis import aim, evolution
+from anon_jax.synthesis import aim, evolution, extractors, metrics
 from anon_jax.tokens.packing import Example
 from anon_jax.training import dpsgd
 from tests import processes, support
@@ -137,6 +137,32 @@ def test_no_text_category_fingerprint_or_key_lies_outside_private(actg):
     assert len(words) > 9 and not [path for path in files if any(key in path.read_bytes() for key in keys)]
     report = json.loads((folder / "run/private/fidelity/report.json").read_text())
     assert report["about"]["is_private"] is False and (folder / "run/private").stat().st_mode & 0o077 == 0
+
+
+def test_an_interrupted_fidelity_stage_reads_no_text_twice(actg, llama, encoder, tmp_path, monkeypatch):
+    asked = []
+
+    def read(texts, fields):
+        asked.append(texts)
+        return [{field.name: field.values[len(text) % 2] for field in fields} for text in texts]
+
+    monkeypatch.setattr(extractors, "by_options", lambda model, apart: read)
+    monkeypatch.setattr("anon_jax.experiment.stages.synthesis.fidelity.CHUNK", 8)
+    write_corpus(tmp_path)
+    changes = {"stages": ["fidelity"], "corpus.hold_out": 0.6, "fidelity.extractor": str(llama)}
+    changes |= {"fidelity.synthetic": [str(actg[0] / "run/synthesize/synthetic.jsonl")]}
+    recipe = synthesis(llama, tmp_path, encoder, privacy={}, **changes)
+    whole = run(recipe, tmp_path / "whole")
+    once, asked[:] = list(asked), []
+
+    stopping = mock.patch.object(metrics, "macro_f1", side_effect=[0.0, UserError("stopped")])
+    with stopping, pytest.raises(UserError, match="stopped"):
+        run(recipe, tmp_path / "run")
+    assert 0 < len(asked) < len(once)
+    resumed = run(recipe, tmp_path / "run")
+    saved = [[texts for texts in calls if len(texts) <= 8] for calls in (asked, once)]  # Not the real labels.
+    assert saved[0] == saved[1] and len(saved[0]) > 9
+    assert re.findall(r"\|.*", resumed) == re.findall(r"\|.*", whole)
 
 
 @pytest.mark.parametrize("algorithm", ["grpo", "ppo"])

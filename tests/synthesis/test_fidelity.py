@@ -48,3 +48,17 @@ def test_the_page_adds_shares_plots_and_samples_to_the_two_readings(report):
     assert (
         (html.count("<table>"), html.count("<img")) == (3, 2) and "burn other" in html and "<b>" not in html
     )
+
+
+def test_synthetic_sets_are_compared_on_the_same_draws():
+    def embed(texts):
+        return np.array([["other" in text, "other" not in text] for text in texts], float)
+
+    tools = fidelity.Tools(embed, word(-1), word(0), None)
+    sets = SETS | {"good": sample("", ""), "its copy": sample("", "")}
+    report = fidelity.measure(sample("", ""), sets, FIELDS, "", tools)
+    mauve, distance = (report.column(fidelity.DIFFERENCES, key) for key in ("mauve", "d_js"))
+    assert list(mauve) == ["good minus <b>gamed", "its copy minus <b>gamed", "its copy minus good"]
+    assert mauve["good minus <b>gamed"].low > 0 > distance["good minus <b>gamed"].high
+    assert distance["good minus <b>gamed"].value == pytest.approx(-math.sqrt(math.log(2)))
+    assert report.column(fidelity.MAIN, "d_js")["good"].high > 0 == distance["its copy minus good"].high

@@ -3,8 +3,11 @@
 import dataclasses
 import functools
 import hashlib
+import logging
 import random
 from collections.abc import Mapping, Sequence
+
+from etils import epath
 
 from anon_jax.data.records import identity
 from anon_jax.errors import require, require_choice
@@ -24,6 +27,8 @@ from anon_jax.synthesis.schema import Features, Schema
 from anon_jax.training.optimizer import Optimization
 
 _FEWEST, _SHOWN = 20, 8
+CHUNK = 100  # Texts that a language model reads between two saves.
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +73,7 @@ class FidelityStage:
 
     def run(self, run: Run, name: str) -> None:
         settings, folder = run.settings.corpus, run.workdir.private / name
+        parts = folder / "parts"
         is_drafted = (
             not settings.schema and settings.features == "schema" and run.graph.producers(Product.SCHEMA)
         )
@@ -81,15 +87,14 @@ class FidelityStage:
         def learned(texts: Sequence[str]) -> float:
             run.models.keep_only([self.learner or run.start])
             base = run.models.local_model(self.learner or run.start)
-            digest = hashlib.sha256(ascii(texts).encode())
-            place = folder / "parts" / digest.hexdigest()[:12]
+            place = parts / _digest(texts)
             return next_token.accuracy(base, texts, real.texts, self.learning, self.max_tokens, place)
 
         encoder = run.models.encoder(self.encoder)
         tools = fidelity.Tools(
             encoder.embed,
-            _reader_alone(run, self.extractor),
-            functools.partial(extractors.extract, reader=_reader_alone(run, settings.extractor)),
+            _reader(run, self.extractor, parts),
+            functools.partial(extractors.extract, reader=_reader(run, settings.extractor, parts)),
             learned if self.max_tokens else None,
         )
         report = fidelity.measure(real, sets, scored, self.target, tools)
@@ -142,16 +147,27 @@ class FidelityStage:
         )
 
 
-def _reader_alone(run: Run, name: str) -> extractors.Reader:
-    """It frees the other language models before it reads."""
-    load = label.reader_load(run.graph, name)
+def _reader(run: Run, name: str, parts: epath.Path) -> extractors.Reader:
+    """A language model frees the others before it reads, and its readings are kept under `parts`."""
+    load, reader = label.reader_load(run.graph, name), label.reader(run, name, apart=False)
 
     def read(texts: Sequence[str], fields: Schema) -> list[Features]:
-        if load.kind is Kind.LANGUAGE_MODEL:
-            run.models.keep_only([run.locate(load)])
-        return label.reader(run, name, apart=False)(texts, fields)
+        found: list[Features] = []
+        for start in range(0, len(texts), CHUNK):
+            chunk = texts[start : start + CHUNK]
+            path = parts / f"{_digest((name, fields, chunk))}.json"
+            if not hosts.lead(path.exists):
+                run.models.keep_only([run.locate(load)])
+                hosts.lead(functools.partial(storage.write_json, path, {"features": reader(chunk, fields)}))
+            found += storage.read_json(path)["features"]
+            _log.info("read the fields of %d of %d texts", len(found), len(texts))
+        return found
 
-    return read
+    return read if load.kind is Kind.LANGUAGE_MODEL else reader
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(ascii(content).encode()).hexdigest()[:12]
 
 
 def page(report: Report, sets: Mapping[str, TextSet]) -> bytes:
