@@ -18,7 +18,8 @@ def get_config() -> ConfigDict:
     config.corpus.hold_out = 0.1
 
     config.features.share = 0.03
-    config.generator.update(steps=24, batch_size=128, learning_rate=3e-3, max_length=256, checkpoint_every=5)
+    config.generator.update(steps=48, batch_size=256, learning_rate=2e-3, schedule="linear")
+    config.generator.update(max_length=256, checkpoint_every=4)
     # Adam's steps are mostly noise here, so the adapter needs a large scale to move the model far enough.
     config.generator.lora.update(rank=8, alpha=96.0)
 
