@@ -11,10 +11,18 @@ _REWARD = {
     "reward.utility_floor": (0.3, 0.4),
 }
 _TOY = {"data": (["builtin"], ["toy"])}  # In the recipe `smoke`.
+_GENERATOR = {  # In the recipe `injuries_cpu`.
+    "steps": (24, 48),
+    "batch_size": (128, 256),
+    "learning_rate": (3e-3, 2e-3),
+    "schedule": ("cosine", "linear"),
+    "checkpoint_every": (5, 4),
+}
 # By kind of stage: each key's value up to format 2 of run.json, and its value now.
 _CHANGED: dict[str, Mapping[str, tuple[Any, Any]]] = {
     "sft": _TOY,
     "grpo": {**_GRPO, **_REWARD, **_TOY},
+    "generator": _GENERATOR,
     "steer": _GRPO,
     "evaluate": _TOY,
     "export": {"dtype": ("float32", "auto")},
