@@ -1,3 +1,4 @@
+import dataclasses
 import importlib.resources
 import json
 
@@ -6,6 +7,7 @@ import pytest
 
 from anon_jax.errors import UserError
 from anon_jax.files import user_files
+from anon_jax.inference.batching import Batching
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
 from anon_jax.synthesis import corpus, extractors, schema
@@ -62,12 +64,53 @@ def test_a_models_label_is_its_best_option_and_ignores_the_other_texts(llama, ap
     model = LocalModel(loaded.model, loaded.tokenizer)
     found = extractors.by_options(model, apart)(texts, (TOOL, SHIFT))
     for field in (TOOL, SHIFT):
-        prompts = [extractors._prompt(text, field) for text in ["N/A", *texts]]
+        stem = {"role": "assistant", "content": f"The {field.name} is"}
+        prompts = [[{"role": "user", "content": text}, stem] for text in ["N/A", *texts]]
         prior, *scores = model.score(prompts, [[f" {value}" for value in field.values]] * 5)
         assert [row[field.name] for row in found] == [field.values[np.argmax(s - prior)] for s in scores]
 
 
-@pytest.mark.parametrize("name", ["injuries", "clinical_notes"])
+@dataclasses.dataclass(frozen=True)
+class Answering:
+    """It would give each text these JSON values, with these probabilities. After a stem it says "drill"."""
+
+    answers: dict
+    batching: Batching = dataclasses.field(default_factory=Batching)
+
+    def score(self, prompts, candidates):
+        def chance(prompt, start):
+            text = prompt[-2]["content"]
+            if prompt[0]["role"] != "system":
+                return 0.5 * (start == " drill" and text != "N/A")
+            listed = {f" {json.dumps(value)}": p for value, p in self.answers[text].items()}
+            assert all(answer.strip() in prompt[0]["content"] for answer in listed)
+            return sum(p for answer, p in listed.items() if answer.startswith(start))
+
+        return [np.log([chance(p, c) + 1e-9 for c in cs]) for p, cs in zip(prompts, candidates, strict=True)]
+
+
+def test_a_model_that_finds_nothing_in_an_empty_text_chooses_from_the_list():
+    values = ["saw", "saw blade", "sawhorse", "saw blade guard", '6" nail', "--", "drill"]
+    answers = {value: {"drill": 0.4, value: 0.6} for value in values}
+    answers |= {"N/A": {"unknown": 1.0}, "vague": {"saw": 0.4, "other": 0.3, "unknown": 0.3}}
+    found = extractors.by_options(Answering(answers))([*values, "vague"], schema.from_json({"tool": values}))
+    assert [row["tool"] for row in found] == [*values, "other"]
+
+
+def test_a_schemas_own_unknown_is_kept_apart_from_the_catch_all():
+    model = Answering({"N/A": {"unknown": 1.0}, "a": {"unknown": 1.0}, "b": {"other": 1.0}})
+    found = extractors.by_options(model)(["a", "b"], schema.from_json({"tool": ["drill", "unknown"]}))
+    assert [row["tool"] for row in found] == ["unknown", "other"]
+
+
+@pytest.mark.parametrize(("empty", "more"), [("saw", 0), ("unknown", 900)], ids=["it guesses", "a long list"])
+def test_any_other_model_continues_the_stem(empty, more):
+    fields = schema.from_json({"tool": ["saw", "drill", *(f"tool {i}" for i in range(more))]})
+    model = Answering({"N/A": {empty: 1.0}, "a text": {"saw": 1.0}})
+    assert extractors.by_options(model)(["a text"], fields) == [{"tool": "drill"}]
+
+
+@pytest.mark.parametrize("name", ["injuries", "injuries_detailed", "clinical_notes"])
 def test_a_shipped_schema_survives_a_round_trip(name):
     found = schema.read(str(importlib.resources.files("anon_jax.configs") / f"{name}.json"))
     assert schema.from_json(json.loads(json.dumps(schema.to_json(found)))) == found
