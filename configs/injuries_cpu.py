@@ -10,7 +10,8 @@ from anon_jax.configs import actg, synthesis
 def get_config() -> ConfigDict:
     config = synthesis.get_config()
     config.privacy.size = 34_000
-    config.corpus.update(data="injuries/injuries.csv", schema="injuries", heading="Mine injury report")
+    config.corpus.update(data="injuries/injuries.csv", schema="injuries_detailed")
+    config.corpus.heading = "Mine injury report"
     config.corpus.description = "a report, in two sentences, of how a mine worker was injured"
     config.generator.max_length = config.steer.max_new_tokens = config.fidelity.max_tokens = 96
     config.evolve.max_tokens = 80

@@ -23,12 +23,13 @@ def get_config() -> ConfigDict:
     # Adam's steps are mostly noise here, so the adapter needs a large scale to move the model far enough.
     config.generator.lora.update(rank=8, alpha=96.0)
 
-    config.anchors.update(count=120, best_of=4)
+    # Anchors that were sampled with top_p, and a weak KL, make the texts alike.
+    config.anchors.update(count=240, best_of=4, top_p=1.0)
     steer = config.steer
     steer.update(
         steps=30, batch_size=8, group_size=4, learning_rate=6e-4, schedule="linear", checkpoint_every=5
     )
-    steer.update(standardize=True, beta=0.01, anchor_start=0.5, anchor_end=0.1, max_new_tokens=256)
+    steer.update(standardize=True, beta=0.2, anchor_start=0.5, anchor_end=0.1, max_new_tokens=256)
     steer.lora.update(rank=8, alpha=16.0)
 
     config.synthesize.count = config.fidelity.limit = 400

@@ -122,6 +122,15 @@ def test_an_interrupted_private_run_ends_on_the_budget_that_it_paid_for(made, su
     assert succeed(*made["lines"]["budget"]) == spent
 
 
+def test_a_workdir_of_injuries_cpu_keeps_its_schema_and_its_rl():
+    begun = read("private/run.json")
+    begun["config"]["corpus"]["schema"] = "injuries"
+    Path("private/run.json").write_text(json.dumps(begun))
+    then, now = (config.load("injuries_cpu", {}, workdir).flat() for workdir in (Workdir("private"), None))
+    released = {"corpus.schema": "injuries", "anchors.count": 120, "anchors.top_p": 0.95, "steer.beta": 0.01}
+    assert all(then[key] == value != now[key] for key, value in released.items())
+
+
 @pytest.mark.parametrize("schema", ["schema.json", "private/label/schema.json"], ids=["by hand", "by a run"])
 def test_a_schema_gives_the_same_labels(made, succeed, schema):
     settings = [word for word in made["lines"]["private"] if word.startswith("--config.corpus.")]

@@ -11,30 +11,33 @@ _REWARD = {
     "reward.utility_floor": (0.3, 0.4),
 }
 _TOY = {"data": (["builtin"], ["toy"])}  # In the recipe `smoke`.
-_GENERATOR = {  # In the recipe `injuries_cpu`.
-    "steps": (24, 48),
-    "batch_size": (128, 256),
-    "learning_rate": (3e-3, 2e-3),
-    "schedule": ("cosine", "linear"),
-    "checkpoint_every": (5, 4),
-}
 # By kind of stage: each key's value up to format 2 of run.json, and its value now.
 _CHANGED: dict[str, Mapping[str, tuple[Any, Any]]] = {
     "sft": _TOY,
     "grpo": {**_GRPO, **_REWARD, **_TOY},
-    "generator": _GENERATOR,
     "steer": _GRPO,
     "evaluate": _TOY,
     "export": {"dtype": ("float32", "auto")},
+}
+_INJURIES = {  # Likewise, for the whole keys of the recipe `injuries_cpu`.
+    "corpus.schema": ("injuries", "injuries_detailed"),
+    "generator.steps": (24, 48),
+    "generator.batch_size": (128, 256),
+    "generator.learning_rate": (3e-3, 2e-3),
+    "generator.schedule": ("cosine", "linear"),
+    "generator.checkpoint_every": (5, 4),
+    "anchors.count": (120, 240),
+    "anchors.top_p": (0.95, 1.0),
+    "steer.beta": (0.01, 0.2),
 }
 
 
 def held(config: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """The keys that a config of an older format has at a former default, each with that and today's."""
     values = schema.flatten(config)
-    return {
-        f"{stage}.{key}": change
+    by_stage = [
+        (f"{stage}.{key}", change)
         for stage in config["stages"]
         for key, change in _CHANGED.get(config[stage]["kind"], {}).items()
-        if values.get(f"{stage}.{key}") == change[0]
-    }
+    ]
+    return {key: change for key, change in [*by_stage, *_INJURIES.items()] if values.get(key) == change[0]}
