@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
     # Adam's steps are mostly noise here, so the adapter needs a large scale to move the model far enough.
     config.generator.lora.update(rank=8, alpha=96.0)
 
-    # Anchors that were sampled with top_p, and a weak KL, make the texts alike.
+    # The anchors keep their rare words, and the KL is the paper's, so that RL leaves the texts varied.
     config.anchors.update(count=240, best_of=4, top_p=1.0)
     steer = config.steer
     steer.update(

@@ -122,13 +122,22 @@ def test_an_interrupted_private_run_ends_on_the_budget_that_it_paid_for(made, su
     assert succeed(*made["lines"]["budget"]) == spent
 
 
-def test_a_workdir_of_injuries_cpu_keeps_its_schema_and_its_rl():
+def test_a_workdir_of_injuries_cpu_keeps_the_recipe_that_it_began_with():
+    released = {
+        "corpus": {"schema": "injuries"},
+        "generator": {"steps": 24, "batch_size": 128, "learning_rate": 3e-3, "schedule": "cosine"},
+        "anchors": {"count": 120, "top_p": 0.95},
+        "steer": {"beta": 0.01},
+    }
     begun = read("private/run.json")
-    begun["config"]["corpus"]["schema"] = "injuries"
+    begun["config"]["stages"] += ["anchors", "steer"]
+    for section, values in released.items():
+        begun["config"].setdefault(section, {"kind": section}).update(values)
     Path("private/run.json").write_text(json.dumps(begun))
     then, now = (config.load("injuries_cpu", {}, workdir).flat() for workdir in (Workdir("private"), None))
-    released = {"corpus.schema": "injuries", "anchors.count": 120, "anchors.top_p": 0.95, "steer.beta": 0.01}
-    assert all(then[key] == value != now[key] for key, value in released.items())
+    for section, values in released.items():
+        for key, value in values.items():
+            assert then[f"{section}.{key}"] == value != now[f"{section}.{key}"]
 
 
 @pytest.mark.parametrize("schema", ["schema.json", "private/label/schema.json"], ids=["by hand", "by a run"])

@@ -20,6 +20,7 @@ _EXTRACT = (
     ' words. Never infer one. If the text does not mention it, give "unknown".'
 )
 _EMPTY, _UNKNOWN = "N/A", "unknown"
+_BLANK = (OTHER, _UNKNOWN, "not stated", "unspecified", "none", "n/a")
 
 # For each text, a value for each field.
 Reader = Callable[[Sequence[str], Schema], list[Features]]
@@ -38,7 +39,6 @@ def extract(texts: Sequence[str], fields: Schema, reader: Reader) -> list[Featur
 def by_options(model: LocalModel, apart: bool = True) -> Reader:
     """A model that follows instructions is shown the values, and any other continues each field's stem.
 
-    It follows them if it finds no value in an empty text. Small models copy the first value on the list.
     A private label needs `apart`. Without it texts share rows and a system prompt, which is faster.
     """
     unpadded = dataclasses.replace(model, batching=Apart(row_length=1))
@@ -46,12 +46,8 @@ def by_options(model: LocalModel, apart: bool = True) -> Reader:
         model = dataclasses.replace(model, batching=Apart(**vars(model.batching)))
 
     def read(texts: Sequence[str], fields: Schema) -> list[Features]:
-        follows = len(_instruction(fields)) <= _MOST_CHARACTERS and all(
-            value.casefold() in (OTHER, _UNKNOWN)
-            for value in _from_list(unpadded, [_EMPTY], fields)[0].values()
-        )
         distinct = list(dict.fromkeys(text[:_MOST_CHARACTERS] for text in texts))
-        rows = (_from_list if follows else _from_stems)(model, distinct, fields)
+        rows = (_from_list if _follows(unpadded, fields) else _from_stems)(model, distinct, fields)
         found = dict(zip(distinct, rows, strict=True))
         return [found[text[:_MOST_CHARACTERS]] for text in texts]
 
@@ -81,6 +77,14 @@ def summaries(model: LocalModel, texts: Sequence[str]) -> list[Features]:
         for text in texts
     )
     return [{SUMMARY: " ".join(model.generate([p], max_new_tokens=40)[0].text.split())} for p in prompts]
+
+
+def _follows(model: LocalModel, fields: Schema) -> bool:
+    """Whether it leaves most fields of an empty text blank. Small models copy each list's first value."""
+    if len(_instruction(fields)) > _MOST_CHARACTERS:
+        return False
+    (found,) = _from_list(model, [_EMPTY], fields)
+    return 2 * sum(value.casefold() in _BLANK for value in found.values()) > len(found)
 
 
 def _from_list(model: LocalModel, texts: Sequence[str], fields: Schema) -> list[Features]:

@@ -7,7 +7,7 @@ import pytest
 
 from anon_jax.errors import UserError
 from anon_jax.files import user_files
-from anon_jax.inference.batching import Batching
+from anon_jax.inference.batching import Apart, Batching
 from anon_jax.inference.language_model import Completion
 from anon_jax.inference.local import LocalModel
 from anon_jax.synthesis import corpus, extractors, schema
@@ -78,6 +78,8 @@ class Answering:
     batching: Batching = dataclasses.field(default_factory=Batching)
 
     def score(self, prompts, candidates):
+        assert isinstance(self.batching, Apart)
+
         def chance(prompt, start):
             text = prompt[-2]["content"]
             if prompt[0]["role"] != "system":
@@ -97,10 +99,11 @@ def test_a_model_that_finds_nothing_in_an_empty_text_chooses_from_the_list():
     assert [row["tool"] for row in found] == [*values, "other"]
 
 
-def test_a_schemas_own_unknown_is_kept_apart_from_the_catch_all():
-    model = Answering({"N/A": {"unknown": 1.0}, "a": {"unknown": 1.0}, "b": {"other": 1.0}})
-    found = extractors.by_options(model)(["a", "b"], schema.from_json({"tool": ["drill", "unknown"]}))
-    assert [row["tool"] for row in found] == ["unknown", "other"]
+@pytest.mark.parametrize("blank", ["unknown", "Not stated"])
+def test_a_schemas_own_blank_is_kept_apart_from_the_catch_all(blank):
+    model = Answering({"N/A": {blank: 1.0}, "a": {blank: 1.0}, "b": {"other": 1.0}})
+    found = extractors.by_options(model)(["a", "b"], schema.from_json({"tool": ["drill", blank]}))
+    assert [row["tool"] for row in found] == [blank, "other"]
 
 
 @pytest.mark.parametrize(("empty", "more"), [("saw", 0), ("unknown", 900)], ids=["it guesses", "a long list"])
