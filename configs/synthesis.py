@@ -34,7 +34,7 @@ def get_config() -> ConfigDict:
 
     config.synthesize.count = config.fidelity.limit = 400
     config.evolve.update(count=400, rounds=4, variations=1, max_tokens=256)
-    # On injury narratives it agrees with the labels more often than SmolLM2-360M does.
+    # A 2B model reads the fields better, but takes hours on a CPU.
     config.fidelity.update(extractor=f"encoder {text_encoder.DEFAULT}", max_tokens=256)
     config.fidelity.learning.steps = 12
     return config

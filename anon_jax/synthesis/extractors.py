@@ -14,6 +14,7 @@ from anon_jax.synthesis.schema import OTHER, Features, Field, Schema
 
 SUMMARY = "summary"
 _MOST_CHARACTERS = 4000  # Of a text that a model is shown.
+_SHARED_ROW = 1024  # Tokens. Every row repeats the list of values, which could fill a shorter one.
 _SUMMARIZE = "Say in one short sentence what the user's text is about."
 _EXTRACT = (
     "Extract these fields from the user's text, as JSON. Give a value only if the text says so in its own"
@@ -44,6 +45,10 @@ def by_options(model: LocalModel, apart: bool = True) -> Reader:
     unpadded = dataclasses.replace(model, batching=Apart(row_length=1))
     if apart:
         model = dataclasses.replace(model, batching=Apart(**vars(model.batching)))
+    elif not model.batching.row_length:
+        model = dataclasses.replace(
+            model, batching=dataclasses.replace(model.batching, row_length=_SHARED_ROW)
+        )
 
     def read(texts: Sequence[str], fields: Schema) -> list[Features]:
         distinct = list(dict.fromkeys(text[:_MOST_CHARACTERS] for text in texts))
